@@ -1,0 +1,30 @@
+# The hosts that no distribution has, built from the llama.cpp inside llama-cpp-python.
+
+setup_oldest_host() {
+    setup_host 0.15 llama-perplexity
+}
+
+setup_newest_host() {
+    setup_host 1.0 llama-perplexity llama-completion llama-bench test-backend-ops
+}
+
+# setup_host HOST PROGRAM...
+setup_host() {
+    once "$(host_folder "$1")/.built" build_host "$@"
+}
+
+build_host() {
+    local release=${host_release[$1]}
+    local build=$lab/host/$release
+    install_packages build-essential cmake ninja-build
+    produce "$lab/src/$release" unpack_source_release llama-cpp-python "$release"
+
+    say "Building llama.cpp with ggml $1"
+    if [[ ! -f $build/build.ninja ]]; then
+        cmake -G Ninja -S "$(host_source "$1")" -B "$build" -DCMAKE_BUILD_TYPE=Release \
+            -DCMAKE_PROJECT_llama.cpp_INCLUDE="$scripts/lib/setup/quick-build.cmake" \
+            -DBUILD_SHARED_LIBS=ON -DGGML_BACKEND_DL=ON -DGGML_NATIVE=OFF -DGGML_{AVX2,FMA,F16C}=ON \
+            -DLLAMA_OPENSSL=OFF -DLLAMA_BUILD_{APP,EXAMPLES,SERVER}=OFF
+    fi
+    ninja -C "$build" -j "$(nproc)" ggml-cpu "${@:2}"
+}
