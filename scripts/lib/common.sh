@@ -9,7 +9,8 @@ scripts=$root/scripts
 
 # Both are exported as absolute paths, so that a nested script agrees with this one even if
 # the working directory or XDG_CACHE_HOME has changed in between.
-lab=$(realpath -m "${GGML_LAB:-${XDG_CACHE_HOME:-$HOME/.cache}/ggml-sycl-lab}")
+lab=${GGML_LAB:-${XDG_CACHE_HOME:-~/.cache}/ggml-sycl-lab}
+lab=$(realpath -m "$lab")
 export GGML_LAB=$lab
 if [[ -n ${CARGO_TARGET_DIR:-} ]]; then
     CARGO_TARGET_DIR=$(realpath -m "$CARGO_TARGET_DIR")

@@ -1,0 +1,55 @@
+# Writes the kit: Debian sid's llama.cpp with all that it loads, and this library.
+
+kit_programs=(llama-bench test-backend-ops test-llama-archs)
+
+pack_kit() {
+    need "$library" "cargo build --release"
+    "$scripts/setup" sid python
+    mkdir -p "$kit"
+    once "$kit/.packed" pack_runtime "$(cat "${BASH_SOURCE[0]}" "$sid/var/lib/dpkg/status" | md5sum)"
+    cp "$library" "$kit"
+    say "$kit is ready: $(du -sh "$kit" | cut -f1)"
+}
+
+# Takes a checksum of the recipe and of sid only so that `once` notices when they change.
+pack_runtime() {
+    local draft=$lab/kit.draft
+    say "Packing llama.cpp and its libraries"
+    rm -rf "$draft"
+    mkdir -p "$draft"/{bin,lib,vulkan,python}
+
+    # ggml finds the CPU backend beside the dynamic linker; see lib/launch.sh.
+    cp "${kit_programs[@]/#/$sid_links/host/}" "$sid_links/host/libggml-cpu-haswell.so" "$draft/bin"
+    cp "$sid_lib"/ggml/backends*/libggml-vulkan.so "$draft/vulkan"
+    copy_dependencies "$draft/lib" "$draft"/{bin,vulkan}/*
+    cp "$sid_lib/ld-linux-x86-64.so.2" "$draft/bin/ld.so"
+    # NVIDIA's driver asks for these stubs, which must match the C library.
+    cp "$sid_lib"/{libdl.so.2,libpthread.so.0,librt.so.1} "$draft/lib"
+    add_loaders "$draft/lib"
+    cp -r "$venv"/lib/python3*/site-packages/gguf "$draft/python"
+
+    tar -C "$draft" --exclude __pycache__ -czf "$kit/runtime.tgz" .
+    rm -r "$draft"
+}
+
+# copy_dependencies FOLDER ELF_FILE...
+copy_dependencies() {
+    local file
+    for file in "${@:2}"; do
+        "$sid_lib/ld-linux-x86-64.so.2" --library-path "$sid_links/host:$sid_links/runtime" --list "$file"
+    done | sed -n 's/^\tlib.* => \(.*\) (0x.*/\1/p' | sort -u | xargs -d '\n' cp -t "$1"
+}
+
+# add_loaders FOLDER: a headless machine lacks the GL loaders that NVIDIA's Vulkan driver opens,
+# and the OpenCL loader that comes with CUDA does not find the OpenCL driver.
+add_loaders() {
+    local packages=$1/packages package
+    refresh_package_index
+    mkdir "$packages"
+    (cd "$packages" && apt-get download -qq ocl-icd-libopencl1 libegl1 libgl1 libgles2 libglvnd0 libglx0 libopengl0)
+    for package in "$packages"/*.deb; do
+        dpkg --extract "$package" "$packages"
+    done
+    mv "$packages"/usr/lib/x86_64-linux-gnu/*.so* "$1"
+    rm -r "$packages"
+}
