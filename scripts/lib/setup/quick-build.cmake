@@ -9,5 +9,19 @@ function(lower_optimization)
     target_compile_options(test-backend-ops PRIVATE -O1)
 endfunction()
 
+# Each of over a hundred model architectures has a short file, and all parse the same headers.
+function(compile_models_together)
+    get_target_property(already_together llama UNITY_BUILD)
+    if(already_together)
+        return()
+    endif()
+    file(GLOB models ${PROJECT_SOURCE_DIR}/src/models/*.cpp)
+    # These two have static functions with the same names as another file's.
+    list(FILTER models EXCLUDE REGEX "/(gemma4|qwen3next)\\.cpp$")
+    set_source_files_properties(${models} TARGET_DIRECTORY llama PROPERTIES UNITY_GROUP models)
+    set_target_properties(llama PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+endfunction()
+
 # The targets exist only once the whole project has been read.
 cmake_language(DEFER CALL lower_optimization)
+cmake_language(DEFER CALL compile_models_together)
