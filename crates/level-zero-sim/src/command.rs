@@ -1,0 +1,62 @@
+//! Commands that have passed every check. Their addresses are those of the bytes, not those the application sees.
+
+use std::sync::Arc;
+
+use crate::cpu::CpuKernel;
+
+pub enum Command {
+    Copy { destination: Place, source: Place, bytes: usize },
+    Fill { destination: Place, pattern: Box<[u8]>, bytes: usize },
+    Launch(Launch),
+}
+
+pub struct Launch {
+    pub name: Arc<str>,
+    pub kernel: CpuKernel,
+    pub arguments: Vec<Argument>,
+    pub group_size: [usize; 3],
+    pub global_size: [usize; 3],
+}
+
+#[derive(Clone)]
+pub enum Argument {
+    Pointer(usize),
+    Value(Arc<[u8]>),
+    /// So many bytes of local memory.
+    Local(usize),
+}
+
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub address: usize,
+    pub kind: MemoryKind,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum MemoryKind {
+    /// From `zeMemAllocDevice`.
+    Device,
+    /// From `zeMemAllocHost`.
+    Host,
+    /// Any other memory of the process.
+    Plain,
+}
+
+#[derive(Clone, Copy)]
+pub enum Direction {
+    ToDevice,
+    ToHost,
+    OnDevice,
+    OnHost,
+}
+
+impl Direction {
+    pub fn between(source: Place, destination: Place) -> Self {
+        match (source.kind, destination.kind) {
+            (MemoryKind::Device, MemoryKind::Device) => Self::OnDevice,
+            (MemoryKind::Device, _) => Self::ToHost,
+            (_, MemoryKind::Device) => Self::ToDevice,
+            _ => Self::OnHost,
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! Carries out commands, in the order given.
+
+use std::{ptr, slice};
+
+use cl3::error_codes::{CL_SUCCESS, DLOPEN_FUNCTION_NOT_AVAILABLE, DLOPEN_RUNTIME_LOAD_FAILED};
+use cl3::kernel::{set_kernel_arg, set_kernel_arg_svm_pointer};
+
+use super::{Runtime, failed};
+use crate::command::{Argument, Command, Direction, Launch, MemoryKind, Place};
+use crate::error::{Result, require};
+use crate::pages;
+use crate::report::REPORT;
+
+/// Launches pile up in the runtime's in-order queue. Only a copy, a fill or [`Executor::finish`] waits for them.
+#[derive(Default)]
+pub struct Executor {
+    has_launches_in_flight: bool,
+}
+
+impl Executor {
+    /// # Safety
+    ///
+    /// The allocations that `command` names must stay alive until [`Executor::finish`] has returned.
+    pub unsafe fn run(&mut self, device: usize, command: &Command) -> Result {
+        match *command {
+            Command::Copy { destination, source, bytes } => {
+                self.finish()?;
+                let (from, to) = (pointer_to(source, bytes)?, pointer_to(destination, bytes)?);
+                // SAFETY: both ranges are alive, and were checked to be in bounds and apart when appended.
+                unsafe { ptr::copy_nonoverlapping(from, to, bytes) };
+                REPORT.lock().count_copy(Direction::between(source, destination), bytes);
+                Ok(())
+            }
+            Command::Fill { destination, ref pattern, bytes } => {
+                self.finish()?;
+                // SAFETY: the range is alive, and was checked to be in bounds when appended.
+                fill(unsafe { slice::from_raw_parts_mut(pointer_to(destination, bytes)?, bytes) }, pattern);
+                Ok(())
+            }
+            Command::Launch(ref launch) => {
+                // SAFETY: the caller keeps the allocations alive.
+                unsafe { enqueue(launch) }?;
+                self.has_launches_in_flight = true;
+                REPORT.lock().count_launch(device, &launch.name)
+            }
+        }
+    }
+
+    pub fn finish(&mut self) -> Result {
+        if std::mem::take(&mut self.has_launches_in_flight) {
+            // First, so that the trace survives a kernel that crashes.
+            let flushed = REPORT.lock().flush_trace();
+            cl3::command_queue::finish(Runtime::get()?.queue.0).map_err(failed)?;
+            flushed?;
+        }
+        Ok(())
+    }
+}
+
+fn pointer_to(place: Place, bytes: usize) -> Result<*mut u8> {
+    require!(
+        place.kind != MemoryKind::Plain || pages::is_mapped(place.address, bytes),
+        ZE_RESULT_ERROR_DEVICE_LOST,
+        "the host memory at {:#x} was unmapped before the copy that uses it ran",
+        place.address
+    );
+    Ok(ptr::with_exposed_provenance_mut(place.address))
+}
+
+fn fill(bytes: &mut [u8], pattern: &[u8]) {
+    match *pattern {
+        [byte] => bytes.fill(byte),
+        _ => bytes.chunks_exact_mut(pattern.len()).for_each(|chunk| chunk.copy_from_slice(pattern)),
+    }
+}
+
+/// # Safety
+///
+/// The memory behind the pointer arguments must outlive the launch.
+unsafe fn enqueue(launch: &Launch) -> Result {
+    let kernel = launch.kernel.0.0;
+    for (index, argument) in (0..).zip(&launch.arguments) {
+        // SAFETY: each argument was checked against its parameter. The runtime takes any mapped address as SVM.
+        unsafe {
+            match argument {
+                Argument::Pointer(to) => set_kernel_arg_svm_pointer(kernel, index, ptr::with_exposed_provenance(*to)),
+                Argument::Value(bytes) => set_kernel_arg(kernel, index, bytes.len(), bytes.as_ptr().cast()),
+                Argument::Local(bytes) => set_kernel_arg(kernel, index, *bytes, ptr::null()),
+            }
+        }
+        .map_err(failed)?;
+    }
+    // cl3's own wrapper would create an event for every launch.
+    let library = cl3::load_library().as_ref().map_err(|_| failed(DLOPEN_RUNTIME_LOAD_FAILED))?;
+    let status = library.clEnqueueNDRangeKernel(
+        Runtime::get()?.queue.0,
+        kernel,
+        3,
+        ptr::null(),
+        launch.global_size.as_ptr(),
+        launch.group_size.as_ptr(),
+        0,
+        ptr::null(),
+        ptr::null_mut(),
+    );
+    match status.unwrap_or(DLOPEN_FUNCTION_NOT_AVAILABLE) {
+        CL_SUCCESS => Ok(()),
+        status => Err(failed(status)),
+    }
+}

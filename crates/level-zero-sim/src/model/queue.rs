@@ -1,0 +1,112 @@
+//! Command queues. They only collect work: it runs when something waits for it.
+
+use super::schedule::{Chain, Schedule, Step};
+use super::{Driver, Id, Owner, fence, list};
+use crate::error::{Result, require};
+
+pub struct Queue {
+    pub owner: Owner,
+    is_synchronous: bool,
+    schedule: Schedule,
+    unfinished: Vec<Submission>,
+}
+
+/// One call of `zeCommandQueueExecuteCommandLists`.
+struct Submission {
+    id: Id,
+    lists: Vec<Id>,
+    fence: Option<Id>,
+}
+
+impl Driver {
+    pub fn create_queue(&mut self, owner: Owner, is_synchronous: bool) -> Id {
+        self.queues.insert(Queue { owner, is_synchronous, schedule: Schedule::default(), unfinished: Vec::new() })
+    }
+
+    pub fn destroy_queue(&mut self, id: Id) -> Result {
+        require!(
+            self.queues.get(id)?.unfinished.is_empty(),
+            ZE_RESULT_ERROR_HANDLE_OBJECT_IN_USE,
+            "command queue {id} is still running"
+        );
+        require!(
+            self.fences.values().all(|fence| fence.queue != id),
+            ZE_RESULT_ERROR_HANDLE_OBJECT_IN_USE,
+            "command queue {id} still has fences"
+        );
+        self.queues.remove(id).map(drop)
+    }
+
+    pub fn submit(&mut self, id: Id, lists: Vec<Id>, fence: Option<Id>) -> Result {
+        self.check_lists(self.queues.get(id)?.owner, &lists)?;
+        let submission = Id::fresh();
+        if let Some(fence) = fence {
+            self.arm_fence(fence, id, submission)?;
+        }
+
+        let queue = self.queues.get_mut(id)?;
+        // An empty chain, so that even an empty list has a step to wait for.
+        queue.schedule.push(submission, &[Step::Chain(Chain::default())]);
+        for &list in &lists {
+            let list = self.lists.get_mut(list)?;
+            list.state = list::State::Running;
+            queue.schedule.push(submission, &list.steps);
+        }
+        queue.unfinished.push(Submission { id: submission, lists, fence });
+        if queue.is_synchronous { self.wait_for_queue(id) } else { Ok(()) }
+    }
+
+    fn check_lists(&self, owner: Owner, lists: &[Id]) -> Result {
+        require!(!lists.is_empty(), ZE_RESULT_ERROR_INVALID_SIZE, "there are no command lists");
+        for (position, &id) in lists.iter().enumerate() {
+            let list = self.lists.get(id)?;
+            require!(
+                list.owner == owner,
+                ZE_RESULT_ERROR_INVALID_ARGUMENT,
+                "command list {id} belongs to another context or device"
+            );
+            require!(list.state != list::State::Open, ZE_RESULT_ERROR_INVALID_ARGUMENT, "command list {id} is open");
+            require!(
+                !list.is_running() && !lists[..position].contains(&id),
+                ZE_RESULT_ERROR_HANDLE_OBJECT_IN_USE,
+                "command list {id} is still running"
+            );
+            require!(
+                list.resources.iter().all(|&used| self.allocations.contains(used) || self.kernels.contains(used)),
+                ZE_RESULT_ERROR_INVALID_ARGUMENT,
+                "command list {id} was recorded with memory or a kernel that has since been released"
+            );
+        }
+        Ok(())
+    }
+
+    pub fn wait_for_queue(&mut self, id: Id) -> Result {
+        let due = self.queues.get_mut(id)?.schedule.take_all();
+        self.run(id, &due)
+    }
+
+    pub(super) fn wait_for_submission(&mut self, id: Id, submission: Id) -> Result {
+        let due = self.queues.get_mut(id)?.schedule.take_for(submission);
+        self.run(id, &due)
+    }
+
+    /// Runs steps taken from the queue's schedule, and retires the submissions that have none left.
+    fn run(&mut self, id: Id, due: &[Chain]) -> Result {
+        let queue = self.queues.get_mut(id)?;
+        let outcome = due.iter().flat_map(|chain| chain.iter()).try_for_each(|command| {
+            // SAFETY: the list's allocations were alive at submission, and cannot be freed until it is retired below.
+            unsafe { self.executor.run(queue.owner.device.index, command) }
+        });
+        let finished = self.executor.finish();
+
+        for submission in queue.unfinished.extract_if(.., |submission| !queue.schedule.has_steps_of(submission.id)) {
+            for list in submission.lists {
+                self.lists.get_mut(list)?.state = list::State::Closed;
+            }
+            if let Some(fence) = submission.fence {
+                self.fences.get_mut(fence)?.state = fence::State::Signaled;
+            }
+        }
+        outcome.and(finished)
+    }
+}

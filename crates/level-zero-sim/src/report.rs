@@ -1,0 +1,100 @@
+//! Counters, and the files behind `ZE_SIM_REPORT` and `ZE_SIM_TRACE`.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::command::Direction;
+use crate::error::{Error, Result, failure};
+
+pub static REPORT: Mutex<Report> = Mutex::new(Report {
+    calls: BTreeMap::new(),
+    launches_by_device: BTreeMap::new(),
+    launches_by_kernel: BTreeMap::new(),
+    bytes_to_device: 0,
+    bytes_to_host: 0,
+    bytes_on_device: 0,
+    violations: 0,
+    trace: None,
+});
+
+pub struct Report {
+    calls: BTreeMap<&'static str, usize>,
+    launches_by_device: BTreeMap<usize, usize>,
+    launches_by_kernel: BTreeMap<Arc<str>, usize>,
+    bytes_to_device: usize,
+    bytes_to_host: usize,
+    bytes_on_device: usize,
+    violations: usize,
+    trace: Option<BufWriter<File>>,
+}
+
+impl Report {
+    pub fn start_trace(&mut self, path: &Path) -> Result {
+        let file = File::create(path)
+            .map_err(|error| failure!(ZE_RESULT_ERROR_UNINITIALIZED, "cannot create {}: {error}", path.display()))?;
+        self.trace = Some(BufWriter::new(file));
+        Ok(())
+    }
+
+    pub fn flush_trace(&mut self) -> Result {
+        self.trace.as_mut().map_or(Ok(()), Write::flush).map_err(trace_error)
+    }
+
+    pub fn count_call(&mut self, function: &'static str) {
+        *self.calls.entry(function).or_default() += 1;
+    }
+
+    pub fn count_violation(&mut self) {
+        self.violations += 1;
+    }
+
+    pub fn count_launch(&mut self, device: usize, kernel: &Arc<str>) -> Result {
+        *self.launches_by_device.entry(device).or_default() += 1;
+        *self.launches_by_kernel.entry(Arc::clone(kernel)).or_default() += 1;
+        self.trace.as_mut().map_or(Ok(()), |trace| writeln!(trace, "{kernel}")).map_err(trace_error)
+    }
+
+    pub fn count_copy(&mut self, direction: Direction, bytes: usize) {
+        match direction {
+            Direction::ToDevice => self.bytes_to_device += bytes,
+            Direction::ToHost => self.bytes_to_host += bytes,
+            Direction::OnDevice => self.bytes_on_device += bytes,
+            Direction::OnHost => {}
+        }
+    }
+
+    pub fn write(&self, path: &Path, devices: usize, leaks: usize) -> io::Result<()> {
+        let mut text = Vec::new();
+        for (function, calls) in &self.calls {
+            writeln!(text, "calls.{function} {calls}")?;
+        }
+        writeln!(text, "launches {}", self.launches_by_device.values().sum::<usize>())?;
+        for device in 0..devices {
+            writeln!(text, "launches.device{device} {}", self.launches_by_device.get(&device).unwrap_or(&0))?;
+        }
+        for (kernel, launches) in &self.launches_by_kernel {
+            writeln!(text, "kernel.{kernel} {launches}")?;
+        }
+        writeln!(text, "bytes.to_device {}", self.bytes_to_device)?;
+        writeln!(text, "bytes.to_host {}", self.bytes_to_host)?;
+        writeln!(text, "bytes.on_device {}", self.bytes_on_device)?;
+        writeln!(text, "violations {}", self.violations)?;
+        writeln!(text, "leaks {leaks}")?;
+        fs::write(path, text)
+    }
+}
+
+fn trace_error(error: io::Error) -> Error {
+    failure!(ZE_RESULT_ERROR_UNKNOWN, "cannot write the trace: {error}")
+}
+
+/// Prints to stderr in one write, so that the application's own output cannot split the line.
+pub fn print_line(message: &str) {
+    // There is nowhere left to report a broken stderr.
+    _ = io::stderr().write_all(format!("ze-sim: {message}\n").as_bytes());
+}

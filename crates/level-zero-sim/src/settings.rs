@@ -1,0 +1,64 @@
+//! The `ZE_SIM_*` environment variables, read once.
+
+use std::env;
+use std::path::PathBuf;
+use std::sync::OnceLock;
+
+use level_zero_sys::{ZE_API_VERSION_1_15, ze_api_version_t};
+
+use crate::chip::{CHIPS, Chip};
+use crate::error::{Result, failure};
+
+pub struct Settings {
+    /// One for each device.
+    pub chips: Vec<&'static Chip>,
+    pub api_version: ze_api_version_t,
+    pub cache: Option<PathBuf>,
+    pub report: Option<PathBuf>,
+    pub trace: Option<PathBuf>,
+}
+
+impl Settings {
+    pub fn get() -> Result<&'static Self> {
+        static SETTINGS: OnceLock<Result<Settings>> = OnceLock::new();
+        SETTINGS.get_or_init(Self::from_environment).as_ref().map_err(Clone::clone)
+    }
+
+    fn from_environment() -> Result<Self> {
+        let user_cache = path("XDG_CACHE_HOME").or_else(|| Some(path("HOME")?.join(".cache")));
+        Ok(Self {
+            chips: text("ZE_SIM_CHIPS")
+                .as_deref()
+                .unwrap_or("bmg")
+                .split(',')
+                .map(parse_chip)
+                .collect::<Result<_>>()?,
+            api_version: text("ZE_SIM_API_VERSION").as_deref().map_or(Ok(ZE_API_VERSION_1_15), parse_api_version)?,
+            cache: path("ZE_SIM_CACHE").or_else(|| Some(user_cache?.join("ggml-sycl-lab/sim-cache"))),
+            report: path("ZE_SIM_REPORT"),
+            trace: path("ZE_SIM_TRACE"),
+        })
+    }
+}
+
+fn path(variable: &str) -> Option<PathBuf> {
+    env::var_os(variable).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+fn text(variable: &str) -> Option<String> {
+    path(variable).map(|value| value.to_string_lossy().into_owned())
+}
+
+fn parse_chip(key: &str) -> Result<&'static Chip> {
+    CHIPS.iter().find(|chip| chip.key == key.trim()).ok_or_else(|| {
+        let known = CHIPS.each_ref().map(|chip| chip.key).join(", ");
+        failure!(ZE_RESULT_ERROR_UNINITIALIZED, "ZE_SIM_CHIPS names the unknown chip {key:?}; choose from {known}")
+    })
+}
+
+fn parse_api_version(version: &str) -> Result<ze_api_version_t> {
+    match version.strip_prefix("1.").map(str::parse::<u16>) {
+        Some(Ok(minor)) => Ok(1 << 16 | u32::from(minor)),
+        _ => Err(failure!(ZE_RESULT_ERROR_UNINITIALIZED, "ZE_SIM_API_VERSION is {version:?}; write it like 1.5")),
+    }
+}

@@ -1,0 +1,14 @@
+//! Drives the simulator through the real Level Zero loader.
+//!
+//! Needs `libze_loader.so.1`, clang with llvm-spirv, and Intel's OpenCL CPU runtime.
+
+mod compiler;
+mod gpu;
+mod scenario;
+
+mod devices;
+mod memory;
+mod modules;
+mod ordering;
+mod rejections;
+mod reports;
