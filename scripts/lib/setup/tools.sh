@@ -51,7 +51,7 @@ setup_rust() {
         hash -r
     fi
     has_rust "$wanted" ||
-        die "this needs Rust $wanted or newer; with rustup, run \`rustup update stable && rustup default stable\`"
+        die "this needs Rust $wanted or newer: get rustup if you lack it, then run \`rustup install stable && rustup default stable\`"
 }
 
 # has_rust VERSION: is that version, or a later one, on PATH?
