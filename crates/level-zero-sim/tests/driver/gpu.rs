@@ -44,9 +44,20 @@ macro_rules! tagged {
 
 pub(crate) use {tagged, ze};
 
-pub fn devices() -> Status<(ze_driver_handle_t, Vec<ze_device_handle_t>)> {
+/// Initializes as an application would: the new way if both loader and driver know it, otherwise the old way.
+fn driver() -> Status<ze_driver_handle_t> {
+    let mut desc = tagged!(ze_init_driver_type_desc_t, ZE_STRUCTURE_TYPE_INIT_DRIVER_TYPE_DESC);
+    desc.flags = ZE_INIT_DRIVER_TYPE_FLAG_GPU;
+    let mut driver = null_mut();
+    if LOADER.zeInitDrivers.is_ok() && ze!(zeInitDrivers(&mut 1, &mut driver, &mut desc)).is_ok() {
+        return Ok(driver);
+    }
     ze!(zeInit(ZE_INIT_FLAG_GPU_ONLY))?;
-    let driver = create!(zeDriverGet(&mut 1))?;
+    create!(zeDriverGet(&mut 1))
+}
+
+pub fn devices() -> Status<(ze_driver_handle_t, Vec<ze_device_handle_t>)> {
+    let driver = driver()?;
     let mut count = 0;
     ze!(zeDeviceGet(driver, &mut count, null_mut()))?;
     let mut devices = vec![null_mut(); count as usize];
