@@ -1,1 +1,174 @@
-//! The library.
+//! ggml's SYCL backend without oneAPI. This file has the exported symbols; `docs/architecture.md` maps the rest.
+
+mod abi;
+mod backend;
+mod config;
+mod driver;
+mod error;
+mod exec;
+mod ggml;
+mod kernels;
+mod memory;
+mod ops;
+
+use abi::{enter, objects};
+use ggml::raw::{ggml_backend, ggml_backend_buffer_type, ggml_backend_reg, ggml_tensor};
+use std::ffi::{c_char, c_int, c_void};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::{ptr, slice};
+use tracing::warn;
+
+/// Whether the host was linked against us, and so has registered us itself.
+static IS_LINKED: AtomicBool = AtomicBool::new(false);
+
+/// The entry point for hosts that load plug-ins. Returns null if this ggml is not supported, or has us already.
+#[unsafe(no_mangle)]
+pub extern "C" fn ggml_backend_init() -> *mut ggml_backend_reg {
+    if IS_LINKED.load(Ordering::Relaxed) { ptr::null_mut() } else { enter(|| Ok(objects()?.registry())) }
+}
+
+/// The entry point for hosts that were linked against the backend. Returns null if this ggml is not supported.
+#[unsafe(no_mangle)]
+pub extern "C" fn ggml_backend_sycl_reg() -> *mut ggml_backend_reg {
+    IS_LINKED.store(true, Ordering::Relaxed);
+    enter(|| Ok(objects()?.registry()))
+}
+
+/// Creates a backend on a device, or returns null.
+#[unsafe(no_mangle)]
+pub extern "C" fn ggml_backend_sycl_init(device: c_int) -> *mut ggml_backend {
+    enter(|| abi::stream::new(objects()?.by_index(device)?))
+}
+
+/// Whether a backend is a SYCL backend.
+///
+/// # Safety
+/// `backend` must be null or live.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ggml_backend_is_sycl(backend: *mut ggml_backend) -> bool {
+    // SAFETY: the caller's promise.
+    unsafe { abi::stream::is_ours(backend) }
+}
+
+/// The type of a device's buffers, or null.
+#[unsafe(no_mangle)]
+pub extern "C" fn ggml_backend_sycl_buffer_type(device: c_int) -> *mut ggml_backend_buffer_type {
+    enter(|| Ok(objects()?.by_index(device)?.buffer_type()))
+}
+
+/// A buffer type for matrices that may be split by rows. Rows are not split: all go to the main device.
+#[unsafe(no_mangle)]
+pub extern "C" fn ggml_backend_sycl_split_buffer_type(
+    main_device: c_int,
+    _tensor_split: *const f32,
+) -> *mut ggml_backend_buffer_type {
+    enter(|| {
+        // Older hosts pass only the proportions, so their first argument is no device.
+        let objects = objects()?;
+        let entry = objects.by_index(main_device).or_else(|_| objects.by_index(0))?;
+        if objects.entries.len() > 1 {
+            warn!("rows are not split between devices: SYCL{} gets them all", entry.device.index);
+        }
+        Ok(entry.buffer_type())
+    })
+}
+
+/// The type of buffers in host memory that is pinned for device 0, or null if there is no device.
+#[unsafe(no_mangle)]
+pub extern "C" fn ggml_backend_sycl_host_buffer_type() -> *mut ggml_backend_buffer_type {
+    enter(|| Ok(objects()?.by_index(0)?.host_buffer_type()))
+}
+
+/// Prepares to sum tensors across backends. Returns null unless all of them are SYCL backends.
+///
+/// # Safety
+/// `backends` must hold `n_backends` live backends.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ggml_backend_sycl_comm_init(
+    backends: *mut *mut ggml_backend,
+    n_backends: usize,
+) -> *mut c_void {
+    // SAFETY: the caller's promise.
+    let all_ours = n_backends > 0 && (0..n_backends).all(|index| unsafe { abi::stream::is_ours(*backends.add(index)) });
+    if all_ours { Box::into_raw(Box::new(n_backends)).cast() } else { ptr::null_mut() }
+}
+
+/// Frees what `ggml_backend_sycl_comm_init` returned.
+///
+/// # Safety
+/// `comm_ctx` must be null, or not yet freed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ggml_backend_sycl_comm_free(comm_ctx: *mut c_void) {
+    if !comm_ctx.is_null() {
+        // SAFETY: the caller's promise.
+        drop(unsafe { Box::from_raw(comm_ctx.cast::<usize>()) });
+    }
+}
+
+/// Replaces each backend's tensor by the sum of all. Returns false if the caller must do that itself.
+///
+/// # Safety
+/// `comm_ctx` must be null or live, and `tensors` must hold a live tensor for each of its backends.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ggml_backend_sycl_comm_allreduce_tensor(
+    comm_ctx: *mut c_void,
+    tensors: *mut *mut ggml_tensor,
+) -> bool {
+    // SAFETY: the caller's promise.
+    enter(|| unsafe {
+        let Some(&count) = comm_ctx.cast::<usize>().as_ref() else { return Ok(false) };
+        abi::stream::all_reduce(slice::from_raw_parts(tensors.cast(), count))
+    })
+}
+
+/// Writes the devices to ggml's log.
+#[unsafe(no_mangle)]
+pub extern "C" fn ggml_backend_sycl_print_sycl_devices() {
+    enter(|| objects().map(|_| backend::log_device_table()))
+}
+
+/// Writes the devices' numbers to `id_list`, and -1 to the rest of it.
+///
+/// # Safety
+/// `id_list` must have room for `max_len` numbers.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ggml_backend_sycl_get_gpu_list(id_list: *mut c_int, max_len: c_int) {
+    let count = ggml_backend_sycl_get_device_count();
+    for id in 0..max_len {
+        // SAFETY: the caller's promise.
+        unsafe { id_list.add(id as usize).write(if id < count { id } else { -1 }) };
+    }
+}
+
+/// Writes as much of a device's name as fits, with a final zero.
+///
+/// # Safety
+/// `description` must have room for `description_size` bytes.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ggml_backend_sycl_get_device_description(
+    device: c_int,
+    description: *mut c_char,
+    description_size: usize,
+) {
+    let name = enter(|| Ok(objects()?.by_index(device)?.description.as_c_str()));
+    // SAFETY: the caller's promise, and the format asks for one string.
+    unsafe { libc::snprintf(description, description_size, c"%s".as_ptr(), name.as_ptr()) };
+}
+
+/// The number of devices.
+#[unsafe(no_mangle)]
+pub extern "C" fn ggml_backend_sycl_get_device_count() -> c_int {
+    enter(|| Ok(backend::devices().len() as c_int))
+}
+
+/// A device's free and total memory in bytes, or zeros if there is no such device.
+///
+/// # Safety
+/// `free` and `total` must be writable.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ggml_backend_sycl_get_device_memory(device: c_int, free: *mut usize, total: *mut usize) {
+    let bytes =
+        enter(|| objects()?.by_index(device).map(|entry| (entry.device.free_memory(), entry.device.info().memory)));
+    // SAFETY: the caller's promise.
+    unsafe { (*free, *total) = (bytes.0 as usize, bytes.1 as usize) };
+}

@@ -1,0 +1,50 @@
+// A product's input, quantized so that it meets the weights in integer dot products.
+#ifndef ACTIVATION_H
+#define ACTIVATION_H
+#include "tensor.h"
+
+// 32 consecutive values.
+typedef struct {
+    uint4 low, high;
+    float4 factors; // the scale, then the sums of all values, of the low half and of the high half
+} Activation;
+
+// Eight neighbouring lanes each bring four values of one activation. Every lane of the sub-group must take part.
+INLINE void store_activation(global Activation *activation, float4 values, bool wanted) {
+    // Magnitudes compare as integers, so that a NaN reaches the scale rather than getting lost.
+    const uint4 magnitudes = as_uint4(values) & 0x7fffffffu;
+    uint peak = max(max(magnitudes.x, magnitudes.y), max(magnitudes.z, magnitudes.w));
+    UNROLL for (uint mask = 1; mask < 8; mask *= 2) peak = max(peak, shuffle_xor_bits(peak, mask));
+    const float scale = as_float(peak) * (1.0f / 127);
+    const int4 levels = convert_int4(rint(values * (scale >= FLT_MIN ? 1 / scale : 0)));
+
+    int own_half = levels.x + levels.y + levels.z + levels.w;
+    UNROLL for (uint mask = 1; mask < 4; mask *= 2) own_half += shuffle_xor_bits(own_half, mask);
+    const int other_half = shuffle_xor_bits(own_half, 4);
+
+    if (!wanted) return;
+    ((global uint *)activation)[ITEM % 8] = as_uint(convert_char4(levels));
+    if (ITEM % 8 == 0) activation->factors = scale * (float4)(1, own_half + other_half, own_half, other_half);
+}
+
+#ifdef FORMAT
+#include FORMAT
+
+INLINE int dot_sixteen(uint4 a, uint4 b, int sum) {
+    return dot_bytes(a.w, b.w, dot_bytes(a.z, b.z, dot_bytes(a.y, b.y, dot_bytes(a.x, b.x, sum))));
+}
+
+INLINE float add_unit_product(Unit weights, Activation input, float sum) {
+    const int low = dot_sixteen(weights.low, input.low, 0);
+#if SCALE_PER_HALF
+    const int high = dot_sixteen(weights.high, input.high, 0);
+    sum = fma(fma(weights.scale.x, low, weights.scale.y * high), input.factors.x, sum);
+    return HAS_OFFSET ? fma(weights.offset.x, input.factors.z, fma(weights.offset.y, input.factors.w, sum)) : sum;
+#else
+    sum = fma(weights.scale.x * input.factors.x, dot_sixteen(weights.high, input.high, low), sum);
+    return HAS_OFFSET ? fma(weights.offset.x, input.factors.y, sum) : sum;
+#endif
+}
+
+#endif
+#endif

@@ -1,0 +1,113 @@
+// What a quantized format builds on. Its file defines, before it includes this one:
+//   BLOCK_VALUES, BLOCK_BYTES   the size of ggml's block
+//   FIELDS(F)                   F(type, name, byte offset, count) for each field, covering the block
+//   SCALE_PER_HALF, HAS_OFFSET  whether a unit's halves have their own scales, and whether offsets are used
+// and after it `Unit unpack(Block, uint unit)`, which reads the fields through `load_NAME(block, index)`.
+//
+// In the interleaved layout, the 16 rows of a strip take turns field by field, so that 16 lanes with a row each read
+// neighbouring, aligned bytes: what ggml keeps at byte `o` of a block lies at `16 * o + row * sizeof(field)` of a tile.
+#ifndef BLOCK_H
+#define BLOCK_H
+#include "tensor.h"
+
+#define STRIP_ROWS 16
+#define UNIT_VALUES 32
+#define BLOCK_UNITS (BLOCK_VALUES / UNIT_VALUES)
+#define EACH_BYTE 0x01010101u
+
+// 32 consecutive values as signed bytes. In each half, value = scale * byte + offset.
+typedef struct {
+    uint4 low, high;
+    float2 scale, offset;
+} Unit;
+
+typedef struct {
+    SharedSource start; // of the block, or of its tile
+    uint strip_row;
+    bool interleaved;
+} Block;
+
+INLINE Block first_block(SharedSource matrix, ulong row_bytes, uint row, bool interleaved) {
+    const uint strip_row = interleaved ? row % STRIP_ROWS : 0;
+    return (Block){matrix + (row - strip_row) * row_bytes, strip_row, interleaved};
+}
+
+INLINE Block later_block(Block block, uint count) {
+    block.start += count * (block.interleaved ? STRIP_ROWS * BLOCK_BYTES : BLOCK_BYTES);
+    return block;
+}
+
+INLINE SharedSource field_address(Block block, uint offset, uint size) {
+    return block.start + (block.interleaved ? STRIP_ROWS * offset + block.strip_row * size : offset);
+}
+
+// The alignment that a field has in every block of ggml's layout.
+#define PLAIN_ALIGNMENT(offset) ((BLOCK_BYTES | (offset) | 16) & -(BLOCK_BYTES | (offset) | 16))
+
+// Misaligned fields come from the aligned words that hold them; no word outside the field is touched.
+INLINE uint shifted_word(SharedSource at, uint index) {
+    const uint skew = (size_t)at % 4;
+    global const uint *words = (global const uint *)(at - skew) + index;
+    return upsample(words[skew != 0], words[0]) >> 8 * skew;
+}
+
+INLINE uchar read_uchar(SharedSource at, uint alignment) { return *at; }
+INLINE ushort read_ushort(SharedSource at, uint alignment) {
+    return alignment >= 2 ? *(global const ushort *)at : upsample(at[1], at[0]);
+}
+INLINE uint read_uint(SharedSource at, uint alignment) {
+    return alignment >= 4 ? *(global const uint *)at : shifted_word(at, 0);
+}
+INLINE uint2 read_uint2(SharedSource at, uint alignment) {
+    return alignment >= 8 ? *(global const uint2 *)at : (uint2)(read_uint(at, alignment), read_uint(at + 4, alignment));
+}
+INLINE uint4 read_uint4(SharedSource at, uint alignment) {
+    if (alignment >= 16) return *(global const uint4 *)at;
+    if (alignment >= 4) return (uint4)(read_uint2(at, alignment), read_uint2(at + 8, alignment));
+    const uint skew = (size_t)at % 4;
+    global const uint *words = (global const uint *)(at - skew);
+    const uint4 first = vload4(0, words), next = (uint4)(first.yzw, words[skew ? 4 : 3]);
+    return first >> 8 * skew | next << 1 << (31 - 8 * skew);
+}
+
+#define DEFINE_LOAD(type, name, offset, count)                                                                         \
+    INLINE type load_##name(Block block, uint index) {                                                                 \
+        const SharedSource at = field_address(block, offset + index * (uint)sizeof(type), sizeof(type));               \
+        return block.interleaved ? *(global const type *)at : read_##type(at, PLAIN_ALIGNMENT(offset));                \
+    }
+FIELDS(DEFINE_LOAD)
+
+// `width` bits of each byte, from bit `shift` on.
+INLINE uint4 bits_of(uint4 bytes, uint shift, uint width) { return bytes >> shift & ((1 << width) - 1) * EACH_BYTE; }
+
+// Bit i of the low 16 bits, as byte i.
+INLINE uint4 spread_bits(uint bits) { return ((uint4)bits >> (uint4)(0, 4, 8, 12) & 15) * 0x00204081u & EACH_BYTE; }
+
+INLINE uint byte_of(uint word, uint index) { return word >> 8 * index & 255; }
+INLINE uint word_of(uint4 words, uint index) {
+    const uint2 pair = index & 2 ? words.hi : words.lo;
+    return index & 1 ? pair.y : pair.x;
+}
+
+INLINE float2 two_halves(uint bits) { return (float2)(half_to_float(bits), half_to_float(bits >> 16)); }
+
+// A unit of unsigned `width`-bit numbers whose zero is the middle of their range. Moving them to the top of the byte
+// and flipping the sign bit subtracts that middle in the instruction that masks them.
+INLINE Unit centered_unit(uint4 low, uint4 high, uint width, float2 scale) {
+    const uint spare = 8 - width;
+    return (Unit){low << spare ^ 0x80 * EACH_BYTE, high << spare ^ 0x80 * EACH_BYTE, scale * (1.0f / (1 << spare)),
+                  (float2)0};
+}
+
+INLINE uint4 look_up(uint4 indices, uint4 table) {
+    return (uint4)(look_up_bytes(indices.x, table), look_up_bytes(indices.y, table), look_up_bytes(indices.z, table),
+                   look_up_bytes(indices.w, table));
+}
+
+// A unit of 4-bit indices into a table of signed bytes.
+INLINE Unit codebook_unit(uint4 nibbles, uint4 table, float scale) {
+    return (Unit){look_up(bits_of(nibbles, 0, 4), table), look_up(bits_of(nibbles, 4, 4), table), (float2)scale,
+                  (float2)0};
+}
+
+#endif

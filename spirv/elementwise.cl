@@ -1,0 +1,18 @@
+// Applies function number MODE to one run an item. The second operand is repeated to cover the first.
+#include "functions.h"
+#include "tensor.h"
+
+KERNEL elementwise(SharedSource first, Strides first_strides, SharedSource second, Strides second_strides,
+                   Extent second_extent, Target target, Strides target_strides, Extent extent, float4 parameters) {
+    const uint4 at = unravel(global_item(), extent);
+    if (at.w >= extent.s3) return;
+    const float4 x = load_run(first + element_offset(at, first_strides), SOURCE_TYPE, SOURCE_WIDE);
+    float4 y = 0;
+    if (HAS_SECOND) {
+        y = load_run(second + element_offset(wrap(at, second_extent), second_strides), SECOND_TYPE, SECOND_WIDE);
+        if (!SECOND_WIDE) y = y.xxxx;
+    }
+    const float4 values = (float4)(apply(MODE, x.x, y.x, parameters), apply(MODE, x.y, y.y, parameters),
+                                   apply(MODE, x.z, y.z, parameters), apply(MODE, x.w, y.w, parameters));
+    store_run(target + element_offset(at, target_strides), TARGET_TYPE, SOURCE_WIDE, values);
+}

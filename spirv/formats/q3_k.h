@@ -1,0 +1,23 @@
+// Q3_K: 3-bit numbers around 4, with a 6-bit scale around 32 for every 16.
+#define BLOCK_VALUES 256
+#define BLOCK_BYTES 110
+#define SCALE_PER_HALF 1
+#define HAS_OFFSET 0
+#define FIELDS(F) \
+    F(uint4, top_bits, 0, 2) F(uint4, pairs, 32, 4) F(uint2, low_steps, 96, 1) F(uint, high_steps, 104, 1) \
+    F(ushort, scale, 108, 1)
+#include "block.h"
+
+INLINE uint4 half_unit(Block block, uint unit, uint side) {
+    return bits_of(load_pairs(block, unit / 4 * 2 + side), unit % 4 * 2, 2) |
+           bits_of(load_top_bits(block, side), unit, 1) << 2;
+}
+
+INLINE Unit unpack(Block block, uint unit) {
+    const uint2 low = load_low_steps(block, 0);
+    const uint four = ((unit & 2 ? low.y : low.x) >> (unit & 4) & 15 * EACH_BYTE) |
+                      (load_high_steps(block, 0) >> (unit & 6) & 3 * EACH_BYTE) << 4;
+    const int2 steps = (int2)(byte_of(four, unit % 2 * 2), byte_of(four, unit % 2 * 2 + 1)) - 32;
+    return centered_unit(half_unit(block, unit, 0), half_unit(block, unit, 1), 3,
+                         half_to_float(load_scale(block, 0)) * convert_float2(steps));
+}

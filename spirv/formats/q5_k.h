@@ -1,0 +1,17 @@
+// Q5_K: Q4_K with a fifth bit.
+#define BLOCK_VALUES 256
+#define BLOCK_BYTES 176
+#define SCALE_PER_HALF 0
+#define HAS_OFFSET 1
+#define FIELDS(F) F(uint4, header, 0, 1) F(uint4, top_bits, 16, 2) F(uint4, nibbles, 48, 8)
+#include "block.h"
+#include "formats/k_header.h"
+
+INLINE uint4 half_unit(Block block, uint unit, uint side) {
+    return bits_of(load_nibbles(block, unit / 2 * 2 + side), unit % 2 * 4, 4) |
+           bits_of(load_top_bits(block, side), unit, 1) << 4;
+}
+
+INLINE Unit unpack(Block block, uint unit) {
+    return unit_from_header(half_unit(block, unit, 0), half_unit(block, unit, 1), load_header(block, 0), unit);
+}

@@ -1,0 +1,65 @@
+// The element-wise functions, one a row, under ggml's names. The build turns the rows into a table for Rust, so a new
+// row is a new op. A row gives the number of operands (x, y), the first word and the count of the op's float
+// parameters (p.x to p.w), and the value.
+#ifndef FUNCTIONS_H
+#define FUNCTIONS_H
+#include "device.h"
+
+INLINE float logistic(float x) { return 1 / (1 + exp(-x)); }
+// tanh(t) + 1 is 2 * logistic(2 * t).
+INLINE float gelu(float x) { return x * logistic(1.5957691216f * x * (1 + 0.044715f * x * x)); }
+INLINE float gelu_erf(float x) { return 0.5f * x * (1 + erf(x * M_SQRT1_2_F)); }
+INLINE float gelu_quick(float x) { return x * logistic(1.702f * x); }
+INLINE float hard_sigmoid(float x) { return clamp((x + 3) / 6, 0.0f, 1.0f); }
+
+#define FUNCTIONS(F) \
+    F(ADD, 2, 0, 0, x + y) \
+    F(SUB, 2, 0, 0, x - y) \
+    F(MUL, 2, 0, 0, x * y) \
+    F(DIV, 2, 0, 0, x / y) \
+    F(SCALE, 1, 0, 2, x * p.x + p.y) \
+    F(CLAMP, 1, 0, 2, fmax(fmin(x, p.y), p.x)) \
+    F(LEAKY_RELU, 1, 0, 1, x > 0 ? x : x * p.x) \
+    F(SQR, 1, 0, 0, x * x) \
+    F(SQRT, 1, 0, 0, sqrt(x)) \
+    F(LOG, 1, 0, 0, log(x)) \
+    F(SIN, 1, 0, 0, sin(x)) \
+    F(COS, 1, 0, 0, cos(x)) \
+    F(ABS, 1, 1, 0, fabs(x)) \
+    F(SGN, 1, 1, 0, sign(x)) \
+    F(NEG, 1, 1, 0, -x) \
+    F(STEP, 1, 1, 0, x > 0 ? 1.0f : 0.0f) \
+    F(TANH, 1, 1, 0, tanh(x)) \
+    F(ELU, 1, 1, 0, x > 0 ? x : expm1(x)) \
+    F(RELU, 1, 1, 0, fmax(x, 0)) \
+    F(SIGMOID, 1, 1, 0, logistic(x)) \
+    F(GELU, 1, 1, 0, gelu(x)) \
+    F(GELU_ERF, 1, 1, 0, gelu_erf(x)) \
+    F(GELU_QUICK, 1, 1, 0, gelu_quick(x)) \
+    F(SILU, 1, 1, 0, x * logistic(x)) \
+    F(HARDSWISH, 1, 1, 0, x * hard_sigmoid(x)) \
+    F(HARDSIGMOID, 1, 1, 0, hard_sigmoid(x)) \
+    F(EXP, 1, 1, 0, exp(x)) \
+    F(EXPM1, 1, 1, 0, expm1(x)) \
+    F(SOFTPLUS, 1, 1, 0, x > 20 ? x : log1p(exp(x))) \
+    F(FLOOR, 1, 1, 0, floor(x)) \
+    F(CEIL, 1, 1, 0, ceil(x)) \
+    F(ROUND, 1, 1, 0, round(x)) \
+    F(TRUNC, 1, 1, 0, trunc(x)) \
+    F(REGLU, 2, 2, 0, fmax(x, 0) * y) \
+    F(GEGLU, 2, 2, 0, gelu(x) * y) \
+    F(GEGLU_ERF, 2, 2, 0, gelu_erf(x) * y) \
+    F(GEGLU_QUICK, 2, 2, 0, gelu_quick(x) * y) \
+    F(SWIGLU, 2, 2, 0, x * logistic(x) * y) \
+    F(SWIGLU_OAI, 2, 2, 2, fmin(x, p.y) * logistic(p.x * fmin(x, p.y)) * (clamp(y, -p.y, p.y) + 1))
+
+#define FUNCTION_NUMBER(name, operands, first, count, value) FUNCTION_##name,
+enum { FUNCTIONS(FUNCTION_NUMBER) };
+
+#define FUNCTION_CASE(name, operands, first, count, value) case FUNCTION_##name: return value;
+INLINE float apply(uint function, float x, float y, float4 p) {
+    switch (function) { FUNCTIONS(FUNCTION_CASE) }
+    return NAN;
+}
+
+#endif

@@ -1,0 +1,56 @@
+// Quantized weights times many quantized columns. An item unpacks its own ROWS rows in registers, and uses each unit
+// for COLUMNS columns, which the group shares through local memory.
+// Formats: quantized
+#include "activation.h"
+#include "product.h"
+
+#define MAX_ROWS 2
+#define MAX_COLUMNS 32
+#define STAGE_UNITS 8
+#define ACTIVATION_VECTORS 3
+#define STAGE_VECTORS (STAGE_UNITS * ACTIVATION_VECTORS)
+
+KERNEL mat_mat(PRODUCT_PARAMETERS) {
+    local uint4 stage[MAX_COLUMNS * STAGE_VECTORS];
+
+    const Matrices matrices = LOCATE_MATRICES();
+    const uint first_row = (uint)get_group_id(0) * GROUP_SIZE * ROWS + ITEM;
+    const uint first_column = (uint)get_group_id(1) * COLUMNS;
+    const uint units = size.x / UNIT_VALUES, column_vectors = units * ACTIVATION_VECTORS;
+    global const uint4 *vectors = (global const uint4 *)(input + matrices.input);
+
+    Block rows[MAX_ROWS];
+    UNROLL for (uint r = 0; r < MAX_ROWS; r++) {
+        const uint row = min(first_row + r * GROUP_SIZE, size.y - 1);
+        rows[r] = first_block(weights + matrices.weights, weight_strides.y, row, INTERLEAVED);
+    }
+
+    float sums[MAX_ROWS][MAX_COLUMNS];
+    UNROLL for (uint i = 0; i < MAX_ROWS * MAX_COLUMNS; i++) sums[i / MAX_COLUMNS][i % MAX_COLUMNS] = 0;
+
+    for (uint start = 0; start < units; start += STAGE_UNITS) {
+        barrier(CLK_LOCAL_MEM_FENCE);
+        for (uint i = ITEM; i < COLUMNS * STAGE_VECTORS; i += GROUP_SIZE) {
+            const uint column = min(first_column + i / STAGE_VECTORS, size.z - 1);
+            const uint vector = min(start * ACTIVATION_VECTORS + i % STAGE_VECTORS, column_vectors - 1);
+            stage[i] = vectors[(ulong)column * column_vectors + vector];
+        }
+        barrier(CLK_LOCAL_MEM_FENCE);
+
+        NO_UNROLL for (uint unit = start; unit < min(start + STAGE_UNITS, units); unit++) {
+            Unit unpacked[MAX_ROWS];
+            FOR_EACH(r, ROWS, MAX_ROWS) unpacked[r] = unpack(later_block(rows[r], unit / BLOCK_UNITS), unit % BLOCK_UNITS);
+            local const Activation *staged = (local const Activation *)stage + (unit - start);
+            FOR_EACH(column, COLUMNS, MAX_COLUMNS) {
+                const Activation activation = staged[column * STAGE_UNITS];
+                FOR_EACH(r, ROWS, MAX_ROWS) sums[r][column] = add_unit_product(unpacked[r], activation, sums[r][column]);
+            }
+        }
+    }
+
+    result += matrices.result + (ulong)first_column * size.w + first_row;
+    FOR_EACH(column, COLUMNS, MAX_COLUMNS) FOR_EACH(r, ROWS, MAX_ROWS) {
+        if (first_column + column < size.z && first_row + r * GROUP_SIZE < size.y)
+            result[(ulong)column * size.w + r * GROUP_SIZE] = sums[r][column];
+    }
+}

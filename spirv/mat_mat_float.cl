@@ -1,0 +1,52 @@
+// Any weights times any number of float columns, with any strides: the product that takes all the others leave.
+// A group of 256 computes a 64 x 64 tile, and each item 4 x 4 of it.
+// Formats: float, quantized
+#include "product.h"
+#include "rows.h"
+
+#define TILE 64
+#define DEPTH 32
+
+INLINE void store_transposed(local float4 (*tile)[TILE / 4], uint depth, uint line, float8 values) {
+    const float each[8] = {values.s0, values.s1, values.s2, values.s3, values.s4, values.s5, values.s6, values.s7};
+    UNROLL for (uint i = 0; i < 8; i++) ((local float *)tile[depth + i])[line] = each[i];
+}
+
+KERNEL mat_mat_float(PRODUCT_PARAMETERS) {
+    local float4 weight_tile[DEPTH][TILE / 4], input_tile[DEPTH][TILE / 4];
+
+    const Matrices matrices = LOCATE_MATRICES();
+    const uint first_row = (uint)get_group_id(0) * TILE, first_column = (uint)get_group_id(1) * TILE;
+    const uint line = ITEM % TILE, depth = ITEM / TILE * 8;
+    const Row row = matrix_row(weights + matrices.weights, weight_strides, min(first_row + line, size.y - 1), INTERLEAVED);
+    const SharedSource column = input + matrices.input + min(first_column + line, size.z - 1) * input_strides.y;
+
+    const uint row_four = ITEM % (TILE / 4), column_four = ITEM / (TILE / 4);
+    float4 sums[4] = {(float4)0, (float4)0, (float4)0, (float4)0};
+    for (uint start = 0; start < size.x; start += DEPTH) {
+        float8 a = 0, b = 0;
+        if (start + depth < size.x) {
+            a = row_values(row, start + depth, size.x, SOURCE_TYPE, SOURCE_WIDE);
+            b = load_eight(column, input_strides.x, start + depth, size.x, SECOND_TYPE, SECOND_WIDE);
+        }
+        barrier(CLK_LOCAL_MEM_FENCE);
+        store_transposed(weight_tile, depth, line, a);
+        store_transposed(input_tile, depth, line, b);
+        barrier(CLK_LOCAL_MEM_FENCE);
+#pragma unroll 8
+        for (uint k = 0; k < DEPTH; k++) {
+            const float4 rows = weight_tile[k][row_four], columns = input_tile[k][column_four];
+            sums[0] += rows * columns.x;
+            sums[1] += rows * columns.y;
+            sums[2] += rows * columns.z;
+            sums[3] += rows * columns.w;
+        }
+    }
+
+    UNROLL for (uint c = 0; c < 4; c++) {
+        const uint out_column = first_column + 4 * column_four + c, out_row = first_row + 4 * row_four;
+        global float *out = result + matrices.result + (ulong)out_column * size.w + out_row;
+        const float each[4] = {sums[c].x, sums[c].y, sums[c].z, sums[c].w};
+        UNROLL for (uint r = 0; r < 4; r++) if (out_column < size.z && out_row + r < size.y) out[r] = each[r];
+    }
+}

@@ -1,0 +1,40 @@
+// What the product kernels share: their parameters, and which matrices a work-group multiplies.
+// The grid is (row tiles, column tiles, matrices).
+#ifndef PRODUCT_H
+#define PRODUCT_H
+#include "tensor.h"
+
+// size:    values in a row, rows, columns, and the result's distance between columns
+// batch:   the result's and the input's size in dimension 2, then how many matrices share weights in dimensions 2 and 3
+// routing: the ids' strides in dimensions 2 and 3 of the result, and the number of experts
+#define PRODUCT_PARAMETERS                                                                                             \
+    Source weights, Strides weight_strides, Source input, Strides input_strides, global float *result, uint4 size,     \
+        uint4 batch, global const int *restrict ids, uint4 routing
+
+typedef struct {
+    ulong weights, input, result; // offsets
+    bool has_expert;              // without one, the result is zero
+} Matrices;
+
+INLINE Matrices locate_matrices(Strides weight_strides, Strides input_strides, uint4 size, uint4 batch,
+                                global const int *ids, uint4 routing) {
+    if (!BATCHED) return (Matrices){0, 0, 0, true};
+    const uint matrix = get_group_id(2), outer = matrix / batch.x, inner = matrix - outer * batch.x;
+    Matrices found = {0, inner % batch.y * input_strides.z + outer * input_strides.w, (ulong)matrix * size.z * size.w,
+                      true};
+    if (INDEXED) {
+        const uint expert = ids[inner * routing.x + outer * routing.y];
+        found.has_expert = expert < routing.z;
+        found.weights = found.has_expert ? expert * weight_strides.z : 0;
+    } else {
+        found.weights = inner / batch.z * weight_strides.z + outer / batch.w * weight_strides.w;
+    }
+    return found;
+}
+
+#define LOCATE_MATRICES() locate_matrices(weight_strides, input_strides, size, batch, ids, routing)
+
+// Private arrays need a size at build time, so loops run to a limit, and the driver drops the turns past the constant.
+#define FOR_EACH(index, count, limit) UNROLL for (uint index = 0; index < (limit); index++) if (index < (count))
+
+#endif

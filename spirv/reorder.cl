@@ -1,0 +1,26 @@
+// Copies whole strips into the interleaved layout if INTERLEAVED is set, else out of it. An item takes one block.
+// Formats: quantized
+#include FORMAT
+
+// ggml's layout aligns nothing, so fields return to it byte by byte.
+#define MOVE_FIELD(type, name, offset, count)                                                                          \
+    for (uint i = 0; i < count; i++) {                                                                                 \
+        const Target at = (Target)field_address(to, offset + i * (uint)sizeof(type), sizeof(type));                    \
+        if (to.interleaved) {                                                                                          \
+            *(global type *)at = load_##name(from, i);                                                                 \
+        } else {                                                                                                       \
+            const SharedSource bytes = field_address(from, offset + i * (uint)sizeof(type), sizeof(type));             \
+            for (uint byte = 0; byte < sizeof(type); byte++) at[byte] = bytes[byte];                                   \
+        }                                                                                                              \
+    }
+
+// `extent` is (16, blocks in a row, strips, 1).
+KERNEL reorder(Source source, Target target, Extent extent) {
+    const uint4 at = unravel(global_item(), extent);
+    if (at.w >= extent.s3) return;
+    const uint row = at.z * STRIP_ROWS + at.x;
+    const ulong row_bytes = (ulong)extent.s1 * BLOCK_BYTES;
+    const Block from = later_block(first_block(source, row_bytes, row, !INTERLEAVED), at.y);
+    const Block to = later_block(first_block(target, row_bytes, row, INTERLEAVED), at.y);
+    FIELDS(MOVE_FIELD)
+}

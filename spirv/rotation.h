@@ -1,0 +1,44 @@
+// The angles of rotary position embedding. MODE is ggml's rope type.
+#ifndef ROTATION_H
+#define ROTATION_H
+#include "device.h"
+
+enum { ROPE_ADJACENT = 0, ROPE_SECTIONS = 8, ROPE_VISION = 24, ROPE_INTERLEAVED_SECTIONS = 40 };
+
+// frequency: the ratio between neighbouring pairs, the interpolation scale, and the factors of cosine and sine
+// yarn:      the pair at which YaRN's ramp starts, 1 / its length, and its weight
+// sections:  the pairs that each of a token's four positions turns
+#define ROTATION_PARAMETERS                                                                                            \
+    global const int *restrict positions, global const float *restrict factors, float4 frequency, float4 yarn,         \
+        uint4 sections
+#define ROTATION_ARGUMENTS positions, factors, frequency, yarn, sections
+
+INLINE float2 rotate_pair(float2 values, uint pair, uint token, uint tokens, ROTATION_PARAMETERS) {
+    uint axis = 0, power = pair;
+    if (MODE & ROPE_SECTIONS) {
+        const uint4 starts = (uint4)(0, sections.x, sections.x + sections.y, sections.x + sections.y + sections.z);
+        const uint place = pair % (starts.w + sections.w);
+        if (MODE == ROPE_INTERLEAVED_SECTIONS) {
+            const uint turn = place % 3;
+            axis = place < 3 * (turn == 0 ? sections.x : turn == 1 ? sections.y : sections.z) ? turn : 3;
+        } else {
+            axis = (place >= starts.y) + (place >= starts.z) + (place >= starts.w);
+        }
+        // In the vision mode, each section starts again from the highest frequency.
+        if (MODE == ROPE_VISION) power = place - (axis == 0 ? 0 : axis == 1 ? starts.y : axis == 2 ? starts.z : starts.w);
+    }
+    float angle = positions[axis * tokens + token] * pown(frequency.x, (int)power);
+    if (HAS_SECOND) angle /= factors[pair];
+    const float ramp = (1 - clamp((pair - yarn.x) * yarn.y, 0.0f, 1.0f)) * yarn.z;
+    angle *= mix(frequency.y, 1.0f, ramp);
+
+    const float cosine = cos(angle) * frequency.z, sine = sin(angle) * frequency.w;
+    return (float2)(values.x * cosine - values.y * sine, values.x * sine + values.y * cosine);
+}
+
+// The two elements of a head that make a pair.
+INLINE uint2 pair_elements(uint pair, uint rotated_pairs) {
+    return MODE == ROPE_ADJACENT ? (uint2)(2 * pair, 2 * pair + 1) : (uint2)(pair, pair + rotated_pairs);
+}
+
+#endif

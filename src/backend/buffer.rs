@@ -1,0 +1,46 @@
+//! The memory that the host allocates through our buffer types.
+
+use super::{Device, OpenDevice};
+use crate::driver::PinnedMemory;
+use crate::error::Result;
+use crate::ggml::Location;
+use std::{ops::Range, sync::Arc};
+
+pub struct DeviceBuffer {
+    pub device: Arc<OpenDevice>,
+    range: Range<Location>,
+}
+
+impl DeviceBuffer {
+    pub fn new(device: &Device, size: u64) -> Result<Self> {
+        let device = device.open()?;
+        Ok(Self { range: device.allocate(size)?, device })
+    }
+
+    pub fn base(&self) -> Location {
+        self.range.start
+    }
+
+    pub fn clear(&self, byte: u8) -> Result<()> {
+        self.device.transfer(|memory| memory.clear(self.range.clone(), byte))
+    }
+}
+
+impl Drop for DeviceBuffer {
+    fn drop(&mut self) {
+        self.device.free(self.range.clone());
+    }
+}
+
+/// Pinned host memory, which the CPU backend computes on and its device copies without staging.
+pub struct HostBuffer {
+    pub memory: Arc<PinnedMemory>,
+    _device: Arc<OpenDevice>,
+}
+
+impl HostBuffer {
+    pub fn new(device: &Device, size: u64) -> Result<Self> {
+        let device = device.open()?;
+        Ok(Self { memory: device.allocate_pinned(size)?, _device: device })
+    }
+}

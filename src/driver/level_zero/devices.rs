@@ -1,0 +1,152 @@
+//! Lists Intel's GPUs, without creating anything on them.
+
+use super::context::{Context, LevelZeroDriver};
+use super::{Handle, api};
+use crate::driver::{Adapter, Capabilities, DeviceInfo, DeviceKind, Dialect, Gpu, pci_address};
+use crate::error::{Error, Result};
+use level_zero_sys::*;
+use std::ffi::{CStr, c_char, c_void};
+use std::ptr::null_mut;
+use tracing::warn;
+
+const INTEL: u32 = 0x8086;
+
+pub struct Device {
+    pub driver: Handle<_ze_driver_handle_t>,
+    pub handle: Handle<_ze_device_handle_t>,
+    /// The group of queues that run kernels.
+    pub compute_group: u32,
+    pub has_in_order_lists: bool,
+    reports_usable_memory: bool,
+    info: DeviceInfo,
+}
+
+impl Adapter for Device {
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn free_memory(&self) -> Option<u64> {
+        let stype = ZE_STRUCTURE_TYPE_DEVICE_USABLEMEM_SIZE_EXT_PROPERTIES;
+        let mut usable = ze_device_usablemem_size_ext_properties_t { stype, ..Default::default() };
+        self.reports_usable_memory.then(|| properties(self.handle.0, (&raw mut usable).cast()).ok())??;
+        Some(usable.currUsableMemSize)
+    }
+
+    fn open(&self) -> Result<Gpu> {
+        LevelZeroDriver::new(Context::new(self)?).map(Gpu::new)
+    }
+}
+
+/// Level Zero's two calls: one for the count, one for the items.
+fn list<T: Clone>(blank: T, call: impl Fn(*mut u32, *mut T) -> Result<()>) -> Result<Vec<T>> {
+    let mut count = 0;
+    call(&mut count, null_mut())?;
+    let mut items = vec![blank; count as usize];
+    call(&mut count, items.as_mut_ptr())?;
+    items.truncate(count as usize);
+    Ok(items)
+}
+
+fn text(characters: &[c_char]) -> &CStr {
+    CStr::from_bytes_until_nul(bytemuck::cast_slice(characters)).unwrap_or_default()
+}
+
+fn properties(device: ze_device_handle_t, extension: *mut c_void) -> Result<ze_device_properties_t> {
+    let stype = ZE_STRUCTURE_TYPE_DEVICE_PROPERTIES;
+    let mut properties = ze_device_properties_t { stype, pNext: extension, ..Default::default() };
+    // SAFETY: the device is live, and the extension is null or a typed structure that outlives the call.
+    unsafe { ze!(zeDeviceGetProperties(device, &mut properties)) }.map(|()| properties)
+}
+
+fn drivers() -> Result<Vec<ze_driver_handle_t>> {
+    api()?;
+    let stype = ZE_STRUCTURE_TYPE_INIT_DRIVER_TYPE_DESC;
+    let gpus = ze_init_driver_type_desc_t { stype, flags: ZE_INIT_DRIVER_TYPE_FLAG_GPU, ..Default::default() };
+    // SAFETY: `list` gives each call a count and room for that many handles.
+    let found = unsafe {
+        // Old drivers know only `zeInit`, which is deprecated and so may be missing from new ones.
+        match ze!(zeInit(ZE_INIT_FLAG_GPU_ONLY)) {
+            Ok(()) => list(null_mut(), |count, drivers| ze!(zeDriverGet(count, drivers))),
+            Err(first) => {
+                list(null_mut(), |count, drivers| ze!(zeInitDrivers(count, drivers, &mut { gpus }))).or(Err(first))
+            }
+        }
+    };
+    found.map_err(|error| Error::Invalid(format!("Level Zero found no Intel GPU with a working driver ({error})")))
+}
+
+pub fn adapters() -> Result<Vec<Box<dyn Adapter>>> {
+    let mut adapters: Vec<Box<dyn Adapter>> = Vec::new();
+    for driver in drivers()? {
+        // SAFETY: as in `drivers`. One broken driver must not hide the others.
+        let devices = list(null_mut(), |count, devices| unsafe { ze!(zeDeviceGet(driver, count, devices)) });
+        for device in devices.unwrap_or_default() {
+            match describe(driver, device) {
+                Ok(device) => adapters.extend(device.map(|device| Box::new(device) as _)),
+                Err(error) => warn!("a Level Zero device is left out: {error}"),
+            }
+        }
+    }
+    Ok(adapters)
+}
+
+/// Nothing for a device that is no Intel GPU.
+fn describe(driver: ze_driver_handle_t, device: ze_device_handle_t) -> Result<Option<Device>> {
+    let core = properties(device, null_mut())?;
+    if core.type_ != ZE_DEVICE_TYPE_GPU || core.vendorId != INTEL {
+        return Ok(None);
+    }
+
+    let mut api_version = 0;
+    let mut software = ze_driver_properties_t { stype: ZE_STRUCTURE_TYPE_DRIVER_PROPERTIES, ..Default::default() };
+    let mut pci = ze_pci_ext_properties_t { stype: ZE_STRUCTURE_TYPE_PCI_EXT_PROPERTIES, ..Default::default() };
+    let bank =
+        ze_device_memory_properties_t { stype: ZE_STRUCTURE_TYPE_DEVICE_MEMORY_PROPERTIES, ..Default::default() };
+    let stype = ZE_STRUCTURE_TYPE_COMMAND_QUEUE_GROUP_PROPERTIES;
+    let group = ze_command_queue_group_properties_t { stype, ..Default::default() };
+    // SAFETY: the handles are live, each structure has its type set, and `list` makes room for the arrays.
+    let (extensions, banks, groups, has_pci) = unsafe {
+        ze!(zeDriverGetApiVersion(driver, &mut api_version))?;
+        ze!(zeDriverGetProperties(driver, &mut software))?;
+        (
+            list(Default::default(), |count, items| ze!(zeDriverGetExtensionProperties(driver, count, items)))?,
+            list(bank, |count, items| ze!(zeDeviceGetMemoryProperties(device, count, items)))?,
+            list(group, |count, items| ze!(zeDeviceGetCommandQueueGroupProperties(device, count, items)))?,
+            ze!(zeDevicePciGetPropertiesExt(device, &mut pci)).is_ok(),
+        )
+    };
+
+    let name = text(&core.name).to_string_lossy().into_owned();
+    let compute_group = groups.iter().position(|group| group.flags & ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COMPUTE != 0);
+    let compute_group = compute_group.ok_or_else(|| Error::Invalid(format!("{name} has no compute queue")))? as u32;
+    let integrated = core.flags & ZE_DEVICE_PROPERTY_FLAG_INTEGRATED != 0;
+    let address = pci.address;
+    let info = DeviceInfo {
+        name,
+        driver: format!(
+            "Level Zero {}.{}, build {:#x}",
+            api_version >> 16,
+            api_version & 0xffff,
+            software.driverVersion
+        ),
+        kind: if integrated { DeviceKind::Integrated } else { DeviceKind::Discrete },
+        pci_address: has_pci.then(|| pci_address([address.domain, address.bus, address.device, address.function])),
+        memory: banks.iter().map(|bank| bank.totalSize).sum(),
+        max_allocation: core.maxMemAllocSize,
+        capabilities: Capabilities {
+            dialect: Dialect::SpirV,
+            cores: (core.numSlices * core.numSubslicesPerSlice).max(1).into(),
+            // A thread has 128 registers of the engine's width, and runs 16 items.
+            item_registers: (128 * core.physicalEUSimdWidth / 16).into(),
+        },
+    };
+    Ok(Some(Device {
+        driver: Handle(driver),
+        handle: Handle(device),
+        compute_group,
+        has_in_order_lists: api_version >= ZE_API_VERSION_1_7,
+        reports_usable_memory: extensions.iter().any(|e| text(&e.name) == ZE_DEVICE_USABLEMEM_SIZE_PROPERTIES_EXT_NAME),
+        info,
+    }))
+}

@@ -1,0 +1,104 @@
+//! OpenCL, for people whose Level Zero is broken, and for the CPU and NVIDIA stand-ins. Device memory is
+//! coarse-grained SVM, which gives real pointers.
+
+mod context;
+mod program;
+
+use super::{Adapter, Capabilities, DeviceInfo, DeviceKind, Dialect, Gpu, pci_address};
+use crate::error::{Error, Result};
+use cl3::error_codes::{self, error_text};
+use cl3::{device, platform};
+use std::ffi::c_void;
+
+const INTEL: u32 = 0x8086;
+const NVIDIA: u32 = 0x10de;
+
+/// Any OpenCL object.
+#[derive(Clone, Copy)]
+struct Handle(*mut c_void);
+
+// SAFETY: OpenCL's calls are thread-safe, except setting a kernel's arguments, which happens under a lock.
+unsafe impl Send for Handle {}
+// SAFETY: as above.
+unsafe impl Sync for Handle {}
+
+fn failure(call: &'static str) -> impl Fn(i32) -> Error {
+    move |status| match status {
+        error_codes::CL_MEM_OBJECT_ALLOCATION_FAILURE | error_codes::CL_OUT_OF_HOST_MEMORY => {
+            Error::OutOfMemory { call }
+        }
+        _ => Error::Driver { call, status: error_text(status).to_owned() },
+    }
+}
+
+struct Device {
+    id: Handle,
+    info: DeviceInfo,
+}
+
+impl Adapter for Device {
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn free_memory(&self) -> Option<u64> {
+        None
+    }
+
+    fn open(&self) -> Result<Gpu> {
+        context::OpenCl::open(self.id, self.info.kind).map(Gpu::new)
+    }
+}
+
+pub fn adapters() -> Result<Vec<Box<dyn Adapter>>> {
+    if !cl3::is_opencl_runtime_available() {
+        return Err(Error::Invalid("the OpenCL loader, libOpenCL.so.1, is not installed".into()));
+    }
+    let platforms = platform::get_platform_ids().map_err(failure("clGetPlatformIDs"))?;
+    // One broken platform must not hide the others.
+    let ids = platforms.into_iter().flat_map(|id| device::get_device_ids(id, device::CL_DEVICE_TYPE_ALL)).flatten();
+    let devices = ids.filter_map(|id| Some(Device { id: Handle(id), info: describe(id)? }));
+    Ok(devices.map(|device| Box::new(device) as _).collect())
+}
+
+/// Nothing for a device that cannot run our kernels.
+fn describe(id: *mut c_void) -> Option<DeviceInfo> {
+    let query = |name| device::get_device_info(id, name).ok();
+    let text = |name| query(name).map(String::from);
+    let number = |name| query(name).map(u32::from);
+
+    let vendor = number(device::CL_DEVICE_VENDOR_ID)?;
+    let dialect = match vendor {
+        NVIDIA => Dialect::NvidiaSource,
+        _ if text(device::CL_DEVICE_EXTENSIONS)?.contains("cl_intel_subgroups") => Dialect::SpirV,
+        _ => return None,
+    };
+    let kind = match query(device::CL_DEVICE_TYPE)?.to_ulong() {
+        device::CL_DEVICE_TYPE_CPU => DeviceKind::Cpu,
+        device::CL_DEVICE_TYPE_GPU if number(device::CL_DEVICE_HOST_UNIFIED_MEMORY)? != 0 => DeviceKind::Integrated,
+        device::CL_DEVICE_TYPE_GPU => DeviceKind::Discrete,
+        _ => return None,
+    };
+    let units = number(device::CL_DEVICE_MAX_COMPUTE_UNITS)?;
+    // An Intel GPU counts its vector engines, of which a core has 8 with wide registers or 16 with narrow ones.
+    let (cores, item_registers) = if vendor == INTEL && kind != DeviceKind::Cpu {
+        let narrow = bytemuck::pod_collect_to_vec::<u8, usize>(
+            &device::get_device_data(id, cl3::ext::CL_DEVICE_SUB_GROUP_SIZES_INTEL).ok()?,
+        )
+        .contains(&8);
+        if narrow { (units / 16, 64) } else { (units / 8, 128) }
+    } else {
+        (units, 128)
+    };
+    let pci = query(device::CL_DEVICE_PCI_BUS_INFO_KHR)
+        .and_then(|bytes| bytemuck::try_pod_read_unaligned(&bytes.to_vec_uchar()).ok());
+    Some(DeviceInfo {
+        name: text(device::CL_DEVICE_NAME)?.trim().to_owned(),
+        driver: format!("OpenCL {}", text(device::CL_DRIVER_VERSION)?),
+        kind,
+        pci_address: pci.map(pci_address),
+        memory: query(device::CL_DEVICE_GLOBAL_MEM_SIZE)?.to_ulong(),
+        max_allocation: query(device::CL_DEVICE_MAX_MEM_ALLOC_SIZE)?.to_ulong(),
+        capabilities: Capabilities { dialect, cores: cores.max(1).into(), item_registers },
+    })
+}

@@ -1,0 +1,28 @@
+//! What can go wrong, in any layer.
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{call} failed: out of memory")]
+    OutOfMemory { call: &'static str },
+    #[error("{call} failed: {status}")]
+    Driver { call: &'static str, status: String },
+    #[error("the kernel {kernel} did not build: {log}")]
+    Build { kernel: String, log: String },
+    /// The device computes wrongly, or no longer answers.
+    #[error("{0}")]
+    Faulty(String),
+    /// The host or the environment asked for something that cannot be done.
+    #[error("{0}")]
+    Invalid(String),
+    #[error("internal error: {0}")]
+    Panic(String),
+}
+
+impl Error {
+    /// Whether the device's memory can still be trusted afterwards.
+    pub fn spares_device(&self) -> bool {
+        matches!(self, Self::Build { .. } | Self::Invalid(_) | Self::OutOfMemory { .. })
+    }
+}

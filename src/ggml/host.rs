@@ -1,0 +1,196 @@
+//! Finds the ggml in this process, measures its vtables, and reads its tensors and graphs.
+
+use super::raw::{self, TensorHead, ggml_backend_buffer, ggml_backend_buffer_type, ggml_cgraph, ggml_tensor};
+use super::{Node, Tensor, Type};
+use crate::error::{Error, Result};
+use libloading::os::unix::Library;
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::{array, slice, sync::LazyLock};
+
+/// The vtable layouts that ggml has had, named after what each added.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Generation {
+    /// ggml 0.9.4 to 0.9.11.
+    First,
+    /// ggml 0.10 to 0.21.
+    StridedCopies,
+    /// Up to ggml 0.27.
+    BatchedAllocation,
+    /// ggml 1.0.
+    BatchedCopies,
+}
+
+/// How many functions each vtable has. The object's other fields lie behind them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Slots {
+    pub buffer_type: usize,
+    pub buffer: usize,
+    pub backend: usize,
+    pub device: usize,
+}
+
+impl Generation {
+    const ALL: [Self; 4] = [Self::First, Self::StridedCopies, Self::BatchedAllocation, Self::BatchedCopies];
+
+    pub fn slots(self) -> Slots {
+        let (buffer_type, buffer, backend) = match self {
+            Self::First => (6, 9, 14),
+            Self::StridedCopies => (6, 11, 16),
+            Self::BatchedAllocation => (8, 11, 16),
+            Self::BatchedCopies => (8, 14, 16),
+        };
+        Slots { buffer_type, buffer, backend, device: 15 }
+    }
+
+    pub fn api_version(self) -> usize {
+        if self >= Self::BatchedAllocation { 3 } else { 2 }
+    }
+}
+
+type BufferInit = unsafe extern "C" fn(
+    *mut ggml_backend_buffer_type,
+    raw::BufferInterface,
+    *mut c_void,
+    usize,
+) -> *mut ggml_backend_buffer;
+pub(super) type Log = unsafe extern "C" fn(c_int, *const c_char, ...);
+
+pub struct Host {
+    pub generation: Generation,
+    pub buffer_init: BufferInit,
+    pub cpu_buffer_type: unsafe extern "C" fn() -> *mut ggml_backend_buffer_type,
+    pub alloc_buffer: unsafe extern "C" fn(*mut ggml_backend_buffer_type, usize) -> *mut ggml_backend_buffer,
+    pub nbytes: unsafe extern "C" fn(*const ggml_tensor) -> usize,
+    buffer_usage: unsafe extern "C" fn(*mut ggml_backend_buffer) -> c_int,
+    op_description: unsafe extern "C" fn(*const ggml_tensor) -> *const c_char,
+    node_count: unsafe extern "C" fn(*mut ggml_cgraph) -> c_int,
+    nodes: unsafe extern "C" fn(*mut ggml_cgraph) -> *const *const ggml_tensor,
+    /// Hosts from 0.9.6 on flag the nodes that are to be computed.
+    flags_nodes: bool,
+}
+
+/// A host that was itself loaded locally, as Python does it, is missing from the global scope but found by its SONAME.
+static LIBRARY: LazyLock<Library> = LazyLock::new(|| {
+    let loaded = ["libggml-base.so.1", "libggml-base.so.0", "libggml-base.so"].into_iter().find_map(|name| {
+        // SAFETY: RTLD_NOLOAD only finds a library that is already initialized.
+        unsafe { Library::open(Some(name), libc::RTLD_NOLOAD | libc::RTLD_NOW) }.ok()
+    });
+    loaded.unwrap_or_else(Library::this)
+});
+
+/// # Safety
+/// `T` must be the function's type.
+pub(super) unsafe fn symbol<T: Copy>(name: &str) -> Result<T> {
+    // SAFETY: the caller vouches for the type, and `LIBRARY` is never closed.
+    let found = unsafe { LIBRARY.get::<T>(name.as_bytes()) };
+    found.map(|symbol| *symbol).map_err(|_| Error::Invalid(format!("this process has no ggml with `{name}`")))
+}
+
+/// Hands a getter an object whose word `i` holds `i`, so that it answers with the place of its field.
+fn field_index(getter: &str) -> Result<usize> {
+    let object: [usize; 64] = array::from_fn(|index| index);
+    // SAFETY: each getter used here takes one object and returns one of its first words, without following it.
+    Ok(unsafe { symbol::<unsafe extern "C" fn(*const usize) -> usize>(getter)?(object.as_ptr()) })
+}
+
+fn measure() -> Result<Generation> {
+    let slots = Slots {
+        buffer_type: field_index("ggml_backend_buft_get_device")?,
+        buffer: field_index("ggml_backend_buffer_get_type")?,
+        // A backend starts with its GUID.
+        backend: field_index("ggml_backend_get_device")?.saturating_sub(1),
+        device: field_index("ggml_backend_dev_backend_reg")?,
+    };
+    Generation::ALL.into_iter().find(|generation| generation.slots() == slots).ok_or_else(|| {
+        Error::Invalid(format!("this ggml's layout is unknown ({slots:?}); ggml 0.9.4 to 1.0 are supported"))
+    })
+}
+
+impl Host {
+    pub fn get() -> Result<&'static Self> {
+        static HOST: LazyLock<Result<Host>> = LazyLock::new(Host::find);
+        HOST.as_ref().map_err(Error::clone)
+    }
+
+    fn find() -> Result<Self> {
+        // SAFETY: the fields have the types of ggml's declarations, which are the same in every known generation.
+        unsafe {
+            Ok(Self {
+                generation: measure()?,
+                buffer_init: symbol("ggml_backend_buffer_init")?,
+                cpu_buffer_type: symbol("ggml_backend_cpu_buffer_type")?,
+                alloc_buffer: symbol("ggml_backend_buft_alloc_buffer")?,
+                nbytes: symbol("ggml_nbytes")?,
+                buffer_usage: symbol("ggml_backend_buffer_get_usage")?,
+                op_description: symbol("ggml_op_desc")?,
+                node_count: symbol("ggml_graph_n_nodes")?,
+                nodes: symbol("ggml_graph_nodes")?,
+                flags_nodes: symbol::<unsafe extern "C" fn()>("ggml_build_forward_select").is_ok(),
+            })
+        }
+    }
+
+    /// # Safety
+    /// `tensor` must be a live tensor of this host.
+    pub unsafe fn tensor(&self, tensor: *const ggml_tensor) -> Tensor {
+        // SAFETY: the caller's promise.
+        let head = unsafe { &*tensor.cast::<TensorHead>() };
+        let is_whole_leaf = head.op == 0 && head.view_src.is_null() && !head.buffer.is_null();
+        Tensor {
+            kind: Type(head.kind),
+            shape: head.ne.map(i64::cast_unsigned),
+            strides: head.nb,
+            location: head.data as u64,
+            // SAFETY: a tensor's buffer outlives its use.
+            is_persistent_leaf: is_whole_leaf && unsafe { (self.buffer_usage)(head.buffer) } != raw::USAGE_COMPUTE,
+        }
+    }
+
+    /// # Safety
+    /// `tensor` must be a live tensor of this host.
+    unsafe fn op_name(&self, tensor: *const ggml_tensor) -> &'static str {
+        // SAFETY: the names are constants of a library that we keep loaded.
+        unsafe { CStr::from_ptr((self.op_description)(tensor)) }.to_str().unwrap_or("unknown")
+    }
+
+    /// # Safety
+    /// `tensor` and its sources must be live tensors of this host.
+    pub unsafe fn node(&self, tensor: *const ggml_tensor) -> Node {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let head = &*tensor.cast::<TensorHead>();
+            let count = head.src.iter().rposition(|source| !source.is_null()).map_or(0, |last| last + 1);
+            let sources = head.src[..count].iter().map(|&source| (!source.is_null()).then(|| self.tensor(source)));
+            Node {
+                op: self.op_name(tensor),
+                parameters: head.op_params,
+                result: self.tensor(tensor),
+                sources: sources.collect(),
+            }
+        }
+    }
+
+    /// # Safety
+    /// `tensor` must be a live tensor of this host.
+    pub unsafe fn is_computed(&self, tensor: *const ggml_tensor) -> bool {
+        // SAFETY: the caller's promise.
+        !self.flags_nodes || unsafe { (*tensor.cast::<TensorHead>()).flags } & raw::FLAG_COMPUTE != 0
+    }
+
+    /// The nodes that have something to compute.
+    ///
+    /// # Safety
+    /// `graph` must be a live graph of this host.
+    pub unsafe fn graph(&self, graph: *mut ggml_cgraph) -> Vec<Node> {
+        // SAFETY: the caller's promise covers the graph's array of nodes, and each tensor in it.
+        unsafe {
+            let count = (self.node_count)(graph) as usize;
+            let tensors = if count == 0 { &[] } else { slice::from_raw_parts((self.nodes)(graph), count) };
+            let computed =
+                tensors.iter().filter(|&&tensor| self.is_computed(tensor) && !Node::is_view(self.op_name(tensor)));
+            let mut nodes = Vec::with_capacity(count);
+            nodes.extend(computed.map(|&tensor| self.node(tensor)).filter(|node| !node.result.is_empty()));
+            nodes
+        }
+    }
+}

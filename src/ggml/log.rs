@@ -1,0 +1,42 @@
+//! Sends `tracing` events to the host's log.
+
+use super::host::{self, Log};
+use crate::config;
+use std::ffi::{CString, c_int};
+use std::fmt::{Debug, Write};
+use std::{io, io::Write as _, sync::LazyLock};
+use tracing::{Dispatch, Event, Level, Subscriber, dispatcher, field::Field};
+use tracing_subscriber::{Layer, filter::LevelFilter, layer::Context, layer::SubscriberExt};
+
+struct HostLog(Option<Log>);
+
+impl<S: Subscriber> Layer<S> for HostLog {
+    fn on_event(&self, event: &Event, _: Context<S>) {
+        let mut line = String::from("ggml-sycl: ");
+        event.record(&mut |_: &Field, value: &dyn Debug| write!(line, "{value:?}").unwrap_or_default());
+        line.push('\n');
+
+        let level: c_int = match *event.metadata().level() {
+            Level::ERROR => 4,
+            Level::WARN => 3,
+            Level::INFO => 2,
+            _ => 1,
+        };
+        match (self.0, CString::new(line.as_str())) {
+            // SAFETY: the format asks for one string, which is given.
+            (Some(log), Ok(line)) => unsafe { log(level, c"%s".as_ptr(), line.as_ptr()) },
+            _ => io::stderr().write_all(line.as_bytes()).unwrap_or_default(),
+        }
+    }
+}
+
+/// Runs `work` with its events going to the host. No global subscriber is set, since a host in Rust may have its own.
+pub fn scoped<T>(work: impl FnOnce() -> T) -> T {
+    static DISPATCH: LazyLock<Dispatch> = LazyLock::new(|| {
+        // SAFETY: `Log` is the type of this function.
+        let log = unsafe { host::symbol::<Log>("ggml_log_internal") }.ok();
+        let filter = if config::get().debug { LevelFilter::DEBUG } else { LevelFilter::INFO };
+        Dispatch::new(tracing_subscriber::registry().with(HostLog(log)).with(filter))
+    });
+    dispatcher::with_default(&DISPATCH, work)
+}

@@ -1,0 +1,11 @@
+//! The ggml that loaded us: its symbols, layouts and log, and its tensors as plain Rust values.
+
+mod host;
+pub mod log;
+pub mod raw;
+mod tensor;
+mod types;
+
+pub use host::{Generation, Host};
+pub use tensor::{Location, Node, Tensor};
+pub use types::Type;

@@ -1,0 +1,69 @@
+//! ggml's C types. Those that differ between versions are opaque, and reached through [`super::Host`].
+
+#![allow(non_camel_case_types)]
+
+use std::ffi::{c_char, c_int, c_void};
+
+pub enum ggml_backend {}
+pub enum ggml_backend_buffer {}
+pub enum ggml_backend_buffer_type {}
+pub enum ggml_backend_device {}
+pub enum ggml_backend_reg {}
+pub enum ggml_cgraph {}
+pub enum ggml_tensor {}
+
+/// The start of `ggml_tensor`. It stops before the name, which forks lengthen.
+#[repr(C)]
+pub struct TensorHead {
+    pub kind: u32,
+    pub buffer: *mut ggml_backend_buffer,
+    pub ne: [i64; 4],
+    pub nb: [u64; 4],
+    pub op: u32,
+    pub op_params: [u32; 16],
+    pub flags: u32,
+    pub src: [*const ggml_tensor; 10],
+    pub view_src: *const ggml_tensor,
+    pub view_offs: usize,
+    pub data: *mut c_void,
+}
+
+const _: () = assert!(size_of::<TensorHead>() == 256);
+
+#[repr(C)]
+pub struct Event {
+    pub device: *mut ggml_backend_device,
+    pub context: *mut c_void,
+}
+
+#[repr(C)]
+pub struct DeviceProperties {
+    pub name: *const c_char,
+    pub description: *const c_char,
+    pub memory_free: usize,
+    pub memory_total: usize,
+    pub kind: c_int,
+    pub device_id: *const c_char,
+    pub asynchronous: bool,
+    pub host_buffer: bool,
+    pub buffer_from_host_ptr: bool,
+    pub events: bool,
+    /// Padding before ggml 0.20.
+    pub mmap_support: bool,
+}
+
+const _: () = assert!(size_of::<DeviceProperties>() == 56);
+
+/// The longest buffer vtable. It is passed on the stack, where older hosts read only its start.
+#[repr(C)]
+pub struct BufferInterface(pub [usize; 14]);
+
+pub const STATUS_SUCCESS: c_int = 0;
+pub const STATUS_FAILED: c_int = -1;
+pub const STATUS_ALLOC_FAILED: c_int = -2;
+
+pub const DEVICE_TYPE_GPU: c_int = 1;
+pub const DEVICE_TYPE_IGPU: c_int = 2;
+
+pub const USAGE_COMPUTE: c_int = 2;
+pub const FLAG_COMPUTE: u32 = 16;

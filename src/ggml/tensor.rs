@@ -1,0 +1,152 @@
+//! Tensors and graph nodes as plain values: all that planning may look at, and so the key of a plan.
+
+use super::Type;
+use smallvec::SmallVec;
+use std::{fmt, ops::Range};
+
+/// Where ggml says that some bytes are. Only `memory` can turn this into something that a kernel or a copy accepts.
+pub type Location = u64;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Tensor {
+    pub kind: Type,
+    /// Values in each dimension.
+    pub shape: [u64; 4],
+    /// Bytes between neighbours, which in dimension 0 are blocks.
+    pub strides: [u64; 4],
+    /// Zero until the host has placed the tensor.
+    pub location: Location,
+    /// A whole tensor that no op produced, outside compute buffers: it may be a weight.
+    pub is_persistent_leaf: bool,
+}
+
+impl Tensor {
+    pub fn packed(kind: Type, shape: [u64; 4], location: Location) -> Self {
+        let row = shape[0] / kind.block_values() * kind.block_bytes();
+        let strides = [kind.block_bytes(), row, row * shape[1], row * shape[1] * shape[2]];
+        Self { kind, shape, strides, location, is_persistent_leaf: false }
+    }
+
+    pub fn elements(&self) -> u64 {
+        self.shape.iter().fold(1, |product, size| product.saturating_mul(*size))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.shape.contains(&0)
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.shape[1] * self.shape[2] * self.shape[3]
+    }
+
+    /// The shape, with dimension 0 counted in blocks.
+    pub fn blocks(&self) -> [u64; 4] {
+        [self.shape[0] / self.kind.block_values(), self.shape[1], self.shape[2], self.shape[3]]
+    }
+
+    pub fn row_bytes(&self) -> u64 {
+        self.blocks()[0] * self.kind.block_bytes()
+    }
+
+    /// The strides that are ever used: those of dimensions longer than 1.
+    pub fn used_strides(&self, first_dimension: usize) -> impl Iterator<Item = u64> + use<> {
+        self.blocks().into_iter().zip(self.strides).skip(first_dimension).filter(|(size, _)| *size > 1).map(|(_, s)| s)
+    }
+
+    pub fn has_packed_rows(&self) -> bool {
+        self.blocks()[0] == 1 || self.strides[0] == self.kind.block_bytes()
+    }
+
+    pub fn is_packed(&self) -> bool {
+        self.used_strides(0).eq(Self::packed(self.kind, self.shape, 0).used_strides(0))
+    }
+
+    /// Whether every row starts at a multiple of `bytes`.
+    pub fn rows_align_to(&self, bytes: u64) -> bool {
+        self.used_strides(1).chain([self.location]).all(|offset| offset.is_multiple_of(bytes))
+    }
+
+    /// From the first byte to past the last, gaps included.
+    pub fn range(&self) -> Range<Location> {
+        if self.is_empty() {
+            return self.location..self.location;
+        }
+        let reach = |(size, stride): (u64, u64)| size.saturating_sub(1).saturating_mul(stride);
+        let last_block =
+            self.blocks().into_iter().zip(self.strides).map(reach).fold(self.location, u64::saturating_add);
+        self.location..last_block.saturating_add(self.kind.block_bytes())
+    }
+
+    pub fn overlaps(&self, other: &Self) -> bool {
+        let (ours, theirs) = (self.range(), other.range());
+        ours.start < theirs.end && theirs.start < ours.end
+    }
+
+    /// The same bytes with the dimensions in another order.
+    pub fn permuted(&self, order: [usize; 4]) -> Self {
+        Self { shape: order.map(|d| self.shape[d]), strides: order.map(|d| self.strides[d]), ..*self }
+    }
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{} ne={:?} nb={:?}", self.kind.name(), self.shape, self.strides)
+    }
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct Node {
+    /// ggml's name of the op, or of its unary or gated function. Names survive ggml's renumberings.
+    pub op: &'static str,
+    pub parameters: [u32; 16],
+    pub result: Tensor,
+    /// Up to the last one that is present.
+    pub sources: SmallVec<[Option<Tensor>; 3]>,
+}
+
+impl Node {
+    pub fn source(&self, index: usize) -> Option<Tensor> {
+        self.sources.get(index).copied().flatten()
+    }
+
+    pub fn tensors(&self) -> impl Iterator<Item = &Tensor> {
+        self.sources.iter().flatten().chain([&self.result])
+    }
+
+    pub fn float(&self, word: usize) -> f32 {
+        f32::from_bits(self.parameters[word])
+    }
+
+    /// Whether an op only gives another name to bytes that exist.
+    pub fn is_view(op: &str) -> bool {
+        matches!(op, "NONE" | "VIEW" | "RESHAPE" | "PERMUTE" | "TRANSPOSE")
+    }
+}
+
+impl fmt::Display for Node {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{}: dst={:?}", self.op, self.result)?;
+        let mut sources = self.sources.iter().enumerate().filter_map(|(index, source)| Some((index, source.as_ref()?)));
+        sources.try_for_each(|(index, source)| write!(out, " src{index}={source:?}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_range_ends_with_the_last_block() {
+        let q8_0 = Tensor::packed(Type(8), [64, 3, 1, 1], 1000);
+        assert_eq!(q8_0.range(), 1000..1000 + 6 * 34);
+        assert_eq!(Tensor { strides: [34, 100, 0, 0], ..q8_0 }.range(), 1000..1268);
+        assert!(Tensor { shape: [64, 0, 1, 1], ..q8_0 }.range().is_empty());
+    }
+
+    #[test]
+    fn strides_of_single_dimensions_do_not_matter() {
+        let tensor = Tensor::packed(Type::F32, [4, 1, 3, 1], 0);
+        assert!(tensor.permuted([0, 2, 1, 3]).is_packed());
+        assert!(!tensor.permuted([2, 1, 0, 3]).is_packed());
+    }
+}

@@ -1,0 +1,109 @@
+//! The variants that have been built for one device. Each is built when it is first called for.
+
+use super::{Call, Constant, Variant, cache::DiskCache, source};
+use crate::config;
+use crate::driver::{Code, DeviceInfo, Dialect, Gpu, Launch, Program};
+use crate::error::Result;
+use parking_lot::Mutex;
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Once};
+use std::thread;
+use tracing::{Dispatch, debug, dispatcher, warn};
+use xxhash_rust::xxh3::xxh3_128;
+
+pub struct Library {
+    builder: Builder,
+    programs: HashMap<Variant, Arc<dyn Program>>,
+}
+
+impl Library {
+    pub fn new(gpu: Gpu, info: &DeviceInfo) -> Self {
+        let builder = Builder {
+            gpu,
+            dialect: info.capabilities.dialect,
+            identity: format!("{}, {}, {:?}", info.name, info.driver, info.capabilities),
+            cache: config::get().kernel_cache().map(|folder| DiskCache { folder }),
+        };
+        Self { builder, programs: HashMap::new() }
+    }
+
+    pub fn launches(&mut self, calls: Vec<Call>) -> Result<Vec<Launch>> {
+        let missing: HashSet<_> =
+            calls.iter().map(|call| &call.variant).filter(|v| !self.programs.contains_key(v)).collect();
+        if !missing.is_empty() {
+            for (variant, program) in self.builder.build_all(missing) {
+                self.programs.insert(variant.clone(), program?);
+            }
+        }
+        let launch = |Call { variant, arguments, groups }| {
+            let group_size = Variant::constant(&variant, Constant::GroupSize);
+            Launch { program: self.programs[&variant].clone(), arguments, groups, group_size }
+        };
+        Ok(calls.into_iter().map(launch).collect())
+    }
+
+    /// Queues one call that belongs to no plan.
+    pub fn run(&mut self, call: Call) -> Result<()> {
+        self.launches(vec![call])?.iter().try_for_each(|launch| self.builder.gpu.launch(launch))
+    }
+}
+
+struct Builder {
+    gpu: Gpu,
+    dialect: Dialect,
+    identity: String,
+    cache: Option<DiskCache>,
+}
+
+impl Builder {
+    fn build_all<'a>(&self, variants: HashSet<&'a Variant>) -> Vec<(&'a Variant, Result<Arc<dyn Program>>)> {
+        let helpers = thread::available_parallelism().map_or(1, usize::from).min(variants.len()) - 1;
+        let (waiting, built) = (Mutex::new(variants.into_iter()), Mutex::new(Vec::new()));
+        let log = dispatcher::get_default(Dispatch::clone);
+        let work = || {
+            let next = || waiting.lock().next();
+            while let Some(variant) = next() {
+                let program = dispatcher::with_default(&log, || self.build(variant));
+                built.lock().push((variant, program));
+            }
+        };
+        thread::scope(|scope| {
+            for _ in 0..helpers {
+                // Compilers recurse deeply. A thread that cannot start leaves its share to the others.
+                thread::Builder::new().stack_size(16 << 20).spawn_scoped(scope, work).ok();
+            }
+            work();
+        });
+        built.into_inner()
+    }
+
+    fn build(&self, variant: &Variant) -> Result<Arc<dyn Program>> {
+        let module = variant.kernel.module(variant.format).expect("selection admits only formats that were built");
+        let constants: Vec<_> = module.constants.iter().map(|&id| (id, variant.constants[id as usize])).collect();
+        let text;
+        let (code, bytes) = match self.dialect {
+            Dialect::SpirV => (Code::SpirV { words: module.spirv, constants: &constants }, module.spirv),
+            Dialect::NvidiaSource => {
+                text = source::for_nvidia(variant);
+                (Code::Source(&text), text.as_bytes())
+            }
+        };
+        let key = xxh3_128(format!("{} {:x} {constants:?}", self.identity, xxh3_128(bytes)).as_bytes());
+
+        let name = variant.kernel.name();
+        let cached = self.cache.as_ref().and_then(|cache| cache.load(key));
+        if let Some(program) = cached.and_then(|native| self.gpu.build(name, Code::Native(&native)).ok()) {
+            return Ok(program);
+        }
+        debug!("compiling {variant}");
+        let program = self.gpu.build(name, code)?;
+        if let (Some(cache), Ok(native)) = (&self.cache, program.native_code())
+            && let Err(error) = cache.store(key, &native)
+        {
+            static WARNED: Once = Once::new();
+            let folder = cache.folder.display();
+            WARNED.call_once(|| warn!("cannot keep compiled kernels in {folder}: {error}; set SYCL_CACHE_DIR"));
+        }
+        Ok(program)
+    }
+}

@@ -1,0 +1,30 @@
+//! A variant as one text, for NVIDIA's driver, which takes no SPIR-V.
+
+use super::{Variant, embedded::SOURCES};
+use std::collections::HashSet;
+
+pub fn for_nvidia(variant: &Variant) -> String {
+    let mut text = String::from("#define NVIDIA\n");
+    text.extend(variant.constants.iter().enumerate().map(|(id, value)| format!("#define SPEC_{id} {value}\n")));
+    let format = variant.format.is_quantized().then(|| format!("formats/{}.h", variant.format.name()));
+    if format.is_some() {
+        text += "#define FORMAT\n";
+    }
+    append(&format!("{}.cl", variant.kernel.name()), format.as_deref(), &mut HashSet::new(), &mut text);
+    text
+}
+
+/// Appends a file with its includes in place, each the first time only.
+fn append(name: &str, format: Option<&str>, seen: &mut HashSet<String>, text: &mut String) {
+    if !seen.insert(name.to_owned()) {
+        return;
+    }
+    let (_, source) = SOURCES.iter().find(|(known, _)| *known == name).expect("the build resolved this include too");
+    for line in source.lines() {
+        match line.strip_prefix("#include ") {
+            Some("FORMAT") => format.into_iter().for_each(|file| append(file, format, seen, text)),
+            Some(quoted) => append(quoted.trim_matches('"'), format, seen, text),
+            None => text.extend([line, "\n"]),
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! Which bytes are reordered, and the changes from one layout to the other.
+//!
+//! A change is queued like any other work, so what was queued before it still sees the old layout. It bumps the epoch,
+//! so no plan that was made before it runs after it.
+
+use super::{Addresses, Memory, STRIP_ROWS, Scratch};
+use crate::driver::DeviceSpan;
+use crate::error::{Error, Result};
+use crate::ggml::{Location, Tensor};
+use crate::kernels::{Call, Constant, Extent, Kernel};
+use std::{collections::BTreeMap, ops::Range};
+use tracing::debug;
+
+/// The most scratch that a change uses, unless one strip is larger.
+const CHUNK_BYTES: u64 = 16 << 20;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Interleaved,
+    /// Something needs ggml's layout again and again, so reordering would go back and forth.
+    StaysPlain,
+}
+
+/// Why bytes are needed in ggml's layout.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Use {
+    /// The host reads them once. The next product may reorder them again.
+    Read,
+    /// The host overwrites every one of them.
+    Overwrite,
+    /// The host overwrites some of them.
+    Change,
+    /// A kernel reads or writes them, and will again when its graph repeats.
+    InGraph,
+}
+
+/// Whole tensors that do not overlap, by their first byte.
+#[derive(Default)]
+pub struct Layouts(BTreeMap<Location, (Tensor, State)>);
+
+/// The rows of a packed tensor that reordering touches: its whole strips.
+fn rows_in_strips(tensor: &Tensor) -> u64 {
+    tensor.rows() / STRIP_ROWS * STRIP_ROWS
+}
+
+impl Layouts {
+    fn overlapping(&self, range: &Range<Location>) -> impl Iterator<Item = (Tensor, State)> {
+        let before_end = self.0.range(..range.end).rev().map(|(_, entry)| *entry);
+        before_end.take_while(|(tensor, _)| !range.is_empty() && tensor.range().end > range.start)
+    }
+
+    pub fn forget(&mut self, range: &Range<Location>) {
+        self.0.retain(|start, _| !range.contains(start));
+    }
+
+    /// How many of the first rows of each of `view`'s matrices can be read as interleaved. Zero unless the view has
+    /// the reordered tensor's rows and starts each matrix at a strip.
+    pub fn interleaved_rows(&self, view: &Tensor) -> u64 {
+        let range = view.range();
+        let Some((whole, State::Interleaved)) = self.overlapping(&range).next() else { return 0 };
+        let (row_bytes, whole_range) = (whole.row_bytes(), whole.range());
+        let same_rows = view.kind == whole.kind && view.shape[0] == whole.shape[0] && view.has_packed_rows();
+        if !same_rows || view.strides[1] != row_bytes || range.start < whole_range.start || range.end > whole_range.end
+        {
+            return 0;
+        }
+        let offset = range.start - whole_range.start;
+        if !view.used_strides(2).chain([offset]).all(|bytes| bytes.is_multiple_of(STRIP_ROWS * row_bytes)) {
+            return 0;
+        }
+        let available = rows_in_strips(&whole).saturating_sub(offset / row_bytes);
+        match view.rows() == view.shape[1] {
+            true => available.min(view.shape[1]),
+            false if range.end - range.start <= available * row_bytes => view.shape[1],
+            false => 0,
+        }
+    }
+}
+
+impl Memory {
+    /// The span of `range`, with every byte in it in ggml's layout.
+    pub(super) fn resolve(&mut self, range: &Range<Location>, purpose: Use) -> Result<DeviceSpan> {
+        let span = self.raw(range)?;
+        let reordered = self.layouts.overlapping(range).filter(|(_, state)| *state == State::Interleaved);
+        for (tensor, _) in reordered.collect::<Vec<_>>() {
+            let is_covered = range.start <= tensor.location && tensor.range().end <= range.end;
+            let is_replaced = purpose == Use::Overwrite && is_covered;
+            if !is_replaced {
+                debug!("restoring {tensor:?}");
+                self.change_layout(&tensor, false)?;
+            }
+            self.layouts.0.remove(&tensor.location);
+            if !is_replaced && purpose != Use::Read {
+                self.layouts.0.insert(tensor.location, (tensor, State::StaysPlain));
+            }
+            self.epoch += 1;
+        }
+        Ok(span)
+    }
+
+    /// Keeps the bytes that a graph writes from being reordered, by that graph or a later one.
+    pub fn keep_plain(&mut self, written: &Tensor) -> Result<()> {
+        self.resolve(&written.range(), Use::InGraph)?;
+        if self.layouts.overlapping(&written.range()).next().is_none() {
+            self.layouts.0.insert(written.location, (*written, State::StaysPlain));
+        }
+        Ok(())
+    }
+
+    /// Does nothing unless the tensor is a weight, plain, and free to change.
+    pub(super) fn reorder(&mut self, tensor: &Tensor) -> Result<()> {
+        // With several matrices, no strip may straddle two.
+        let fits_strips = tensor.shape[1].is_multiple_of(STRIP_ROWS) || tensor.rows() == tensor.shape[1];
+        let is_weight = tensor.is_persistent_leaf && tensor.kind.is_quantized() && tensor.is_packed();
+        let is_free = || self.layouts.overlapping(&tensor.range()).next().is_none();
+        if !(is_weight && fits_strips && rows_in_strips(tensor) > 0 && tensor.location.is_multiple_of(16) && is_free())
+        {
+            return Ok(());
+        }
+        let state = match self.scratch(Scratch::Transfers, chunk_bytes(tensor)) {
+            Err(Error::OutOfMemory { .. }) => {
+                debug!("no room to reorder {tensor:?}");
+                State::StaysPlain
+            }
+            scratch => {
+                scratch?;
+                debug!("reordering {tensor:?}");
+                self.change_layout(tensor, true)?;
+                State::Interleaved
+            }
+        };
+        self.layouts.0.insert(tensor.location, (*tensor, state));
+        self.epoch += 1;
+        Ok(())
+    }
+
+    fn change_layout(&mut self, tensor: &Tensor, interleave: bool) -> Result<()> {
+        let strips = self.raw(&tensor.range())?.part(0, rows_in_strips(tensor) * tensor.row_bytes());
+        let scratch = self.scratch(Scratch::Transfers, chunk_bytes(tensor))?;
+        for (_, chunk) in strips.chunks(scratch.size()) {
+            let extent = Extent([STRIP_ROWS, tensor.blocks()[0], chunk.size() / (STRIP_ROWS * tensor.row_bytes()), 1]);
+            let call = Call::new(Kernel::Reorder).format(tensor.kind).constant(Constant::Interleaved, interleave);
+            self.gpu.copy(scratch, chunk)?;
+            self.kernels.run(call.pointer(scratch).pointer(chunk).over(extent))?;
+        }
+        Ok(())
+    }
+}
+
+fn chunk_bytes(tensor: &Tensor) -> u64 {
+    let strip_bytes = STRIP_ROWS * tensor.row_bytes();
+    (CHUNK_BYTES / strip_bytes).clamp(1, tensor.rows() / STRIP_ROWS) * strip_bytes
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ggml::Type;
+
+    const ROW: u64 = 68;
+
+    fn q8_0(shape: [u64; 4], first_row: u64) -> Tensor {
+        Tensor::packed(Type(8), shape, 4096 + first_row * ROW)
+    }
+
+    #[test]
+    fn only_views_that_start_at_a_strip_are_read_interleaved() {
+        let whole = q8_0([64, 70, 1, 1], 0);
+        let layouts = Layouts([(whole.location, (whole, State::Interleaved))].into());
+        for (view, rows) in [
+            (whole, 64),
+            (q8_0([64, 5, 1, 1], 16), 5),
+            (q8_0([64, 22, 1, 1], 48), 16),
+            (q8_0([64, 32, 2, 1], 0), 32),
+            (q8_0([64, 6, 1, 1], 64), 0),
+            (q8_0([64, 16, 1, 1], 3), 0),
+            (q8_0([64, 35, 2, 1], 0), 0),
+            (q8_0([128, 16, 1, 1], 0), 0),
+            (q8_0([64, 80, 1, 1], 0), 0),
+            (Tensor { shape: [32, 16, 1, 1], ..whole }, 0),
+        ] {
+            assert_eq!(layouts.interleaved_rows(&view), rows, "{view:?}");
+        }
+    }
+}

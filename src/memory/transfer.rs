@@ -1,0 +1,137 @@
+//! What the host does to device memory outside graphs: write, read, fill and copy.
+
+use super::layouts::Use;
+use super::staging::SLOT_BYTES;
+use super::{Addresses, Memory, Scratch};
+use crate::driver::{DeviceSpan, PinnedMemory};
+use crate::error::Result;
+use crate::ggml::Location;
+use crate::kernels::{Call, Constant, Extent, Kernel};
+use std::ops::Range;
+
+/// Equally spaced runs of bytes, on the device and in host memory.
+#[derive(Clone, Copy)]
+pub struct Rows {
+    pub start: Location,
+    pub size: u64,
+    pub count: u64,
+    pub device_stride: u64,
+    pub host_stride: u64,
+}
+
+impl Rows {
+    pub fn single(start: Location, size: u64) -> Self {
+        Self { start, size, count: 1, device_stride: size, host_stride: size }
+    }
+
+    fn reach(&self, stride: u64) -> u64 {
+        if self.count == 0 || self.size == 0 { 0 } else { (self.count - 1) * stride + self.size }
+    }
+
+    pub fn host_bytes(&self) -> u64 {
+        self.reach(self.host_stride)
+    }
+
+    fn device_range(&self) -> Range<Location> {
+        self.start..self.start + self.reach(self.device_stride)
+    }
+
+    pub fn host_range(&self, row: u64) -> Range<usize> {
+        (row * self.host_stride) as usize..(row * self.host_stride + self.size) as usize
+    }
+
+    /// Pieces that each fit in a staging slot, with `start` counted from ours, and each with its offset on the host.
+    fn pieces(self) -> impl Iterator<Item = (usize, Self)> {
+        let (width, height) = (self.size.clamp(1, SLOT_BYTES), (SLOT_BYTES / self.size.max(1)).max(1));
+        (0..self.count).step_by(height as usize).flat_map(move |row| {
+            (0..self.size).step_by(width as usize).map(move |byte| {
+                let (size, count) = (width.min(self.size - byte), height.min(self.count - row));
+                (
+                    (row * self.host_stride + byte) as usize,
+                    Self { start: row * self.device_stride + byte, size, count, ..self },
+                )
+            })
+        })
+    }
+
+    fn has_gaps(&self) -> bool {
+        self.count > 1 && self.device_stride != self.size
+    }
+
+    /// Copies these rows between two spans, which have the given strides.
+    fn copy(&self, to: (DeviceSpan, u64), from: (DeviceSpan, u64), start: Location) -> Call {
+        let unit = 1 << (start | self.size | self.device_stride | 16).trailing_zeros();
+        let extent = Extent([self.size / unit, self.count, 1, 1]);
+        let call = Call::new(Kernel::Copy).constant(Constant::Mode, unit);
+        call.strided(from.0, [unit, from.1, 0, 0]).extent(extent).strided(to.0, [unit, to.1, 0, 0]).over(extent)
+    }
+}
+
+impl Memory {
+    /// Returns once `data` has been read. The copy itself is queued.
+    pub fn write(&mut self, rows: Rows, data: &[u8]) -> Result<()> {
+        let all = self.resolve(&rows.device_range(), if rows.has_gaps() { Use::Change } else { Use::Overwrite })?;
+        for (host_offset, piece) in rows.pieces() {
+            let (target, size) = (all.after(piece.start), piece.size * piece.count);
+            let packed = if piece.has_gaps() { self.scratch(Scratch::Transfers, size)? } else { target.part(0, size) };
+            self.staging.upload(packed, |slot, offset| {
+                (0..piece.count)
+                    .for_each(|row| slot.write(offset + row * piece.size, &data[host_offset..][piece.host_range(row)]));
+            })?;
+            if piece.has_gaps() {
+                self.kernels.run(piece.copy((target, piece.device_stride), (packed, piece.size), rows.start))?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn read(&mut self, rows: Rows, data: &mut [u8]) -> Result<()> {
+        let all = self.resolve(&rows.device_range(), Use::Read)?;
+        for (host_offset, piece) in rows.pieces() {
+            let (source, size) = (all.after(piece.start), piece.size * piece.count);
+            let packed = if piece.has_gaps() { self.scratch(Scratch::Transfers, size)? } else { source.part(0, size) };
+            if piece.has_gaps() {
+                self.kernels.run(piece.copy((packed, piece.size), (source, piece.device_stride), rows.start))?;
+            }
+            self.staging.download(packed, |slot, offset| {
+                (0..piece.count).for_each(|row| {
+                    slot.read(offset + row * piece.size, &mut data[host_offset..][piece.host_range(row)])
+                });
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Only queues the copy, so `from` must stay as it is until that has run.
+    pub fn write_from_pinned(&mut self, to: Range<Location>, from: &PinnedMemory, offset: u64) -> Result<()> {
+        let to = self.resolve(&to, Use::Overwrite)?;
+        self.gpu.upload(to, from, offset)
+    }
+
+    /// Only queues the copy.
+    pub fn read_into_pinned(&mut self, from: Range<Location>, to: &PinnedMemory, offset: u64) -> Result<()> {
+        let from = self.resolve(&from, Use::Read)?;
+        self.gpu.download(to, offset, from)
+    }
+
+    pub fn fill(&mut self, range: Range<Location>, byte: u8) -> Result<()> {
+        let span = self.resolve(&range, Use::Overwrite)?;
+        self.gpu.fill(span, byte)
+    }
+
+    /// Fills a whole buffer, which also frees its tensors to be reordered again.
+    pub fn clear(&mut self, buffer: Range<Location>, byte: u8) -> Result<()> {
+        self.fill(buffer.clone(), byte)?;
+        self.layouts.forget(&buffer);
+        Ok(())
+    }
+
+    pub fn copy(&mut self, to: Location, from: Range<Location>) -> Result<()> {
+        if from.is_empty() || to == from.start {
+            return Ok(());
+        }
+        let source = self.resolve(&from, Use::Read)?;
+        let target = self.resolve(&(to..to + source.size()), Use::Overwrite)?;
+        self.gpu.copy(target, source)
+    }
+}

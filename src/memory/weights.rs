@@ -1,0 +1,70 @@
+//! Weights together with their layout. The address cannot be had without the layout: both go into the call at once.
+
+use crate::driver::DeviceSpan;
+use crate::error::Result;
+use crate::ggml::{Location, Tensor};
+use crate::kernels::{Call, Constant};
+use std::ops::Range;
+
+/// Rows that are interleaved with each other, as in `spirv/block.h`.
+pub const STRIP_ROWS: u64 = 16;
+
+#[derive(Clone, Copy)]
+pub struct Weights {
+    tensor: Tensor,
+    span: DeviceSpan,
+    /// How many of each matrix's first rows are interleaved. The rest are as ggml wrote them.
+    interleaved_rows: u64,
+}
+
+/// Rows that all have one layout.
+#[derive(Clone, Copy)]
+pub struct WeightPart {
+    pub first_row: u64,
+    pub rows: u64,
+    pub is_interleaved: bool,
+    weights: Weights,
+}
+
+impl Weights {
+    pub fn plain(tensor: Tensor, span: DeviceSpan) -> Self {
+        Self { tensor, span, interleaved_rows: 0 }
+    }
+
+    pub(super) fn interleaved(
+        tensor: Tensor,
+        rows: u64,
+        raw: impl Fn(&Range<Location>) -> Result<DeviceSpan>,
+    ) -> Result<Self> {
+        Ok(Self { tensor, span: raw(&tensor.range())?, interleaved_rows: rows })
+    }
+
+    pub fn parts(self) -> impl Iterator<Item = WeightPart> {
+        let part = move |rows: Range<u64>, is_interleaved| {
+            (!rows.is_empty()).then_some(WeightPart {
+                first_row: rows.start,
+                rows: rows.end - rows.start,
+                is_interleaved,
+                weights: self,
+            })
+        };
+        [part(0..self.interleaved_rows, true), part(self.interleaved_rows..self.tensor.shape[1], false)]
+            .into_iter()
+            .flatten()
+    }
+
+    /// Passes the pointer, the strides and the number of interleaved rows, to a kernel that decides row by row.
+    pub fn pass_to(self, call: Call) -> Call {
+        call.format(self.tensor.kind).strided(self.span, self.tensor.strides).sizes([self.interleaved_rows])
+    }
+}
+
+impl WeightPart {
+    /// Passes the pointer and the strides, to a kernel that is specialized for this part's layout.
+    pub fn pass_to(self, call: Call) -> Call {
+        let Weights { tensor, span, .. } = self.weights;
+        call.format(tensor.kind)
+            .constant(Constant::Interleaved, self.is_interleaved)
+            .strided(span.after(self.first_row * tensor.strides[1]), tensor.strides)
+    }
+}

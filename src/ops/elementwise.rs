@@ -1,0 +1,63 @@
+//! Unary, binary and gated functions: the rows of `spirv/functions.h`.
+
+use super::*;
+use crate::kernels::{Call, Constant, Extent, FUNCTIONS, Function, Kernel};
+
+/// The functions that ggml keeps under its op GLU have their parameters from this word on.
+const GATED_FIRST_WORD: usize = 2;
+
+pub struct Elementwise {
+    function: &'static Function,
+    parameters: [f32; 4],
+    first: Tensor,
+    second: Option<Tensor>,
+    result: Tensor,
+}
+
+impl Elementwise {
+    pub fn select(node: &Node) -> Selection<Self> {
+        let function =
+            FUNCTIONS.iter().find(|function| function.name == node.op).ok_or(Declined("the op has no kernel"))?;
+        let [mut first] = operands(node, function.operands, function.first_word + function.words)?;
+        let (mut second, result) = (node.source(1), node.result);
+
+        // A gated function of one source takes the halves of its rows, in the order that word 1 gives.
+        if function.first_word == GATED_FIRST_WORD && second.is_none() {
+            first.shape[0] /= 2;
+            let later = Tensor { location: first.location + first.shape[0] * first.strides[0], ..first };
+            (first, second) = if node.parameters[1] == 0 { (first, Some(later)) } else { (later, Some(first)) };
+        }
+
+        require(second.is_some() == (function.operands == 2), "a source is missing")?;
+        require(node.tensors().all(|tensor| tensor.kind.is_float()), "a type is no float")?;
+        require(first.shape == result.shape, "the shapes differ")?;
+        require(second.is_none_or(|second| repeats_into(second.shape, result.shape)), "the shapes do not broadcast")?;
+        require_flat_index(&result)?;
+        let parameters = [0, 1, 2, 3].map(|word| node.float(function.first_word + word));
+        Ok(Self { function, parameters, first, second, result })
+    }
+
+    pub fn bind(&self, binder: &mut Binder) -> Result<()> {
+        let (first, result) = (&self.first, &self.result);
+        // A second operand with one value a row goes with runs of any length.
+        let varying = self.second.filter(|second| second.shape[0] > 1);
+        let run = run_length(&[first, result, varying.as_ref().unwrap_or(result)]);
+        let second = self.second.unwrap_or(*first);
+
+        let call = Call::new(Kernel::Elementwise)
+            .constant(Constant::Mode, self.function.number)
+            .constant(Constant::SourceType, first.kind.0)
+            .constant(Constant::SecondType, second.kind.0)
+            .constant(Constant::TargetType, result.kind.0)
+            .constant(Constant::HasSecond, self.second.is_some())
+            .constant(Constant::SourceWide, run > 1)
+            .constant(Constant::SecondWide, run > 1 && varying.is_some())
+            .strided(binder.input(first)?, run_strides(first, run))
+            .strided(binder.optional(&self.second)?, run_strides(&second, run))
+            .extent(Extent::in_runs(second.shape, run))
+            .strided(binder.output(result)?, run_strides(result, run))
+            .over(Extent::in_runs(result.shape, run))
+            .value(self.parameters);
+        binder.push(call)
+    }
+}

@@ -1,0 +1,153 @@
+//! Nodes to kernel calls, one op family a file. Nothing here touches a device.
+//!
+//! [`select`] is `supports_op`. It looks only at op, types, shapes, strides and parameters, since the host asks before
+//! tensors have addresses. [`Operation::bind`] adds addresses and layouts, and cannot decline.
+
+#![forbid(unsafe_code)]
+
+mod attention;
+mod binder;
+mod copy;
+mod elementwise;
+mod im2col;
+mod norm;
+mod product;
+mod rope;
+mod rows;
+mod soft_max;
+
+pub use binder::Binder;
+
+use crate::config;
+use crate::error::Result;
+use crate::ggml::{Node, Tensor};
+use crate::kernels::MAX_ITEMS;
+
+/// Why a node is left to another backend.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Declined(&'static str);
+
+type Selection<T> = std::result::Result<T, Declined>;
+
+macro_rules! operations {
+    ($($family:ident::$name:ident),* $(,)?) => {
+        pub enum Operation {
+            $($name($family::$name),)*
+        }
+
+        impl Operation {
+            pub fn bind(&self, binder: &mut Binder) -> Result<()> {
+                match self {
+                    $(Self::$name(operation) => operation.bind(binder),)*
+                }
+            }
+        }
+    };
+}
+
+operations!(
+    attention::Attention,
+    copy::Copy,
+    elementwise::Elementwise,
+    im2col::Im2Col,
+    norm::Norm,
+    product::Product,
+    rope::Rope,
+    rows::GetRows,
+    rows::SetRows,
+    soft_max::SoftMax,
+);
+
+pub fn select(node: &Node) -> Selection<Operation> {
+    for tensor in node.tensors() {
+        require(tensor.kind.is_known(), "a type is unknown")?;
+        require(tensor.shape.iter().all(|size| *size <= MAX_ITEMS), "a dimension is too long")?;
+        require(tensor.shape[0].is_multiple_of(tensor.kind.block_values()), "a row ends inside a block")?;
+        require(
+            tensor.used_strides(0).all(|stride| stride.is_multiple_of(tensor.kind.alignment())),
+            "a stride is misaligned",
+        )?;
+        require(!tensor.kind.is_quantized() || tensor.has_packed_rows(), "quantized blocks are not adjacent")?;
+        require(!tensor.is_empty() || node.result.is_empty(), "a source is empty")?;
+    }
+    match node.op {
+        "MUL_MAT" | "MUL_MAT_ID" => product::Product::select(node).map(Operation::Product),
+        "FLASH_ATTN_EXT" if !config::get().flash_attention => Err(Declined("GGML_SYCL_ENABLE_FLASH_ATTN is off")),
+        "FLASH_ATTN_EXT" => attention::Attention::select(node).map(Operation::Attention),
+        "NORM" | "RMS_NORM" => norm::Norm::select(node).map(Operation::Norm),
+        "SOFT_MAX" => soft_max::SoftMax::select(node).map(Operation::SoftMax),
+        "ROPE" | "ROPE_BACK" => rope::Rope::select(node).map(Operation::Rope),
+        "GET_ROWS" => rows::GetRows::select(node).map(Operation::GetRows),
+        "SET_ROWS" => rows::SetRows::select(node).map(Operation::SetRows),
+        "CPY" | "DUP" | "CONT" => copy::select(node),
+        "IM2COL" => im2col::Im2Col::select(node).map(Operation::Im2Col),
+        _ => elementwise::Elementwise::select(node).map(Operation::Elementwise),
+    }
+}
+
+/// Whether the host may give us this node.
+pub fn supports(node: &Node) -> Selection<()> {
+    if Node::is_view(node.op) { Ok(()) } else { select(node).map(drop) }
+}
+
+/// The number of tokens that a node works on, by which the host decides to move weights to us.
+pub fn batch_size(node: &Node) -> u64 {
+    match node.op {
+        "GET_ROWS" => 0,
+        "MUL_MAT" => node.result.shape[1],
+        "MUL_MAT_ID" | "ROPE" => node.result.shape[2],
+        _ => node.result.rows(),
+    }
+}
+
+fn require(condition: bool, otherwise: &'static str) -> Selection<()> {
+    condition.then_some(()).ok_or(Declined(otherwise))
+}
+
+/// The first `N` sources. A newer ggml may add sources and parameters, which would change what the op means, so
+/// a node with more than `sources` of the one or `words` of the other is declined.
+fn operands<const N: usize>(node: &Node, sources: usize, words: usize) -> Selection<[Tensor; N]> {
+    require(node.sources.len() <= sources, "a source is unknown")?;
+    require(node.parameters[words..].iter().all(|word| *word == 0), "a parameter is unknown")?;
+    let mut found = [node.result; N];
+    for (index, tensor) in found.iter_mut().enumerate() {
+        *tensor = node.source(index).ok_or(Declined("a source is missing"))?;
+    }
+    Ok(found)
+}
+
+/// For kernels that number their items across a whole tensor.
+fn require_flat_index(tensor: &Tensor) -> Selection<()> {
+    require(tensor.elements() <= MAX_ITEMS, "a tensor has too many elements")
+}
+
+/// Whether `part`, repeated, covers `whole`.
+fn repeats_into(part: [u64; 4], whole: [u64; 4]) -> bool {
+    part.into_iter().zip(whole).all(|(part, whole)| whole.is_multiple_of(part))
+}
+
+/// Whether a float tensor can be read and written in aligned vectors of `values` elements.
+fn is_wide(tensor: &Tensor, values: u64) -> bool {
+    let vector_bytes = (values * tensor.kind.block_bytes()).min(16);
+    tensor.kind.is_float()
+        && tensor.shape[0].is_multiple_of(values)
+        && tensor.has_packed_rows()
+        && tensor.rows_align_to(vector_bytes)
+}
+
+/// The strides for a kernel that counts dimension 0 in runs of `values`.
+fn run_strides(tensor: &Tensor, values: u64) -> [u64; 4] {
+    let [first, a, b, c] = tensor.strides;
+    [first * values, a, b, c]
+}
+
+/// Four if all the tensors are wide, else one.
+fn run_length(tensors: &[&Tensor]) -> u64 {
+    if tensors.iter().all(|tensor| is_wide(tensor, 4)) { 4 } else { 1 }
+}
+
+/// A work-group for a row with this many pieces of work. Few sizes mean few builds.
+fn row_group_size(pieces: u64) -> u64 {
+    if pieces <= 128 { 32 } else { 256 }
+}

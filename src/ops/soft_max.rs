@@ -1,0 +1,70 @@
+//! SOFT_MAX, with its mask, ALiBi and sinks.
+
+use super::*;
+use crate::ggml::Type;
+use crate::kernels::{Call, Constant, Extent, Kernel};
+
+pub struct SoftMax {
+    source: Tensor,
+    mask: Option<Tensor>,
+    sinks: Option<Tensor>,
+    result: Tensor,
+    scale: f32,
+    max_bias: f32,
+}
+
+/// The argument of `alibi_slope` in `spirv/alibi.h`.
+pub fn alibi(heads: u64, max_bias: f32) -> [f32; 2] {
+    let power = (1u64 << heads.ilog2()) as f32;
+    [power, max_bias.max(0.0) / power]
+}
+
+pub fn require_sinks(sinks: Option<Tensor>, heads: u64) -> Selection<()> {
+    let fit = |sinks: Tensor| sinks.kind == Type::F32 && sinks.is_packed() && sinks.elements() >= heads;
+    require(sinks.is_none_or(fit), "the sinks are not one F32 for each head")
+}
+
+/// A mask has a row for each query, maybe more, and repeats over heads and sequences.
+pub fn require_mask(mask: Option<Tensor>, [keys, queries, heads, sequences]: [u64; 4]) -> Selection<()> {
+    let Some(mask) = mask else { return Ok(()) };
+    require(mask.kind.is_float() && mask.has_packed_rows(), "the mask's rows are not packed floats")?;
+    let covers = mask.shape[0] >= keys && mask.shape[1] >= queries;
+    require(
+        covers && heads.is_multiple_of(mask.shape[2]) && sequences.is_multiple_of(mask.shape[3]),
+        "the mask does not fit",
+    )
+}
+
+impl SoftMax {
+    pub fn select(node: &Node) -> Selection<Self> {
+        let ([source], mask, sinks, result) = (operands(node, 3, 2)?, node.source(1), node.source(2), node.result);
+        require(
+            [source, result].iter().all(|t| t.kind == Type::F32 && t.is_packed()),
+            "the scores are not packed F32",
+        )?;
+        require(source.shape == result.shape, "the shapes differ")?;
+        require(source.rows() <= MAX_ITEMS, "there are too many rows")?;
+        require_mask(mask, source.shape)?;
+        require_sinks(sinks, source.shape[2])?;
+        Ok(Self { source, mask, sinks, result, scale: node.float(0), max_bias: node.float(1) })
+    }
+
+    pub fn bind(&self, binder: &mut Binder) -> Result<()> {
+        let (source, mask) = (&self.source, self.mask.unwrap_or(self.source));
+        let call = Call::new(Kernel::SoftMax)
+            .constant(Constant::HasMask, self.mask.is_some())
+            .constant(Constant::HasSinks, self.sinks.is_some())
+            .constant(Constant::SecondType, mask.kind.0)
+            .pointer(binder.input(source)?)
+            .strided(binder.optional(&self.mask)?, mask.strides)
+            .extent(Extent::of_rows(mask.shape))
+            .pointer(binder.optional(&self.sinks)?)
+            .pointer(binder.output(&self.result)?)
+            .extent(Extent::of_rows(source.shape))
+            .sizes([source.shape[0]])
+            .value(self.scale)
+            .value(alibi(source.shape[2], self.max_bias))
+            .grid([source.rows(), 1, 1], row_group_size(source.shape[0]));
+        binder.push(call)
+    }
+}
