@@ -1,6 +1,6 @@
 //! Drives the simulator through the real Level Zero loader.
 //!
-//! Needs `libze_loader.so.1`, clang with llvm-spirv, and Intel's OpenCL CPU runtime.
+//! Needs `libze_loader.so.1`, a clang that can make SPIR-V, and Intel's OpenCL CPU runtime.
 
 mod compiler;
 mod gpu;
