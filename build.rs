@@ -26,6 +26,7 @@ fn main() {
 fn build_kernels() -> Result<()> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
     let compiler = compiler::Compiler::find()?;
+    println!("cargo::rustc-env=KERNEL_CLANG={}", compiler.clang);
     let modules = modules::all()?;
     let jobs: usize = env::var("NUM_JOBS")?.parse()?;
 

@@ -10,12 +10,15 @@ const NEWEST_CLANG_NAME: u32 = 30;
 /// From this version on, clang writes SPIR-V that Intel's compilers take, with no translator.
 const SELF_SUFFICIENT_CLANG: u32 = 22;
 
+/// Without the second, clang 22 silently turns the integer dot product into a plain multiplication.
+const EXTENSIONS: &str = "--spirv-ext=+SPV_INTEL_subgroups,+SPV_KHR_integer_dot_product";
+
 const HOW_TO_INSTALL: &str = "The kernels need clang 15 or later with the llvm-spirv of the same version, or clang 22 \
     or later alone.\nOn Debian or Ubuntu: `sudo apt install clang-N llvm-spirv-N`, with an N that \
     `apt search llvm-spirv` lists. Set CLANG to choose a compiler.";
 
 pub struct Compiler {
-    clang: String,
+    pub clang: String,
     version: u32,
     translator: Option<String>,
 }
@@ -53,7 +56,7 @@ impl Compiler {
         match &self.translator {
             Some(translator) => self.translate(module, translator, &spirv)?,
             None => {
-                let extensions = ["-mllvm", "--spirv-ext=+SPV_INTEL_subgroups"];
+                let extensions = ["-mllvm", EXTENSIONS];
                 run(self
                     .clang_on(module)
                     .args(["-c", "-fintegrated-objemitter"])
@@ -70,7 +73,7 @@ impl Compiler {
         let pointers: &[&str] = if self.version == 15 { &["-Xclang", "-no-opaque-pointers"] } else { &[] };
         run(self.clang_on(module).args(["-c", "-emit-llvm"]).args(pointers).arg("-o").arg(&bitcode))?;
         // Intel's legacy driver stops at SPIR-V 1.3.
-        let options = ["--spirv-max-version=1.2", "--spirv-ext=+SPV_INTEL_subgroups"];
+        let options = ["--spirv-max-version=1.2", EXTENSIONS];
         run(Command::new(translator).args(options).arg(&bitcode).arg("-o").arg(spirv))?;
         Ok(())
     }

@@ -14,7 +14,8 @@
 // size:    tokens, keys, keys in a split, and query heads for each KV head
 // heads:   KV heads, sequences for each KV sequence, and the mask's sizes in dimensions 2 and 3
 // scoring: the scale, and the soft cap or 0
-// With SPLIT_KEYS, each split writes its weighted mean of V to `result`, and the logarithm of its weight to `weights`.
+// With `split_weights`, each split writes its weighted mean of V to `result`, and the logarithm of its weight there.
+// The mask and the sinks may be null.
 KERNEL attention(Source q, Strides q_strides, Source k, Strides k_strides, Source v, Strides v_strides, Source mask,
                  Strides mask_strides, global const float *restrict sinks, global float *result,
                  global float *split_weights, uint4 size, uint4 heads, float2 scoring, float2 alibi) {
@@ -36,7 +37,7 @@ KERNEL attention(Source q, Strides q_strides, Source k, Strides k_strides, Sourc
     }
     if (ITEM < COLUMNS) {
         const uint query = min(first_query + ITEM, last_query), head = kv_head * size.w + query % size.w;
-        const bool has_sink = HAS_SINKS && split == 0;
+        const bool has_sink = sinks && split == 0;
         peaks[ITEM] = has_sink ? sinks[head] : -FLT_MAX;
         totals[ITEM] = has_sink;
         slopes[ITEM] = alibi_slope(alibi, head);
@@ -56,7 +57,7 @@ KERNEL attention(Source q, Strides q_strides, Source k, Strides k_strides, Sourc
         bool visible = false;
         FOR_EACH(query, COLUMNS, MAX_QUERIES) {
             biases[query] = key < end ? 0 : -INFINITY;
-            if (HAS_MASK && key < end)
+            if (mask && key < end)
                 biases[query] = slopes[query] * load_element(mask + mask_rows[query] + 2 * key, TYPE_F16);
             visible |= biases[query] != -INFINITY;
             products[query] = 0;
@@ -73,7 +74,7 @@ KERNEL attention(Source q, Strides q_strides, Source k, Strides k_strides, Sourc
             }
         }
         FOR_EACH(query, COLUMNS, MAX_QUERIES) {
-            const float capped = MODE ? scoring.y * tanh(products[query]) : products[query];
+            const float capped = scoring.y != 0 ? scoring.y * tanh(products[query]) : products[query];
             scores[query * TILE + ITEM] = biases[query] == -INFINITY ? -INFINITY : capped + biases[query];
         }
         barrier(CLK_LOCAL_MEM_FENCE);
@@ -124,7 +125,7 @@ KERNEL attention(Source q, Strides q_strides, Source k, Strides k_strides, Sourc
             const ulong token = (ulong)sequence * size.x + query / size.w;
             const ulong row = ((token * heads.x + kv_head) * size.w + query % size.w) * splits + split;
             result[row * VALUE_SIZE + place % VALUE_SIZE] = totals[own] == 0 ? 0 : sum / totals[own];
-            if (SPLIT_KEYS && place % VALUE_SIZE == 0) split_weights[row] = peaks[own] + log(totals[own]);
+            if (split_weights && place % VALUE_SIZE == 0) split_weights[row] = peaks[own] + log(totals[own]);
         }
         barrier(CLK_LOCAL_MEM_FENCE);
     }

@@ -12,8 +12,5 @@
 #define INDEXED SPEC_CONSTANT(10)         // A tensor of ids picks the rows or the experts.
 #define MODE SPEC_CONSTANT(11)            // The kernel's own choice among its forms.
 #define HAS_SECOND SPEC_CONSTANT(12)      // The optional second source is present.
-#define HAS_MASK SPEC_CONSTANT(13)        // A mask is added to the scores.
-#define HAS_SINKS SPEC_CONSTANT(14)       // Each head has a sink.
-#define KEY_SIZE SPEC_CONSTANT(15)        // Values in a head of K.
-#define VALUE_SIZE SPEC_CONSTANT(16)      // Values in a head of V.
-#define SPLIT_KEYS SPEC_CONSTANT(17)      // Several groups share the keys, and a second kernel merges their parts.
+#define KEY_SIZE SPEC_CONSTANT(13)        // Values in a head of K.
+#define VALUE_SIZE SPEC_CONSTANT(14)      // Values in a head of V.

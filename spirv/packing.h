@@ -8,13 +8,11 @@ typedef struct {
     float scale, minimum;
 } Levels;
 
-// A GPU's division may be off in the last bits, which would move values to another level than on the CPU.
+// Zero if `b` is. A GPU's division may be off in the last bits, which would move values to other levels than the CPU's.
 INLINE float quotient(float a, float b) {
     const float estimate = a / b;
-    return fma(fma(-estimate, b, a), 1 / b, estimate);
+    return isfinite(estimate) ? fma(fma(-estimate, b, a), 1 / b, estimate) : 0;
 }
-
-INLINE float inverse_or_zero(float scale) { return fabs(scale) >= FLT_MIN ? quotient(1, scale) : 0; }
 
 INLINE float largest(float16 low, float16 high) {
     const float16 sixteen = fmax(low, high);
@@ -23,24 +21,32 @@ INLINE float largest(float16 low, float16 high) {
     return fmax(fmax(four.x, four.y), fmax(four.z, four.w));
 }
 
-INLINE uchar16 level_below(float16 position, uint width) {
-    return convert_uchar16(min(convert_int16(position), (1 << width) - 1));
+// The `fma` rounds the product before `shift` is added, as the CPU does: half floats often land exactly between levels.
+INLINE uchar16 level_below(float16 values, float inverse, float shift, uint width) {
+    return convert_uchar16(min(convert_int16(fma(values, inverse, 0) + shift), (1 << width) - 1));
+}
+
+INLINE float first_of_largest_magnitude(float16 low, float16 high) {
+    float values[32], found = 0;
+    vstore16(low, 0, values);
+    vstore16(high, 1, values);
+    UNROLL for (uint i = 0; i < 32; i++) found = fabs(values[i]) > fabs(found) ? values[i] : found;
+    return found;
 }
 
 // The value of the largest magnitude gets level 0, the end of the range that has one level more.
 INLINE Levels centered_levels(float16 low, float16 high, uint width) {
-    const float top = largest(low, high), bottom = -largest(-low, -high), middle = 1 << (width - 1);
-    const float scale = (top >= -bottom ? top : bottom) * (-1 / middle), inverse = inverse_or_zero(scale);
-    return (Levels){level_below(low * inverse + (middle + 0.5f), width),
-                    level_below(high * inverse + (middle + 0.5f), width), scale, 0};
+    const float middle = 1 << (width - 1), scale = first_of_largest_magnitude(low, high) * (-1 / middle);
+    const float inverse = quotient(1, scale), shift = middle + 0.5f;
+    return (Levels){level_below(low, inverse, shift, width), level_below(high, inverse, shift, width), scale, 0};
 }
 
 // The levels span the values from the least to the greatest.
 INLINE Levels ranged_levels(float16 low, float16 high, uint width) {
     const float bottom = -largest(-low, -high);
-    const float scale = quotient(largest(low, high) - bottom, (1 << width) - 1), inverse = inverse_or_zero(scale);
-    return (Levels){level_below((low - bottom) * inverse + 0.5f, width),
-                    level_below((high - bottom) * inverse + 0.5f, width), scale, bottom};
+    const float scale = quotient(largest(low, high) - bottom, (1 << width) - 1), inverse = quotient(1, scale);
+    return (Levels){level_below(low - bottom, inverse, 0.5f, width), level_below(high - bottom, inverse, 0.5f, width),
+                    scale, bottom};
 }
 
 INLINE void store_nibbles(Levels levels, global ushort *at) {

@@ -1,10 +1,10 @@
-// Soft-max of each scaled and masked row. A group takes one row.
+// Soft-max of each scaled and masked row. A group takes one row. The mask and the sinks may be null.
 #include "alibi.h"
 #include "reduce.h"
 #include "tensor.h"
 
 INLINE float score(global const float *row, SharedSource mask, uint i, float scale, float slope) {
-    return row[i] * scale + (HAS_MASK ? slope * load_element(mask + i * type_size(SECOND_TYPE), SECOND_TYPE) : 0);
+    return row[i] * scale + (mask ? slope * load_element(mask + i * type_size(SECOND_TYPE), SECOND_TYPE) : 0);
 }
 
 // `rows` is (1, the other three sizes).
@@ -16,8 +16,8 @@ KERNEL soft_max(global const float *source, Source mask, Strides mask_strides, E
     const uint4 at = unravel(get_group_id(0), rows);
     source += get_group_id(0) * length;
     target += get_group_id(0) * length;
-    const SharedSource mask_row = HAS_MASK ? mask + row_offset(wrap(at, mask_extent), mask_strides) : mask;
-    const float slope = alibi_slope(alibi, at.z), sink = HAS_SINKS ? sinks[at.z] : -INFINITY;
+    const SharedSource mask_row = mask ? mask + row_offset(wrap(at, mask_extent), mask_strides) : mask;
+    const float slope = alibi_slope(alibi, at.z), sink = sinks ? sinks[at.z] : -INFINITY;
 
     float peak = sink;
     for (uint i = ITEM; i < length; i += GROUP_SIZE) peak = fmax(peak, score(source, mask_row, i, scale, slope));

@@ -12,8 +12,8 @@ INLINE Unit unpack(Block block, uint unit) {
 }
 
 INLINE void pack(float16 low, float16 high, global ushort *block) {
-    const float scale = quotient(largest(fabs(low), fabs(high)), 127), inverse = inverse_or_zero(scale);
-    block[0] = float_to_half(scale);
-    vstore8(as_ushort8(convert_char16(round(low * inverse))), 0, block + 1);
-    vstore8(as_ushort8(convert_char16(round(high * inverse))), 1, block + 1);
+    const float peak = largest(fabs(low), fabs(high)), inverse = quotient(127, peak);
+    block[0] = float_to_half(quotient(peak, 127));
+    vstore8(as_ushort8(convert_char16(rint(low * inverse))), 0, block + 1);
+    vstore8(as_ushort8(convert_char16(rint(high * inverse))), 1, block + 1);
 }

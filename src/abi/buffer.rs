@@ -5,7 +5,7 @@ use super::{enter, enter_or_else};
 use crate::backend::{DeviceBuffer, OpenDevice};
 use crate::error::{Error, Result};
 use crate::ggml::raw::{TensorHead, ggml_backend_buffer, ggml_backend_buffer_type, ggml_tensor};
-use crate::ggml::{Host, Location};
+use crate::ggml::{Generation, Location};
 use crate::memory::Rows;
 use std::ffi::{c_char, c_void};
 use std::slice;
@@ -14,8 +14,16 @@ pub type BufferType = *mut ggml_backend_buffer_type;
 pub type Buffer = *mut ggml_backend_buffer;
 pub type Tensor = *const ggml_tensor;
 
-pub fn type_vtable(host: &Host) -> Vec<usize> {
-    vtable![host; type_name, allocate, _ since BatchedAllocation, alignment, max_size, _, _ since BatchedAllocation, _]
+pub fn type_vtable(generation: Generation) -> Vec<usize> {
+    vtable![generation; type_name, allocate, _ since BatchedAllocation, alignment, max_size, _, _ since BatchedAllocation, _]
+}
+
+pub fn vtable(generation: Generation) -> Vec<usize> {
+    let free = free_context::<DeviceBuffer>;
+    vtable![generation;
+        free, base, _, memset, set, get, set_2d since StridedCopies, get_2d since StridedCopies, copy, clear, _,
+        _ since BatchedCopies, _ since BatchedCopies, _ since BatchedCopies,
+    ]
 }
 
 extern "C" fn type_name(kind: BufferType) -> *const c_char {
@@ -28,11 +36,7 @@ extern "C" fn allocate(kind: BufferType, size: usize) -> Buffer {
         let buffer = DeviceBuffer::new(entry.device, size as u64).map_err(|error| {
             Error::Invalid(format!("cannot allocate {} MiB on SYCL{}: {error}", size >> 20, entry.device.index))
         })?;
-        let vtable = vtable![objects.host;
-            free, base, _, memset, set, get, set_2d since StridedCopies, get_2d since StridedCopies, copy, clear, _,
-            _ since BatchedCopies, _ since BatchedCopies, _ since BatchedCopies,
-        ];
-        Ok(objects.new_buffer(kind, &vtable, buffer, size))
+        Ok(objects.new_buffer(kind, &vtable(objects.host.generation), buffer, size))
     })
 }
 
@@ -120,11 +124,6 @@ pub unsafe fn host_bytes_mut<'a>(data: *mut c_void, rows: Rows) -> &'a mut [u8] 
 pub unsafe extern "C" fn free_context<T>(buffer: Buffer) {
     // SAFETY: the ABI frees a buffer once, and `new_buffer` boxed its context.
     enter(|| objects().map(|objects| drop(unsafe { Box::from_raw(objects.buffer_fields::<T>(buffer).1) })))
-}
-
-unsafe extern "C" fn free(buffer: Buffer) {
-    // SAFETY: the ABI.
-    unsafe { free_context::<DeviceBuffer>(buffer) }
 }
 
 unsafe extern "C" fn base(buffer: Buffer) -> *mut c_void {

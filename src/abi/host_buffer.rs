@@ -6,13 +6,21 @@ use super::objects::{objects, vtable};
 use crate::backend::HostBuffer;
 use crate::driver::PinnedMemory;
 use crate::error::Result;
-use crate::ggml::Host;
+use crate::ggml::Generation;
 use std::ffi::{c_char, c_void};
 use std::ptr;
 use tracing::warn;
 
-pub fn type_vtable(host: &Host) -> Vec<usize> {
-    vtable![host; type_name, allocate, _ since BatchedAllocation, alignment, max_size, _, _ since BatchedAllocation, is_host]
+pub fn type_vtable(generation: Generation) -> Vec<usize> {
+    vtable![generation; type_name, allocate, _ since BatchedAllocation, alignment, max_size, _, _ since BatchedAllocation, is_host]
+}
+
+pub fn vtable(generation: Generation) -> Vec<usize> {
+    let free = free_context::<HostBuffer>;
+    vtable![generation;
+        free, base, _, memset, set, get, _ since StridedCopies, _ since StridedCopies, _, clear, _,
+        _ since BatchedCopies, _ since BatchedCopies, _ since BatchedCopies,
+    ]
 }
 
 extern "C" fn type_name(_: BufferType) -> *const c_char {
@@ -27,14 +35,7 @@ extern "C" fn allocate(kind: BufferType, size: usize) -> Buffer {
     enter(|| {
         let objects = objects()?;
         match HostBuffer::new(objects.by_buffer_type(kind)?.device, size as u64) {
-            Ok(buffer) => {
-                let free = free_context::<HostBuffer>;
-                let vtable = vtable![objects.host;
-                    free, base, _, memset, set, get, _ since StridedCopies, _ since StridedCopies, _, clear, _,
-                    _ since BatchedCopies, _ since BatchedCopies, _ since BatchedCopies,
-                ];
-                Ok(objects.new_buffer(kind, &vtable, buffer, size))
-            }
+            Ok(buffer) => Ok(objects.new_buffer(kind, &vtable(objects.host.generation), buffer, size)),
             Err(error) => {
                 warn!("using ordinary memory, since {} MiB cannot be pinned: {error}", size >> 20);
                 // SAFETY: the CPU's buffer type always exists.

@@ -34,3 +34,29 @@ pub fn enter_or_else<T>(on_failure: impl FnOnce(&Error) -> T, work: impl FnOnce(
 pub fn enter<T: Default>(work: impl FnOnce() -> Result<T>) -> T {
     enter_or_else(|_| T::default(), work)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ggml::Generation;
+
+    #[test]
+    fn every_vtable_has_the_length_of_every_generation() {
+        for generation in Generation::ALL {
+            let slots = generation.slots();
+            assert_eq!(
+                [buffer::type_vtable, host_buffer::type_vtable].map(|table| table(generation).len()),
+                [slots.buffer_type; 2]
+            );
+            assert_eq!([buffer::vtable, host_buffer::vtable].map(|table| table(generation).len()), [slots.buffer; 2]);
+            assert_eq!(stream::vtable(generation).len(), slots.backend);
+            assert_eq!(device::vtable().len(), slots.device);
+        }
+    }
+
+    #[test]
+    fn a_panic_stops_at_the_boundary() {
+        let message = enter_or_else(Error::to_string, || panic!("index {} is out of range", 7));
+        assert_eq!(message, "internal error: index 7 is out of range");
+    }
+}

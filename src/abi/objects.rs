@@ -3,16 +3,16 @@
 use super::{buffer, device, host_buffer};
 use crate::backend::{self, Device};
 use crate::error::{Error, Result};
+use crate::ggml::Host;
 use crate::ggml::raw::{ggml_backend_buffer, ggml_backend_buffer_type, ggml_backend_device, ggml_backend_reg};
-use crate::ggml::{Generation, Host};
 use std::ffi::{CString, c_int};
 use std::sync::LazyLock;
 
 /// A vtable: functions or `_` for null, each with the generation that added its slot, if it was not always there.
 macro_rules! vtable {
-    ($host:expr; $($slot:tt $(since $since:ident)?),* $(,)?) => {{
+    ($generation:expr; $($slot:tt $(since $since:ident)?),* $(,)?) => {{
         let mut words = Vec::<usize>::new();
-        $(if true $(&& $host.generation >= $crate::ggml::Generation::$since)? {
+        $(if true $(&& $generation >= $crate::ggml::Generation::$since)? {
             words.push(vtable!(@word $slot));
         })*
         words
@@ -70,7 +70,7 @@ pub fn objects() -> Result<&'static Objects> {
 impl Objects {
     fn new(host: &'static Host) -> Self {
         let object = |parts: &[&[usize]]| Object(parts.concat().leak());
-        let registry = object(&[&[Generation::api_version(host.generation)], &device::registry_vtable(), &[0]]);
+        let registry = object(&[&[host.generation.api_version()], &device::registry_vtable(), &[0]]);
         let text = |text: &str| CString::new(text).unwrap_or_default();
         let entry = |device: &'static Device| {
             let own = object(&[&device::vtable(), &[registry.pointer::<()>() as usize, device.index]]);
@@ -80,8 +80,8 @@ impl Objects {
                 name: text(&format!("SYCL{}", device.index)),
                 description: text(&device.info().name),
                 pci_address: device.info().pci_address.as_deref().map(text),
-                buffer_type: buffer_type(buffer::type_vtable(host)),
-                host_buffer_type: buffer_type(host_buffer::type_vtable(host)),
+                buffer_type: buffer_type(buffer::type_vtable(host.generation)),
+                host_buffer_type: buffer_type(host_buffer::type_vtable(host.generation)),
                 object: own,
             }
         };
@@ -132,7 +132,6 @@ impl Objects {
         context: T,
         size: usize,
     ) -> *mut ggml_backend_buffer {
-        assert_eq!(vtable.len(), self.host.generation.slots().buffer);
         let mut interface = crate::ggml::raw::BufferInterface([0; _]);
         interface.0[..vtable.len()].copy_from_slice(vtable);
         // SAFETY: the function only stores its arguments.

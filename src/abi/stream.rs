@@ -5,6 +5,7 @@ use super::objects::{Entry, objects, vtable};
 use super::{enter, enter_or_else};
 use crate::backend::{self, Event, Stream};
 use crate::error::{Error, Result};
+use crate::ggml::Generation;
 use crate::ggml::raw::{self, ggml_backend, ggml_cgraph};
 use std::ffi::{c_char, c_int, c_void};
 use std::ptr;
@@ -14,12 +15,16 @@ type Backend = *mut ggml_backend;
 /// The identity by which programs recognize a SYCL backend.
 static GUID: [u8; 16] = 0x5805138f_cd3a_619d_e7cd_98a903fd7c53_u128.to_be_bytes();
 
+pub fn vtable(generation: Generation) -> Vec<usize> {
+    vtable![generation;
+        name, free, set, get, set_2d since StridedCopies, get_2d since StridedCopies, copy,
+        synchronize, _, _, _, _, compute, record_event, wait_for_event, _,
+    ]
+}
+
 pub fn new(entry: &Entry) -> Result<Backend> {
     let stream = Box::into_raw(Box::new(Stream::new(entry.device)?));
-    let vtable = vtable![objects()?.host;
-        name, free, set, get, set_2d since StridedCopies, get_2d since StridedCopies, copy, synchronize, _, _, _, _, compute,
-        record_event, wait_for_event, _,
-    ];
+    let vtable = vtable(objects()?.host.generation);
     let words = [&[GUID.as_ptr() as usize][..], &vtable, &[entry.object() as usize, stream as usize]].concat();
     Ok(Box::into_raw(words.into_boxed_slice()).cast())
 }

@@ -30,7 +30,7 @@ pub struct Slots {
 }
 
 impl Generation {
-    const ALL: [Self; 4] = [Self::First, Self::StridedCopies, Self::BatchedAllocation, Self::BatchedCopies];
+    pub const ALL: [Self; 4] = [Self::First, Self::StridedCopies, Self::BatchedAllocation, Self::BatchedCopies];
 
     pub fn slots(self) -> Slots {
         let (buffer_type, buffer, backend) = match self {

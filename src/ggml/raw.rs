@@ -4,13 +4,13 @@
 
 use std::ffi::{c_char, c_int, c_void};
 
-pub enum ggml_backend {}
-pub enum ggml_backend_buffer {}
-pub enum ggml_backend_buffer_type {}
-pub enum ggml_backend_device {}
-pub enum ggml_backend_reg {}
-pub enum ggml_cgraph {}
-pub enum ggml_tensor {}
+pub struct ggml_backend(());
+pub struct ggml_backend_buffer(());
+pub struct ggml_backend_buffer_type(());
+pub struct ggml_backend_device(());
+pub struct ggml_backend_reg(());
+pub struct ggml_cgraph(());
+pub struct ggml_tensor(());
 
 /// The start of `ggml_tensor`. It stops before the name, which forks lengthen.
 #[repr(C)]

@@ -28,3 +28,27 @@ fn append(name: &str, format: Option<&str>, seen: &mut HashSet<String>, text: &m
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ggml::Type;
+    use crate::kernels::embedded::MODULES;
+    use std::{fs, process::Command};
+
+    #[test]
+    fn every_module_compiles_for_nvidia() {
+        let folder = tempfile::tempdir().unwrap();
+        let files = MODULES.iter().enumerate().map(|(index, module)| {
+            let named = |name| (0..64).map(Type).find(|kind| kind.name() == name).expect("each format has a type");
+            let variant =
+                Variant { kernel: module.kernel, format: module.format.map_or(Type::F32, named), constants: [64; _] };
+            let file = folder.path().join(format!("{index}-{}.cl", module.kernel.name()));
+            fs::write(&file, for_nvidia(&variant)).unwrap();
+            file
+        });
+        let options = ["-fsyntax-only", "-target", "nvptx64-nvidia-nvcl", "-cl-std=CL1.2"];
+        let output = Command::new(env!("KERNEL_CLANG")).args(options).args(files).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    }
+}

@@ -52,8 +52,6 @@ impl SoftMax {
     pub fn bind(&self, binder: &mut Binder) -> Result<()> {
         let (source, mask) = (&self.source, self.mask.unwrap_or(self.source));
         let call = Call::new(Kernel::SoftMax)
-            .constant(Constant::HasMask, self.mask.is_some())
-            .constant(Constant::HasSinks, self.sinks.is_some())
             .constant(Constant::SecondType, mask.kind.0)
             .pointer(binder.input(source)?)
             .strided(binder.optional(&self.mask)?, mask.strides)

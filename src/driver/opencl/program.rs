@@ -129,9 +129,11 @@ impl Kernel {
             // SAFETY: `&mut self` excludes other threads, values are copied by the call, and spans are SVM.
             unsafe {
                 match argument {
-                    Argument::Pointer(span) => {
-                        kernel::set_kernel_arg_svm_pointer(self.0.0, index, span.map_or(0, |span| span.address) as _)
+                    Argument::Pointer(Some(span)) => {
+                        kernel::set_kernel_arg_svm_pointer(self.0.0, index, span.address as _)
                     }
+                    // NVIDIA's driver takes a null SVM pointer for an argument that was never set.
+                    Argument::Pointer(None) => kernel::set_kernel_arg(self.0.0, index, size_of::<usize>(), ptr::null()),
                     Argument::Value(bytes) => {
                         kernel::set_kernel_arg(self.0.0, index, bytes.len(), bytes.as_ptr().cast())
                     }

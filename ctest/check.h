@@ -1,0 +1,63 @@
+// What the C tests share: checks, seeded random data, and comparison with the CPU.
+#pragma once
+
+#include "ggml-alloc.h"
+#include "ggml-backend.h"
+#include "ggml.h"
+
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define COUNT(array) (sizeof(array) / sizeof *(array))
+
+#define CHECK(condition)                                                                                               \
+    do {                                                                                                               \
+        if (!(condition)) {                                                                                            \
+            fprintf(stderr, "%s:%d: failed: %s\n", __FILE__, __LINE__, #condition);                                    \
+            exit(1);                                                                                                   \
+        }                                                                                                              \
+    } while (0)
+
+static uint64_t random_state;
+
+static inline uint32_t below(uint32_t limit) {
+    random_state = random_state * 6364136223846793005u + 1442695040888963407u;
+    return (random_state >> 32) * limit >> 32;
+}
+
+static inline void fill_randomly(float *values, size_t count) {
+    for (size_t i = 0; i < count; i++) values[i] = below(2001) / 1000.0f - 1;
+}
+
+static inline struct ggml_context *new_context(void) {
+    const size_t size = 512 * ggml_tensor_overhead() + ggml_graph_overhead();
+    return ggml_init((struct ggml_init_params){.mem_size = size, .no_alloc = true});
+}
+
+// Random values of any type, as a model file would hold them. The caller frees them.
+static inline char *random_contents(const struct ggml_tensor *tensor) {
+    float *values = malloc(ggml_nelements(tensor) * sizeof(float));
+    char *bytes = malloc(ggml_nbytes(tensor));
+    fill_randomly(values, ggml_nelements(tensor));
+    ggml_quantize_chunk(tensor->type, values, bytes, 0, ggml_nrows(tensor), tensor->ne[0], NULL);
+    free(values);
+    return bytes;
+}
+
+// Whether two F32 tensors agree within a normalized mean squared error, as test-backend-ops measures it.
+static inline bool agree(const struct ggml_tensor *ours, const struct ggml_tensor *reference, double tolerance) {
+    float *a = malloc(ggml_nbytes(ours)), *b = malloc(ggml_nbytes(reference));
+    ggml_backend_tensor_get(ours, a, 0, ggml_nbytes(ours));
+    ggml_backend_tensor_get(reference, b, 0, ggml_nbytes(reference));
+    double error = 0, size = 0;
+    for (int64_t i = 0; i < ggml_nelements(ours); i++) {
+        error += (a[i] - b[i]) * (double)(a[i] - b[i]);
+        size += b[i] * (double)b[i];
+    }
+    free(a);
+    free(b);
+    if (!(error <= tolerance * size)) fprintf(stderr, "%s is off by %g\n", ggml_op_desc(ours), error / size);
+    return error <= tolerance * size;
+}

@@ -1,0 +1,9 @@
+//! The library inside real hosts, in each place that `scripts/on` offers. `scripts/test` installs what these need.
+
+mod abi;
+mod generated;
+mod layouts;
+mod models;
+mod ops;
+mod run;
+mod start_up;

@@ -1,0 +1,133 @@
+//! Runs programs through `scripts/on`, and collects what they and the simulated driver report.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::{collections::HashMap, env, fs};
+use tempfile::TempDir;
+
+pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+pub const HOSTS: [&str; 3] = ["0.15", "0.27", "1.0"];
+pub const DEBIAN: &str = "0.27";
+pub const NEWEST: &str = "1.0";
+
+pub fn is_long() -> bool {
+    env::var_os("GGML_LONG_TESTS").is_some()
+}
+
+pub fn model(name: &str) -> String {
+    let cache = || env::var_os("XDG_CACHE_HOME").map_or_else(|| env::home_dir().unwrap().join(".cache"), PathBuf::from);
+    let lab = env::var_os("GGML_LAB").map_or_else(|| cache().join("ggml-sycl-lab"), PathBuf::from);
+    lab.join("models").join(name).display().to_string()
+}
+
+/// The library that `scripts/on` loads: this test is in `deps`, beside it.
+pub fn library() -> PathBuf {
+    env::current_exe().unwrap().ancestors().nth(2).unwrap().join("libggml_sycl.so")
+}
+
+pub struct Run {
+    command: Command,
+    /// Present on the simulated driver.
+    report: Option<TempDir>,
+}
+
+pub struct Outcome {
+    pub stdout: String,
+    pub stderr: String,
+    counts: HashMap<String, u64>,
+}
+
+impl Run {
+    pub fn on(place: &str, host: &str) -> Self {
+        let mut command = Command::new(Path::new(ROOT).join("scripts/on"));
+        command.arg(place).env("GGML_HOST", host).stdin(Stdio::null());
+        let report = place.starts_with("sim:").then(|| TempDir::new().unwrap());
+        command.envs(report.iter().map(|folder| ("ZE_SIM_REPORT", folder.path().join("report"))));
+        Self { command, report }
+    }
+
+    /// Settings as `NAME=VALUE`, then the program, then its arguments.
+    pub fn with(mut self, words: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
+        self.command.args(words);
+        self
+    }
+
+    /// Gives the log of a program that ended by itself, rather than by a crash.
+    pub fn exits_with_an_error(mut self) -> String {
+        let output = self.command.output().unwrap();
+        let log = String::from_utf8_lossy(&output.stderr).into_owned();
+        assert!(output.status.code().is_some_and(|code| code != 0), "{}\n{log}", output.status);
+        log
+    }
+
+    /// Also asserts that the simulated driver saw no violation and no leak.
+    pub fn succeeds(mut self) -> Outcome {
+        let mut outcome = succeed(&mut self.command);
+        if let Some(folder) = self.report {
+            let report = fs::read_to_string(folder.path().join("report")).expect("the simulated driver was loaded");
+            let pairs = report.lines().filter_map(|line| line.split_once(' '));
+            outcome.counts = pairs.map(|(key, count)| (key.to_owned(), count.parse().unwrap())).collect();
+            assert_eq!(
+                (outcome.counts["violations"], outcome.counts["leaks"]),
+                (0, 0),
+                "{:#?}",
+                outcome.logged("ze-sim:")
+            );
+        }
+        outcome
+    }
+}
+
+pub fn succeed(command: &mut Command) -> Outcome {
+    let output = command.output().unwrap();
+    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    let tail = |text: &str| text.lines().skip(text.lines().count().saturating_sub(30)).collect::<Vec<_>>().join("\n");
+    let failures: Vec<_> = stdout.lines().filter(|line| line.contains("FAIL")).collect();
+    assert!(
+        output.status.success(),
+        "{command:.300?}: {}\n{}\n{}\n{failures:#?}",
+        output.status,
+        tail(&stdout),
+        tail(&stderr)
+    );
+    Outcome { stdout, stderr, counts: HashMap::new() }
+}
+
+impl Outcome {
+    /// What follows `marker`, in each line of the log that has it.
+    pub fn logged(&self, marker: &str) -> Vec<&str> {
+        lines_after(&self.stderr, marker)
+    }
+
+    /// One of the simulated driver's counts.
+    pub fn count(&self, key: &str) -> u64 {
+        self.counts.get(key).copied().unwrap_or(0)
+    }
+}
+
+pub fn lines_after<'a>(text: &'a str, marker: &str) -> Vec<&'a str> {
+    text.lines().filter_map(|line| Some(line.split_once(marker)?.1)).collect()
+}
+
+pub fn first_number(text: &str) -> f64 {
+    let mut words = text.split(|c: char| !(c.is_ascii_digit() || c == '.' || c == '-'));
+    words.find_map(|word| word.parse().ok()).unwrap_or_else(|| panic!("no number in {text:?}"))
+}
+
+/// A program of `ctest/`, built against a host.
+pub struct CProgram {
+    pub path: String,
+    _folder: TempDir,
+}
+
+impl CProgram {
+    pub fn build(name: &str, host: &str, flags: &[String]) -> Self {
+        let folder = TempDir::new().unwrap();
+        let path = folder.path().join(name).display().to_string();
+        let mut compile = Command::new(Path::new(ROOT).join("scripts/host-cc"));
+        compile.env("GGML_HOST", host).arg(&path).arg(format!("{ROOT}/ctest/{name}.c"));
+        succeed(compile.args(["-O1", "-Wall", "-Wextra", "-Werror", &format!("-I{ROOT}/include")]).args(flags));
+        Self { path, _folder: folder }
+    }
+}
