@@ -8,9 +8,8 @@
 #define INTERLEAVED SPEC_CONSTANT(6)      // The weights are in the interleaved layout.
 #define COLUMNS SPEC_CONSTANT(7)          // Columns, or queries, that a group handles.
 #define ROWS SPEC_CONSTANT(8)             // Rows that an item handles.
-#define BATCHED SPEC_CONSTANT(9)          // A product has several matrices.
-#define INDEXED SPEC_CONSTANT(10)         // A tensor of ids picks the rows or the experts.
-#define MODE SPEC_CONSTANT(11)            // The kernel's own choice among its forms.
-#define HAS_SECOND SPEC_CONSTANT(12)      // The optional second source is present.
-#define KEY_SIZE SPEC_CONSTANT(13)        // Values in a head of K.
-#define VALUE_SIZE SPEC_CONSTANT(14)      // Values in a head of V.
+#define INDEXED SPEC_CONSTANT(9)          // A tensor of ids picks the rows.
+#define MODE SPEC_CONSTANT(10)            // The kernel's own choice among its forms.
+#define HAS_SECOND SPEC_CONSTANT(11)      // The optional second source is present.
+#define KEY_SIZE SPEC_CONSTANT(12)        // Values in a head of K.
+#define VALUE_SIZE SPEC_CONSTANT(13)      // Values in a head of V.

@@ -6,7 +6,7 @@
 
 // size:    values in a row, rows, columns, and the result's distance between columns
 // batch:   the result's and the input's size in dimension 2, then how many matrices share weights in dimensions 2 and 3
-// routing: the ids' strides in dimensions 2 and 3 of the result, and the number of experts
+// routing: the ids' strides in dimensions 2 and 3 of the result, and the number of experts; `ids` may be null
 #define PRODUCT_PARAMETERS                                                                                             \
     Source weights, Strides weight_strides, Source input, Strides input_strides, global float *result, uint4 size,     \
         uint4 batch, global const int *restrict ids, uint4 routing
@@ -18,11 +18,11 @@ typedef struct {
 
 INLINE Matrices locate_matrices(Strides weight_strides, Strides input_strides, uint4 size, uint4 batch,
                                 global const int *ids, uint4 routing) {
-    if (!BATCHED) return (Matrices){0, 0, 0, true};
+    if (get_num_groups(2) == 1 && !ids) return (Matrices){0, 0, 0, true};
     const uint matrix = get_group_id(2), outer = matrix / batch.x, inner = matrix - outer * batch.x;
     Matrices found = {0, inner % batch.y * input_strides.z + outer * input_strides.w, (ulong)matrix * size.z * size.w,
                       true};
-    if (INDEXED) {
+    if (ids) {
         const uint expert = ids[inner * routing.x + outer * routing.y];
         found.has_expert = expert < routing.z;
         found.weights = found.has_expert ? expert * weight_strides.z : 0;

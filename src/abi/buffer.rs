@@ -105,19 +105,21 @@ pub unsafe fn rows(tensor: Tensor, offset: usize, [size, count, device_stride, h
 /// # Safety
 /// `data` must cover the rows.
 pub unsafe fn host_bytes<'a>(data: *const c_void, rows: Rows) -> &'a [u8] {
-    // SAFETY: the caller's promise. With no bytes, the pointer may be null.
-    if rows.host_bytes() == 0 { &[] } else { unsafe { slice::from_raw_parts(data.cast(), rows.host_bytes() as usize) } }
+    if rows.host_bytes() == 0 {
+        return &[];
+    }
+    // SAFETY: the caller's promise.
+    unsafe { slice::from_raw_parts(data.cast(), rows.host_bytes() as usize) }
 }
 
 /// # Safety
 /// `data` must cover the rows, and be ours to write.
 pub unsafe fn host_bytes_mut<'a>(data: *mut c_void, rows: Rows) -> &'a mut [u8] {
-    // SAFETY: the caller's promise. With no bytes, the pointer may be null.
     if rows.host_bytes() == 0 {
-        &mut []
-    } else {
-        unsafe { slice::from_raw_parts_mut(data.cast(), rows.host_bytes() as usize) }
+        return &mut [];
     }
+    // SAFETY: the caller's promise.
+    unsafe { slice::from_raw_parts_mut(data.cast(), rows.host_bytes() as usize) }
 }
 
 /// Frees a buffer whose context is a `T`.

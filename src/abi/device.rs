@@ -121,7 +121,11 @@ extern "C" fn new_event(device: Device) -> *mut raw::Event {
 
 unsafe extern "C" fn free_event(_: Device, event: *mut raw::Event) {
     // SAFETY: the ABI returns the two boxes of `new_event`, once.
-    enter(|| Ok(unsafe { Some(Box::from_raw(Box::from_raw(event).context.cast::<Event>())) }).map(drop))
+    let event = unsafe { Box::from_raw(Box::from_raw(event).context.cast::<Event>()) };
+    enter(|| {
+        drop(event);
+        Ok(())
+    })
 }
 
 unsafe extern "C" fn synchronize_event(_: Device, event: *mut raw::Event) {

@@ -19,9 +19,16 @@ pub struct OpenDevice {
     state: Mutex<State>,
     pinned: Mutex<Vec<Weak<PinnedMemory>>>,
     /// Reads that were queued, and that no wait has confirmed yet.
-    pending_reads: Mutex<Vec<(Ticket, Weak<PinnedMemory>, Range<u64>)>>,
+    pending_reads: Mutex<Vec<PendingRead>>,
     /// After an error that may have left wrong data behind, nothing more is computed.
     failure: OnceLock<Error>,
+}
+
+struct PendingRead {
+    ticket: Ticket,
+    memory: Weak<PinnedMemory>,
+    offset: u64,
+    size: u64,
 }
 
 struct State {
@@ -109,7 +116,12 @@ impl OpenDevice {
         let queued =
             self.transfer(|memory| memory.read_into_pinned(rows.start..rows.start + rows.size, &pinned, offset));
         let ticket = queued.and_then(|()| self.flush()).inspect_err(|_| data.fill(POISON))?;
-        self.pending_reads.lock().push((ticket, Arc::downgrade(&pinned), offset..offset + rows.size));
+        self.pending_reads.lock().push(PendingRead {
+            ticket,
+            memory: Arc::downgrade(&pinned),
+            offset,
+            size: rows.size,
+        });
         Ok(())
     }
 
@@ -150,10 +162,10 @@ impl OpenDevice {
 
     pub(super) fn wait(&self, ticket: Result<Ticket>) -> Result<()> {
         let reached = ticket.and_then(|ticket| self.latching(|| self.gpu.wait(ticket)).map(|()| ticket));
-        self.pending_reads.lock().retain(|(queued, memory, range)| match &reached {
-            Ok(ticket) => queued > ticket,
+        self.pending_reads.lock().retain(|read| match &reached {
+            Ok(ticket) => read.ticket > *ticket,
             Err(_) => {
-                memory.upgrade().inspect(|memory| memory.fill(range.start, range.end - range.start, POISON));
+                read.memory.upgrade().inspect(|memory| memory.fill(read.offset, read.size, POISON));
                 false
             }
         });

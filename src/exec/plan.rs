@@ -27,6 +27,7 @@ impl Plan {
             .filter(|node| node.result.kind.is_quantized())
             .try_for_each(|node| memory.keep_plain(&node.result))?;
 
+        graph.iter().for_each(|node| debug!("node {node}"));
         let calls = bind(&operations, memory, device)?;
         debug!("planned {} nodes as {} launches", graph.len(), calls.len());
         calls.iter().for_each(|call| debug!("launch {} on {:?}", call.variant, call.groups));

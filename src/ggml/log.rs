@@ -19,8 +19,8 @@ impl<S: Subscriber> Layer<S> for HostLog {
         let level: c_int = match *event.metadata().level() {
             Level::ERROR => 4,
             Level::WARN => 3,
-            Level::INFO => 2,
-            _ => 1,
+            // Debug lines exist only if they were asked for, and whisper.cpp would drop them at ggml's debug level.
+            _ => 2,
         };
         match (self.0, CString::new(line.as_str())) {
             // SAFETY: the format asks for one string, which is given.

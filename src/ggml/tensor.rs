@@ -90,7 +90,7 @@ impl Tensor {
 
 impl fmt::Debug for Tensor {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(out, "{} ne={:?} nb={:?}", self.kind.name(), self.shape, self.strides)
+        write!(out, "{} ne={:?} nb={:?} at {:#x}", self.kind.name(), self.shape, self.strides, self.location)
     }
 }
 

@@ -86,7 +86,7 @@ impl Memory {
             let is_covered = range.start <= tensor.location && tensor.range().end <= range.end;
             let is_replaced = purpose == Use::Overwrite && is_covered;
             if !is_replaced {
-                debug!("restoring {tensor:?} at {:#x}", tensor.location);
+                debug!("restoring {tensor:?}");
                 self.change_layout(&tensor, false)?;
             }
             self.layouts.0.remove(&tensor.location);
@@ -124,7 +124,7 @@ impl Memory {
             }
             scratch => {
                 scratch?;
-                debug!("reordering {tensor:?} at {:#x}", tensor.location);
+                debug!("reordering {tensor:?}");
                 self.change_layout(tensor, true)?;
                 State::Interleaved
             }

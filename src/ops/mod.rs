@@ -15,6 +15,8 @@ mod product;
 mod rope;
 mod rows;
 mod soft_max;
+#[cfg(test)]
+mod tests;
 
 pub use binder::Binder;
 

@@ -22,11 +22,13 @@ pub struct Product {
     may_quantize_input: bool,
 }
 
+/// A call with the constants that shape its work, the grid's first two dimensions, and the group's size.
+type Tiled = (Call, [u64; 2], u64);
+
 struct Method {
     kernel: Kernel,
     accepts: fn(&Product) -> bool,
-    /// Sets the constants that shape the work, and the grid's first two dimensions with the group's size.
-    tile: fn(&Product, &WeightPart, &Capabilities, Call) -> (Call, [u64; 2], u64),
+    tile: fn(&Product, &WeightPart, &Capabilities, Call) -> Tiled,
 }
 
 /// In order of preference.
@@ -86,7 +88,7 @@ impl Product {
         self.result.shape[2] * self.result.shape[3]
     }
 
-    fn tile_mat_vec(&self, part: &WeightPart, device: &Capabilities, call: Call) -> (Call, [u64; 2], u64) {
+    fn tile_mat_vec(&self, part: &WeightPart, device: &Capabilities, call: Call) -> Tiled {
         let call = call.constant(Constant::Columns, self.columns());
         if !part.is_interleaved {
             return (call, [(part.rows * device.sub_group()).div_ceil(128), 1], 128);
@@ -103,7 +105,7 @@ impl Product {
         (call, [part.rows.div_ceil(STRIP_ROWS), 1], slices * STRIP_ROWS)
     }
 
-    fn tile_mat_mat(&self, part: &WeightPart, device: &Capabilities, call: Call) -> (Call, [u64; 2], u64) {
+    fn tile_mat_mat(&self, part: &WeightPart, device: &Capabilities, call: Call) -> Tiled {
         const GROUP: u64 = 128;
         let groups = |(rows, columns): (u64, u64)| [part.rows.div_ceil(GROUP * rows), self.columns().div_ceil(columns)];
         // The largest tile whose sums fit in half the registers, and that leaves work for every core.
@@ -115,12 +117,12 @@ impl Product {
         (call.constant(Constant::Rows, tile.0).constant(Constant::Columns, tile.1), groups(tile), GROUP)
     }
 
-    fn tile_mat_vec_float(&self, part: &WeightPart, device: &Capabilities, call: Call) -> (Call, [u64; 2], u64) {
+    fn tile_mat_vec_float(&self, part: &WeightPart, device: &Capabilities, call: Call) -> Tiled {
         let call = self.describe_floats(call).constant(Constant::Columns, self.columns());
         (call, [(part.rows * device.sub_group()).div_ceil(128), 1], 128)
     }
 
-    fn tile_mat_mat_float(&self, part: &WeightPart, _: &Capabilities, call: Call) -> (Call, [u64; 2], u64) {
+    fn tile_mat_mat_float(&self, part: &WeightPart, _: &Capabilities, call: Call) -> Tiled {
         (self.describe_floats(call), [part.rows.div_ceil(64), self.columns().div_ceil(64)], 256)
     }
 
@@ -164,8 +166,6 @@ impl Product {
         for part in weights.parts() {
             let call = part
                 .pass_to(Call::new(method.kernel))
-                .constant(Constant::Batched, self.matrices() > 1 || ids.is_some())
-                .constant(Constant::Indexed, ids.is_some())
                 .strided(input, input_strides)
                 .pointer(result.after(4 * part.first_row))
                 .sizes([length, part.rows, self.columns(), rows])

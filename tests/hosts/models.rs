@@ -31,7 +31,7 @@ fn assert_matches_the_cpu(host: &str, quantization: &str, cases: &[(&str, &str)]
                 "-b",
                 "128",
                 "--chunks",
-                "1",
+                "2",
                 "--no-warmup",
             ])
             .with(["-fit", "off", "--kl-divergence-base", logits.path().to_str().unwrap()])
@@ -95,7 +95,7 @@ fn assert_each_weight_changed_once(outcome: &Outcome, weights: usize) {
 
 #[test]
 fn a_second_prompt_reads_the_reordered_weights_rightly() {
-    let program = CProgram::build("prompts", NEWEST, &[]);
+    let program = CProgram::build("prompts", NEWEST, &["-Wno-deprecated-declarations".into()]);
     let (file, prompts) = (
         model("smol-q8_0.gguf"),
         [

@@ -142,15 +142,13 @@ impl Driver for OpenCl {
     }
 
     fn launch(&self, launch: &Launch) -> Result<()> {
-        let mut kernel = launch.program_as::<ClProgram>().shared_kernel.lock();
-        kernel.set_arguments(&launch.arguments)?;
-        self.queue.launch(&kernel, launch.groups, launch.group_size)
+        let enqueue = |kernel: &Kernel| self.queue.launch(kernel, launch.groups, launch.group_size);
+        launch.program_as::<ClProgram>().with_shared_kernel(&launch.arguments, enqueue)
     }
 
     fn record(&self, launches: &[Launch]) -> Result<Box<dyn Recording>> {
         let prepare = |launch: &Launch| {
-            let mut kernel = launch.program_as::<ClProgram>().new_kernel()?;
-            kernel.set_arguments(&launch.arguments)?;
+            let kernel = launch.program_as::<ClProgram>().new_kernel(&launch.arguments)?;
             Ok((kernel, launch.groups, launch.group_size))
         };
         let launches = launches.iter().map(prepare).collect::<Result<_>>()?;

@@ -5,6 +5,7 @@ use crate::driver::{Argument, Code, Program};
 use crate::error::{Error, Result};
 use cl3::{kernel, program};
 use parking_lot::Mutex;
+use std::collections::hash_map::{Entry, HashMap};
 use std::ffi::{CString, c_void};
 use std::ptr;
 
@@ -50,7 +51,7 @@ impl Compiler {
                 .map_err(|status| self.build_failure(name, &program, status))?;
         }
         let name = CString::new(name).expect("kernel names are file names");
-        Ok(ClProgram { shared_kernel: Mutex::new(Kernel::new(&program, &name)?), program, name })
+        Ok(ClProgram { shared_kernels: Mutex::default(), program, name })
     }
 
     fn create(&self, code: Code) -> Result<OwnedProgram> {
@@ -94,15 +95,27 @@ impl Compiler {
 }
 
 pub struct ClProgram {
-    /// For launches that are not recorded.
-    pub shared_kernel: Mutex<Kernel>,
+    /// For launches that are not recorded, by which of their pointers are null: NVIDIA's driver rejects a kernel
+    /// whose argument has changed between null and SVM.
+    shared_kernels: Mutex<HashMap<u64, Kernel>>,
     program: OwnedProgram,
     name: CString,
 }
 
 impl ClProgram {
-    pub fn new_kernel(&self) -> Result<Kernel> {
-        Kernel::new(&self.program, &self.name)
+    /// A kernel of its own, which keeps these arguments.
+    pub fn new_kernel(&self, arguments: &[Argument]) -> Result<Kernel> {
+        let mut kernel = Kernel::new(&self.program, &self.name)?;
+        kernel.set_arguments(arguments).map(|()| kernel)
+    }
+
+    pub fn with_shared_kernel(&self, arguments: &[Argument], launch: impl FnOnce(&Kernel) -> Result<()>) -> Result<()> {
+        let nulls =
+            arguments.iter().fold(0, |bits, argument| bits << 1 | u64::from(*argument == Argument::Pointer(None)));
+        match self.shared_kernels.lock().entry(nulls) {
+            Entry::Vacant(entry) => launch(entry.insert(self.new_kernel(arguments)?)),
+            Entry::Occupied(mut entry) => entry.get_mut().set_arguments(arguments).and_then(|()| launch(entry.get())),
+        }
     }
 }
 
@@ -124,7 +137,7 @@ impl Kernel {
         self.0.0
     }
 
-    pub fn set_arguments(&mut self, arguments: &[Argument]) -> Result<()> {
+    fn set_arguments(&mut self, arguments: &[Argument]) -> Result<()> {
         (0..).zip(arguments).try_for_each(|(index, argument)| {
             // SAFETY: `&mut self` excludes other threads, values are copied by the call, and spans are SVM.
             unsafe {

@@ -1,0 +1,105 @@
+//! Selection and binding, without a device.
+
+use super::*;
+use crate::driver::{Capabilities, DeviceSpan, Dialect};
+use crate::ggml::Type;
+use crate::kernels::{Call, Constant, Kernel};
+use crate::memory::{Addresses, Scratch, Weights};
+
+pub const Q4_0: Type = Type(2);
+pub const B580: Capabilities = Capabilities { dialect: Dialect::SpirV, cores: 20, item_registers: 128 };
+
+/// Memory in which everything is plain, and every location exists.
+pub struct Imagined;
+
+impl Addresses for Imagined {
+    fn plain(&mut self, tensor: &Tensor) -> Result<DeviceSpan> {
+        Ok(DeviceSpan::imagined(tensor.range()))
+    }
+
+    fn weights(&mut self, tensor: &Tensor) -> Result<Weights> {
+        Ok(Weights::plain(*tensor, self.plain(tensor)?))
+    }
+
+    fn weights_for_product(&mut self, tensor: &Tensor) -> Result<Weights> {
+        self.weights(tensor)
+    }
+
+    fn scratch(&mut self, area: Scratch, size: u64) -> Result<DeviceSpan> {
+        let start = (area as u64 + 1) << 40;
+        Ok(DeviceSpan::imagined(start..start + size))
+    }
+}
+
+pub fn node(op: &'static str, result: Tensor, sources: &[Tensor]) -> Node {
+    Node { op, parameters: [0; 16], result, sources: sources.iter().copied().map(Some).collect() }
+}
+
+fn product(weights: Tensor, input: Tensor) -> Node {
+    let [_, columns, inner, outer] = input.shape;
+    node("MUL_MAT", Tensor::packed(Type::F32, [weights.shape[1], columns, inner, outer], 3 << 30), &[weights, input])
+}
+
+fn calls(nodes: &[Node]) -> Vec<Call> {
+    let mut memory = Imagined;
+    let mut binder = Binder::new(&mut memory, B580);
+    nodes.iter().for_each(|node| select(node).unwrap().bind(&mut binder).unwrap());
+    binder.into_calls()
+}
+
+fn kernels(nodes: &[Node]) -> Vec<Kernel> {
+    calls(nodes).iter().map(|call| call.variant.kernel).collect()
+}
+
+#[test]
+fn every_product_finds_a_kernel_that_takes_its_strides() {
+    for kind in [Type::F32, Type::F16, Q4_0] {
+        for columns in [1, 8, 9] {
+            for order in [[0, 1, 2, 3], [0, 2, 1, 3], [0, 3, 2, 1], [1, 0, 2, 3]] {
+                let shape = [64, columns, 2, 3];
+                let input = Tensor::packed(Type::F32, order.map(|d| shape[d]), 2 << 30).permuted(order);
+                let calls = calls(&[product(Tensor::packed(kind, [64, 16, 1, 1], 1 << 30), input)]);
+                let (expected, wide) = match (kind == Q4_0, columns <= 8) {
+                    (true, true) => (Kernel::MatVec, Constant::SourceWide),
+                    (true, false) => (Kernel::MatMat, Constant::SourceWide),
+                    (false, true) => (Kernel::MatVecFloat, Constant::SecondWide),
+                    (false, false) => (Kernel::MatMatFloat, Constant::SecondWide),
+                };
+                let last = calls.last().unwrap();
+                assert_eq!((last.variant.kernel, last.groups[2]), (expected, 6), "{input:?}");
+                assert_eq!(calls[0].variant.constant(wide) == 1, input.strides[0] == 4, "{input:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_product_that_asks_for_precision_keeps_its_input_in_floats() {
+    let mut node = product(Tensor::packed(Q4_0, [64, 16, 1, 1], 1 << 30), Tensor::packed(Type::F32, [64, 1, 1, 1], 0));
+    node.parameters[3] = 10;
+    assert_eq!(kernels(&[node]), [Kernel::MatVecFloat]);
+}
+
+#[test]
+fn an_input_is_quantized_again_only_after_it_has_changed() {
+    use Kernel::{Elementwise, MatVec, Quantize};
+    let input = Tensor::packed(Type::F32, [64, 1, 1, 1], 2 << 30);
+    let product = product(Tensor::packed(Q4_0, [64, 16, 1, 1], 1 << 30), input);
+    let nodes = [product.clone(), product.clone(), node("SQR", input, &[input]), product];
+    assert_eq!(kernels(&nodes), [Quantize, MatVec, MatVec, Elementwise, Quantize, MatVec]);
+}
+
+#[test]
+fn what_a_newer_ggml_might_add_is_declined() {
+    let x = Tensor::packed(Type::F32, [64, 1, 1, 1], 0);
+    let mut with_parameter = node("RMS_NORM", x, &[x]);
+    with_parameter.parameters[1] = 1;
+    for (node, reason) in [
+        (node("TELEPORT", x, &[x]), "the op has no kernel"),
+        (node("SQR", x, &[Tensor { kind: Type(200), ..x }]), "a type is unknown"),
+        (node("RMS_NORM", x, &[x, x]), "a source is unknown"),
+        (with_parameter, "a parameter is unknown"),
+    ] {
+        assert_eq!(supports(&node), Err(Declined(reason)));
+    }
+}
