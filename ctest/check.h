@@ -36,11 +36,18 @@ static inline struct ggml_context *new_context(void) {
     return ggml_init((struct ggml_init_params){.mem_size = size, .no_alloc = true});
 }
 
-// Random values of any type, as a model file would hold them. The caller frees them.
-static inline char *random_contents(const struct ggml_tensor *tensor) {
+static inline enum ggml_type type_named(const char *name) {
+    enum ggml_type type = 0;
+    while (!ggml_blck_size(type) || strcasecmp(ggml_type_name(type), name)) CHECK(++type < GGML_TYPE_COUNT);
+    return type;
+}
+
+// Random values up to `scale`, of any type, as a model file would hold them. The caller frees them.
+static inline char *random_contents(const struct ggml_tensor *tensor, float scale) {
     float *values = malloc(ggml_nelements(tensor) * sizeof(float));
     char *bytes = malloc(ggml_nbytes(tensor));
     fill_randomly(values, ggml_nelements(tensor));
+    for (int64_t i = 0; i < ggml_nelements(tensor); i++) values[i] *= scale;
     ggml_quantize_chunk(tensor->type, values, bytes, 0, ggml_nrows(tensor), tensor->ne[0], NULL);
     free(values);
     return bytes;

@@ -115,13 +115,13 @@ static void compare_bytes(struct ggml_tensor *ours, struct ggml_tensor *referenc
 }
 
 static void write_bytes(size_t offset, size_t size) {
-    char *bytes = random_contents(WEIGHT);
+    char *bytes = random_contents(WEIGHT, 1);
     BOTH(side) ggml_backend_tensor_set(side->weight, bytes + offset, offset, size);
     free(bytes);
 }
 
 static void write_neighbour(void) {
-    char *bytes = random_contents(WEIGHT);
+    char *bytes = random_contents(WEIGHT, 1);
     BOTH(side) ggml_backend_tensor_set(side->before, bytes, 0, ggml_nbytes(WEIGHT));
     free(bytes);
 }
@@ -202,8 +202,7 @@ int main(int argc, char **argv) {
         side->allocator = ggml_gallocr_new(ggml_backend_get_default_buffer_type(side->backend));
     }
     for (int argument = 3; argument < argc; argument++) {
-        enum ggml_type type = 0;
-        while (!ggml_blck_size(type) || strcasecmp(ggml_type_name(type), argv[argument])) CHECK(++type < GGML_TYPE_COUNT);
+        const enum ggml_type type = type_named(argv[argument]);
         random_state = strtoull(argv[1], NULL, 10) + type;
         for (int index = 0; index < atoi(argv[2]); index++) episode(type, index % ACTIONS);
         printf("%s passed\n", argv[argument]);

@@ -1,7 +1,7 @@
 // A product's input, quantized so that it meets the weights in integer dot products.
 #ifndef ACTIVATION_H
 #define ACTIVATION_H
-#include "tensor.h"
+#include "format.h"
 
 // 32 consecutive values.
 typedef struct {
@@ -16,7 +16,7 @@ INLINE void store_activation(global Activation *activation, float4 values, bool 
     uint peak = max(max(magnitudes.x, magnitudes.y), max(magnitudes.z, magnitudes.w));
     UNROLL for (uint mask = 1; mask < 8; mask *= 2) peak = max(peak, shuffle_xor_bits(peak, mask));
     const float scale = as_float(peak) * (1.0f / 127);
-    const int4 levels = convert_int4(rint(values * (scale >= FLT_MIN ? 1 / scale : 0)));
+    const int4 levels = convert_int4(rint(values * (scale >= FLT_MIN ? native_recip(scale) : 0)));
 
     int own_half = levels.x + levels.y + levels.z + levels.w;
     UNROLL for (uint mask = 1; mask < 4; mask *= 2) own_half += shuffle_xor_bits(own_half, mask);
@@ -27,8 +27,14 @@ INLINE void store_activation(global Activation *activation, float4 values, bool 
     if (ITEM % 8 == 0) activation->factors = scale * (float4)(1, own_half + other_half, own_half, other_half);
 }
 
+// Stores four values of a packed result, and for the product that follows also their quantized form, unless
+// `activations` is null. Neighbouring lanes have neighbouring fours, and every lane must take part.
+INLINE void store_four(global float *result, global Activation *activations, ulong four, float4 values, bool wanted) {
+    if (wanted) vstore4(values, four, result);
+    if (activations) store_activation(activations + four / 8, values, wanted);
+}
+
 #ifdef FORMAT
-#include FORMAT
 
 INLINE int dot_sixteen(uint4 a, uint4 b, int sum) {
     return dot_bytes(a.w, b.w, dot_bytes(a.z, b.z, dot_bytes(a.y, b.y, dot_bytes(a.x, b.x, sum))));

@@ -1,36 +1,53 @@
-// Flash attention. A group takes COLUMNS queries that share a KV head, and walks its share of the keys in tiles:
-// first an item has one key, for the scores; then it has eight values of V for four queries, over a slice of the tile.
-// The grid is (query tiles, key splits, KV heads x sequences).
+// Flash attention. A group takes COLUMNS queries that share a KV head, and walks its share of the keys in tiles.
+// First one or two items share a key, for the scores. Then an item has eight values of V for ROWS queries, at most four,
+// over a slice of the tile. The grid is (query tiles, key splits, KV heads x sequences).
 // Formats: float, packable
+#include "activation.h"
 #include "alibi.h"
-#include "product.h"
 #include "rows.h"
 
 #define TILE 128
 #define MAX_QUERIES 16
 #define MAX_QUERY_VALUES 2304
-#define ITEM_QUERIES 4
+#define KEY_ITEMS (GROUP_SIZE / TILE)
+#define ITEM_QUERIES ROWS
+
+#ifdef FORMAT
+#define ROW_BYTES(values, type) ((values) / BLOCK_VALUES * BLOCK_BYTES)
+#else
+#define ROW_BYTES(values, type) ((values) * type_size(type))
+#endif
+
+// The phases depend on each other, so without this each would wait for memory in turn.
+INLINE void fetch_row_early(SharedSource row, uint bytes) {
+    FOR_EACH(turn, (bytes + 64 * KEY_ITEMS - 1) / (64 * KEY_ITEMS))
+    fetch_early(row + min((turn * KEY_ITEMS + ITEM % KEY_ITEMS) * 64, bytes - 1));
+}
 
 // size:    tokens, keys, keys in a split, and query heads for each KV head
 // heads:   KV heads, sequences for each KV sequence, and the mask's sizes in dimensions 2 and 3
 // scoring: the scale, and the soft cap or 0
 // With `split_weights`, each split writes its weighted mean of V to `result`, and the logarithm of its weight there.
-// The mask and the sinks may be null.
+// `quantized` gets the result as activations. Those two, the mask and the sinks may be null.
 KERNEL attention(Source q, Strides q_strides, Source k, Strides k_strides, Source v, Strides v_strides, Source mask,
                  Strides mask_strides, global const float *restrict sinks, global float *result,
-                 global float *split_weights, uint4 size, uint4 heads, float2 scoring, float2 alibi) {
-    local float4 queries[MAX_QUERY_VALUES / 4];
-    local float scores[MAX_QUERIES * TILE];
+                 global float *split_weights, global Activation *quantized, uint4 size, uint4 heads, float2 scoring,
+                 float2 alibi) {
+    local float4 queries[MAX_QUERY_VALUES / 4], tile[MAX_QUERIES * TILE / 4];
     local float peaks[MAX_QUERIES], totals[MAX_QUERIES], decays[MAX_QUERIES], slopes[MAX_QUERIES];
     local ulong mask_rows[MAX_QUERIES];
+    local uint last_visible_tile;
+    local float *scores = (local float *)tile;
 
     const uint split = get_group_id(1), sequence = (uint)get_group_id(2) / heads.x;
     const uint kv_head = (uint)get_group_id(2) - sequence * heads.x;
     const uint first_query = (uint)get_group_id(0) * COLUMNS, last_query = size.x * size.w - 1;
     k += kv_head * k_strides.z + sequence / heads.y * k_strides.w;
     v += kv_head * v_strides.z + sequence / heads.y * v_strides.w;
+    const uint end = min((split + 1) * size.z, size.y), k_bytes = ROW_BYTES(KEY_SIZE, SOURCE_TYPE);
+    fetch_row_early(k + min(split * size.z + ITEM / KEY_ITEMS, end - 1) * k_strides.y, k_bytes);
 
-    for (uint i = ITEM; i < COLUMNS * KEY_SIZE; i += TILE) {
+    for (uint i = ITEM; i < COLUMNS * KEY_SIZE; i += GROUP_SIZE) {
         const uint query = min(first_query + i / KEY_SIZE, last_query);
         const uint4 at = (uint4)(i % KEY_SIZE, query / size.w, kv_head * size.w + query % size.w, sequence);
         ((local float *)queries)[i] = *(global const float *)(q + element_offset(at, q_strides)) * scoring.x;
@@ -43,19 +60,19 @@ KERNEL attention(Source q, Strides q_strides, Source k, Strides k_strides, Sourc
         slopes[ITEM] = alibi_slope(alibi, head);
         mask_rows[ITEM] = row_offset((uint4)(0, query / size.w, head % heads.z, sequence % heads.w), mask_strides);
     }
+    if (ITEM == 0) last_visible_tile = UINT_MAX;
     barrier(CLK_LOCAL_MEM_FENCE);
 
-    const uint eights = VALUE_SIZE / 8, slice_items = eights * (COLUMNS / ITEM_QUERIES), slices = TILE / slice_items;
-    const uint slice = ITEM / slice_items, own_value = ITEM % eights * 8;
-    const uint own_query = ITEM % slice_items / eights * ITEM_QUERIES;
-    float8 sums[ITEM_QUERIES] = {(float8)0, (float8)0, (float8)0, (float8)0};
+    const uint eights = VALUE_SIZE / 8, slice_items = eights * (COLUMNS / ITEM_QUERIES);
+    const uint slices = SMALLER(GROUP_SIZE / slice_items, TILE), slice = ITEM / slice_items;
+    const uint own_value = ITEM % eights * 8, own_query = ITEM % slice_items / eights * ITEM_QUERIES;
+    float8 sums[4] = {(float8)0, (float8)0, (float8)0, (float8)0};
 
-    const uint end = min((split + 1) * size.z, size.y);
     for (uint start = split * size.z; start < end; start += TILE) {
-        const uint key = start + ITEM;
+        const uint key = start + ITEM / KEY_ITEMS;
         float biases[MAX_QUERIES], products[MAX_QUERIES];
         bool visible = false;
-        FOR_EACH(query, COLUMNS, MAX_QUERIES) {
+        FOR_EACH(query, COLUMNS) {
             biases[query] = key < end ? 0 : -INFINITY;
             if (mask && key < end)
                 biases[query] = slopes[query] * load_element(mask + mask_rows[query] + 2 * key, TYPE_F16);
@@ -63,23 +80,32 @@ KERNEL attention(Source q, Strides q_strides, Source k, Strides k_strides, Sourc
             products[query] = 0;
         }
         if (visible) {
+            last_visible_tile = start;
+            fetch_row_early(v + key * v_strides.y, ROW_BYTES(VALUE_SIZE, SECOND_TYPE));
+            if (key + TILE < end) fetch_row_early(k + (key + TILE) * k_strides.y, k_bytes);
             const Row row = matrix_row(k, k_strides, key, false);
-#pragma unroll 4
-            for (uint first = 0; first < KEY_SIZE; first += 8) {
-                const float8 values = row_values(row, first, KEY_SIZE, SOURCE_TYPE, SOURCE_WIDE);
-                FOR_EACH(query, COLUMNS, MAX_QUERIES) {
-                    local const float4 *own = queries + (query * KEY_SIZE + first) / 4;
-                    products[query] = add_dot4(values.hi, own[1], add_dot4(values.lo, own[0], products[query]));
+            NO_UNROLL for (uint batch = ITEM % KEY_ITEMS * 8; batch < KEY_SIZE; batch += DEPTH * KEY_ITEMS * 8) {
+                FOR_EACH(step, DEPTH) {
+                    const uint first = batch + step * KEY_ITEMS * 8;
+                    const float8 values = row_values(row, first, KEY_SIZE, SOURCE_TYPE, SOURCE_WIDE);
+                    FOR_EACH(query, COLUMNS) {
+                        local const float4 *own = queries + (query * KEY_SIZE + first) / 4;
+                        products[query] = add_dot4(values.hi, own[1], add_dot4(values.lo, own[0], products[query]));
+                    }
                 }
             }
         }
-        FOR_EACH(query, COLUMNS, MAX_QUERIES) {
-            const float capped = scoring.y != 0 ? scoring.y * tanh(products[query]) : products[query];
-            scores[query * TILE + ITEM] = biases[query] == -INFINITY ? -INFINITY : capped + biases[query];
+        FOR_EACH(query, COLUMNS) {
+            float product = products[query];
+            if (KEY_ITEMS == 2) product += shuffle_xor(product, 1);
+            if (scoring.y != 0) product = scoring.y * tanh(product);
+            if (ITEM % KEY_ITEMS == 0)
+                scores[query * TILE + ITEM / KEY_ITEMS] = biases[query] == -INFINITY ? -INFINITY : product + biases[query];
         }
         barrier(CLK_LOCAL_MEM_FENCE);
 
-        for (uint query = ITEM / SUB_GROUP; query < COLUMNS; query += TILE / SUB_GROUP) {
+        const bool is_visible = last_visible_tile == start;
+        for (uint query = ITEM / SUB_GROUP; is_visible && query < COLUMNS; query += GROUP_SIZE / SUB_GROUP) {
             local float *own = scores + query * TILE + LANE;
             const float old_peak = peaks[query];
             float peak = old_peak, total = 0;
@@ -95,37 +121,41 @@ KERNEL attention(Source q, Strides q_strides, Source k, Strides k_strides, Sourc
         }
         barrier(CLK_LOCAL_MEM_FENCE);
 
-        if (slice < slices) {
-            UNROLL for (uint i = 0; i < ITEM_QUERIES; i++) sums[i] *= decays[own_query + i];
-#pragma unroll 4
-            for (uint index = slice; index < TILE; index += slices) {
-                local const float *own = scores + own_query * TILE + index;
-                const float weights[ITEM_QUERIES] = {own[0], own[TILE], own[2 * TILE], own[3 * TILE]};
-                // Masked rows of a cache may hold anything, and those past the end do not exist.
-                float8 values = 0;
-                if (weights[0] + weights[1] + weights[2] + weights[3] > 0)
-                    values = row_values(matrix_row(v, v_strides, start + index, false), own_value, VALUE_SIZE,
-                                        SECOND_TYPE, SECOND_WIDE);
-                UNROLL for (uint i = 0; i < ITEM_QUERIES; i++) sums[i] += weights[i] * values;
+        if (is_visible && slice < slices) {
+            FOR_EACH(i, ITEM_QUERIES) sums[i] *= decays[own_query + i];
+            NO_UNROLL for (uint batch = slice; batch < TILE; batch += DEPTH * slices) {
+                FOR_EACH(step, DEPTH) {
+                    const uint index = batch + step * slices;
+                    const Row row = matrix_row(v, v_strides, min(start + index, end - 1), false);
+                    float8 values = row_values(row, own_value, VALUE_SIZE, SECOND_TYPE, SECOND_WIDE);
+                    float weights[4], any = 0;
+                    FOR_EACH(i, ITEM_QUERIES) any += weights[i] = index < TILE ? scores[(own_query + i) * TILE + index] : 0;
+                    // Rows of a cache that are masked may hold anything, NaN included. A branch would delay the load.
+                    values = as_float8(as_uint8(values) & (any != 0 ? ~0u : 0));
+                    FOR_EACH(i, ITEM_QUERIES) sums[i] += weights[i] * values;
+                }
             }
         }
         barrier(CLK_LOCAL_MEM_FENCE);
     }
 
-    // The slices meet in `scores`, one query of each four at a time.
-    const uint splits = get_num_groups(1), slice_values = slice_items * 8;
-    UNROLL for (uint i = 0; i < ITEM_QUERIES; i++) {
-        vstore8(sums[i], ITEM, scores);
+    // The slices meet in `tile`, for one of each item's queries at a time. An item finishes four values.
+    const uint splits = get_num_groups(1), fours = VALUE_SIZE / 4, slice_fours = 2 * slice_items;
+    FOR_EACH(i, ITEM_QUERIES) {
+        tile[2 * ITEM] = sums[i].lo;
+        tile[2 * ITEM + 1] = sums[i].hi;
         barrier(CLK_LOCAL_MEM_FENCE);
-        for (uint place = ITEM; place < slice_values; place += TILE) {
-            const uint own = place / VALUE_SIZE * ITEM_QUERIES + i, query = first_query + own;
-            if (query > last_query) break;
-            float sum = 0;
-            for (uint part = 0; part < slices; part++) sum += scores[part * slice_values + place];
+        for (uint first = ITEM - LANE; first < slice_fours; first += GROUP_SIZE) {
+            const uint place = min(first + LANE, slice_fours - 1), own = place / fours * ITEM_QUERIES + i;
+            const uint query = first_query + own;
+            const bool wanted = first + LANE < slice_fours && query <= last_query;
+            float4 sum = 0;
+#pragma unroll 8
+            for (uint part = 0; part < slices; part++) sum += tile[part * slice_fours + place];
             const ulong token = (ulong)sequence * size.x + query / size.w;
             const ulong row = ((token * heads.x + kv_head) * size.w + query % size.w) * splits + split;
-            result[row * VALUE_SIZE + place % VALUE_SIZE] = totals[own] == 0 ? 0 : sum / totals[own];
-            if (split_weights && place % VALUE_SIZE == 0) split_weights[row] = peaks[own] + log(totals[own]);
+            store_four(result, quantized, row * fours + place % fours, totals[own] == 0 ? 0 : sum / totals[own], wanted);
+            if (split_weights && wanted && place % fours == 0) split_weights[row] = peaks[own] + log(totals[own]);
         }
         barrier(CLK_LOCAL_MEM_FENCE);
     }

@@ -5,12 +5,18 @@
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("unroll")
 #define NO_UNROLL _Pragma("unroll 1")
+// A loop whose count the driver knows. Private arrays that it indexes stay in registers.
+#define FOR_EACH(index, count) UNROLL for (uint index = 0; index < (count); index++)
+
+// Unlike `min`, which is a library call, this folds before loops are unrolled.
+#define SMALLER(a, b) ((a) < (b) ? (a) : (b))
 
 #ifdef NVIDIA
 
 #define SUB_GROUP 32
-#define KERNEL kernel void
+#define KERNEL __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) kernel void
 #define SPEC_CONSTANT(id) ((uint)SPEC_##id)
+#define SIXTEEN (ITEM / 16)
 
 INLINE uint shuffle_xor_bits(uint value, uint mask) {
     uint result;
@@ -32,6 +38,8 @@ INLINE int dot_bytes(uint a, uint b, int sum) {
     __asm__("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
     return sum;
 }
+
+INLINE void fetch_early(global const uchar *at) { __asm__ volatile("prefetch.global.L2 [%0];" : : "l"(at)); }
 
 INLINE float half_to_float(ushort bits) {
     float result;
@@ -66,6 +74,8 @@ INLINE uint look_up_bytes(uint indices, uint4 table) {
 #define SUB_GROUP 16
 #define KERNEL __attribute__((intel_reqd_sub_group_size(SUB_GROUP))) kernel void
 #define SPEC_CONSTANT(id) ((uint)__spirv_SpecConstant(id, 0))
+// ITEM / 16, in a form that tells the compiler that all lanes agree: loads that depend on it are then done once.
+#define SIXTEEN get_sub_group_id()
 
 int __attribute__((overloadable, const)) __spirv_SpecConstant(int id, int fallback);
 int __attribute__((overloadable, const)) dot_4x8packed_ss_int(uint a, uint b);
@@ -80,6 +90,9 @@ INLINE float lane_max(float value) { return sub_group_reduce_max(value); }
 
 // Adds the dot product of four signed bytes to `sum`.
 INLINE int dot_bytes(uint a, uint b, int sum) { return sum + dot_4x8packed_ss_int(a, b); }
+
+// Starts to bring a cache line closer.
+INLINE void fetch_early(global const uchar *at) { prefetch(at, 1); }
 
 INLINE float half_to_float(ushort bits) { return as_half(bits); }
 INLINE ushort float_to_half(float value) { return as_ushort((half)value); }
@@ -97,10 +110,12 @@ INLINE uint look_up_bytes(uint indices, uint4 table) {
 
 #endif
 
-// Work-groups are one-dimensional, whole sub-groups, and no larger than this.
+// Work-groups are one-dimensional, whole sub-groups, and unless a kernel says otherwise no larger than this.
 #define MAX_GROUP 256
 #define ITEM ((uint)get_local_id(0))
 #define LANE (ITEM % SUB_GROUP)
+
+INLINE float shuffle_xor(float value, uint mask) { return as_float(shuffle_xor_bits(as_uint(value), mask)); }
 
 #include "constants.h"
 

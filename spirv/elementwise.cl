@@ -12,7 +12,5 @@ KERNEL elementwise(SharedSource first, Strides first_strides, SharedSource secon
         y = load_run(second + element_offset(wrap(at, second_extent), second_strides), SECOND_TYPE, SECOND_WIDE);
         if (!SECOND_WIDE) y = y.xxxx;
     }
-    const float4 values = (float4)(apply(MODE, x.x, y.x, parameters), apply(MODE, x.y, y.y, parameters),
-                                   apply(MODE, x.z, y.z, parameters), apply(MODE, x.w, y.w, parameters));
-    store_run(target + element_offset(at, target_strides), TARGET_TYPE, SOURCE_WIDE, values);
+    store_run(target + element_offset(at, target_strides), TARGET_TYPE, SOURCE_WIDE, apply4(MODE, x, y, parameters));
 }

@@ -62,4 +62,9 @@ INLINE float apply(uint function, float x, float y, float4 p) {
     return NAN;
 }
 
+INLINE float4 apply4(uint function, float4 x, float4 y, float4 p) {
+    return (float4)(apply(function, x.x, y.x, p), apply(function, x.y, y.y, p), apply(function, x.z, y.z, p),
+                    apply(function, x.w, y.w, p));
+}
+
 #endif

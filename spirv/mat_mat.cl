@@ -20,13 +20,13 @@ KERNEL mat_mat(PRODUCT_PARAMETERS) {
     global const uint4 *vectors = (global const uint4 *)(input + matrices.input);
 
     Block rows[MAX_ROWS];
-    UNROLL for (uint r = 0; r < MAX_ROWS; r++) {
+    FOR_EACH(r, ROWS) {
         const uint row = min(first_row + r * GROUP_SIZE, size.y - 1);
         rows[r] = first_block(weights + matrices.weights, weight_strides.y, row, INTERLEAVED);
     }
 
     float sums[MAX_ROWS][MAX_COLUMNS];
-    UNROLL for (uint i = 0; i < MAX_ROWS * MAX_COLUMNS; i++) sums[i / MAX_COLUMNS][i % MAX_COLUMNS] = 0;
+    FOR_EACH(r, ROWS) FOR_EACH(column, COLUMNS) sums[r][column] = 0;
 
     for (uint start = 0; start < units; start += STAGE_UNITS) {
         barrier(CLK_LOCAL_MEM_FENCE);
@@ -39,18 +39,19 @@ KERNEL mat_mat(PRODUCT_PARAMETERS) {
 
         NO_UNROLL for (uint unit = start; unit < min(start + STAGE_UNITS, units); unit++) {
             Unit unpacked[MAX_ROWS];
-            FOR_EACH(r, ROWS, MAX_ROWS) unpacked[r] = unpack(later_block(rows[r], unit / BLOCK_UNITS), unit % BLOCK_UNITS);
+            FOR_EACH(r, ROWS) unpacked[r] = unpack(later_block(rows[r], unit / BLOCK_UNITS), unit % BLOCK_UNITS);
             local const Activation *staged = (local const Activation *)stage + (unit - start);
-            FOR_EACH(column, COLUMNS, MAX_COLUMNS) {
+            FOR_EACH(column, COLUMNS) {
                 const Activation activation = staged[column * STAGE_UNITS];
-                FOR_EACH(r, ROWS, MAX_ROWS) sums[r][column] = add_unit_product(unpacked[r], activation, sums[r][column]);
+                FOR_EACH(r, ROWS) sums[r][column] = add_unit_product(unpacked[r], activation, sums[r][column]);
             }
         }
     }
 
-    result += matrices.result + (ulong)first_column * size.w + first_row;
-    FOR_EACH(column, COLUMNS, MAX_COLUMNS) FOR_EACH(r, ROWS, MAX_ROWS) {
-        if (first_column + column < size.z && first_row + r * GROUP_SIZE < size.y)
-            result[(ulong)column * size.w + r * GROUP_SIZE] = sums[r][column];
+    FOR_EACH(c, COLUMNS) FOR_EACH(r, ROWS) {
+        const uint column = first_column + c, row = first_row + r * GROUP_SIZE;
+        if (column < size.z && row < size.y)
+            result[matrices.result + (ulong)column * size.w + row] =
+                sums[r][c] + addend_at(addend, addend_stride, row, column);
     }
 }

@@ -5,7 +5,7 @@
 #include "rows.h"
 
 #define TILE 64
-#define DEPTH 32
+#define STEP 32
 
 INLINE void store_transposed(local float4 (*tile)[TILE / 4], uint depth, uint line, float8 values) {
     const float each[8] = {values.s0, values.s1, values.s2, values.s3, values.s4, values.s5, values.s6, values.s7};
@@ -13,7 +13,7 @@ INLINE void store_transposed(local float4 (*tile)[TILE / 4], uint depth, uint li
 }
 
 KERNEL mat_mat_float(PRODUCT_PARAMETERS) {
-    local float4 weight_tile[DEPTH][TILE / 4], input_tile[DEPTH][TILE / 4];
+    local float4 weight_tile[STEP][TILE / 4], input_tile[STEP][TILE / 4];
 
     const Matrices matrices = LOCATE_MATRICES();
     const uint first_row = (uint)get_group_id(0) * TILE, first_column = (uint)get_group_id(1) * TILE;
@@ -23,7 +23,7 @@ KERNEL mat_mat_float(PRODUCT_PARAMETERS) {
 
     const uint row_four = ITEM % (TILE / 4), column_four = ITEM / (TILE / 4);
     float4 sums[4] = {(float4)0, (float4)0, (float4)0, (float4)0};
-    for (uint start = 0; start < size.x; start += DEPTH) {
+    for (uint start = 0; start < size.x; start += STEP) {
         float8 a = 0, b = 0;
         if (start + depth < size.x) {
             a = row_values(row, start + depth, size.x, SOURCE_TYPE, SOURCE_WIDE);
@@ -34,7 +34,7 @@ KERNEL mat_mat_float(PRODUCT_PARAMETERS) {
         store_transposed(input_tile, depth, line, b);
         barrier(CLK_LOCAL_MEM_FENCE);
 #pragma unroll 8
-        for (uint k = 0; k < DEPTH; k++) {
+        for (uint k = 0; k < STEP; k++) {
             const float4 rows = weight_tile[k][row_four], columns = input_tile[k][column_four];
             sums[0] += rows * columns.x;
             sums[1] += rows * columns.y;
@@ -47,6 +47,9 @@ KERNEL mat_mat_float(PRODUCT_PARAMETERS) {
         const uint out_column = first_column + 4 * column_four + c, out_row = first_row + 4 * row_four;
         global float *out = result + matrices.result + (ulong)out_column * size.w + out_row;
         const float each[4] = {sums[c].x, sums[c].y, sums[c].z, sums[c].w};
-        UNROLL for (uint r = 0; r < 4; r++) if (out_column < size.z && out_row + r < size.y) out[r] = each[r];
+        FOR_EACH(r, 4) {
+            if (out_column < size.z && out_row + r < size.y)
+                out[r] = each[r] + addend_at(addend, addend_stride, out_row + r, out_column);
+        }
     }
 }

@@ -1,53 +1,111 @@
-// Quantized weights times 1 to 8 quantized columns. An item takes one slice of one row's blocks.
+// Quantized weights times 1 to 8 quantized columns. A group of up to 512 has ROWS rows, and an item one slice of one row's blocks.
 //
-// Interleaved: a group has the 16 rows of a strip. Neighbouring lanes hold neighbouring rows, so weight loads are
-// contiguous and all lanes want the same activation. The slices meet in local memory.
-// Plain: a sub-group has one row, its lanes hold neighbouring blocks, and a sub-group reduction adds them.
+// Interleaved: neighbouring lanes hold neighbouring rows, so weight loads are contiguous and all lanes want the same
+// activation. The slices meet in local memory.
+// Plain: neighbouring lanes hold neighbouring blocks of a row, and a sub-group reduction adds them.
+//
+// With HAS_SECOND, half the rows are the second weights', and the result is function MODE of the two products.
+// Otherwise the second and third weights, if they have rows, are products of their own, whose groups come later.
 // Formats: quantized
 #include "activation.h"
+#include "functions.h"
 #include "product.h"
 
 #define MAX_COLUMNS 8
+#define LOCAL_SUMS 2048
+#define RESULT_ROWS (ROWS >> HAS_SECOND)
+#define SLICES (GROUP_SIZE / ROWS)
 
-KERNEL mat_vec(PRODUCT_PARAMETERS) {
-    local float parts[MAX_COLUMNS][MAX_GROUP];
+// shape: rows, and the addend's distance between columns
+#define SIBLING(name)                                                                                                  \
+    Source name##_weights, global float *name##_result, global const float *name##_addend, uint2 name##_shape
+
+#define TAKE_IF_REACHED(name)                                                                                          \
+    if (!HAS_SECOND && first_row >= size.y) {                                                                          \
+        first_row -= size.y;                                                                                           \
+        own_weights = name##_weights;                                                                                  \
+        result = name##_result;                                                                                        \
+        addend = name##_addend;                                                                                        \
+        size.yw = name##_shape.xx;                                                                                     \
+        addend_stride = name##_shape.y;                                                                                \
+    }
+
+INLINE void add_block(float *sums, Block row, uint index, global const Activation *activations, uint units) {
+    // Many columns leave too few registers for a whole long block's loads.
+    const uint batch = SMALLER(BLOCK_UNITS, COLUMNS > 4 ? 4 : 8);
+    NO_UNROLL for (uint turn = 0; turn < BLOCK_UNITS / batch; turn++) FOR_EACH(step, batch) {
+        const uint unit = turn * batch + step;
+        const Unit unpacked = unpack(later_block(row, index), unit);
+        FOR_EACH(column, COLUMNS) {
+            global const Activation *own = activations + (column * units + index * BLOCK_UNITS + turn * batch);
+            sums[column] = add_unit_product(unpacked, own[step], sums[column]);
+        }
+    }
+}
+
+INLINE float4 sum_of_slices(local const float4 *parts) {
+    float4 sum = 0;
+    FOR_EACH(slice, INTERLEAVED ? SLICES : 1) sum += parts[slice * ROWS / 4];
+    return sum;
+}
+
+// `quantized` is null, or gets the result as activations; that needs 32 RESULT_ROWS.
+KERNEL mat_vec(PRODUCT_PARAMETERS, SIBLING(second), SIBLING(third), float4 parameters, global Activation *quantized) {
+    local float4 parts[LOCAL_SUMS / 4];
 
     const Matrices matrices = LOCATE_MATRICES();
-    const uint slices = INTERLEAVED ? GROUP_SIZE / STRIP_ROWS : SUB_GROUP;
-    const uint slice = INTERLEAVED ? ITEM / STRIP_ROWS : LANE;
-    const uint row = (uint)get_group_id(0) * (GROUP_SIZE / slices) + (INTERLEAVED ? ITEM % STRIP_ROWS : ITEM / SUB_GROUP);
-    const Block first = first_block(weights + matrices.weights, weight_strides.y, min(row, size.y - 1), INTERLEAVED);
+    SharedSource own_weights = weights;
+    uint first_row = (uint)get_group_id(0) * RESULT_ROWS;
+    TAKE_IF_REACHED(second)
+    TAKE_IF_REACHED(third)
+
+    const uint slice = INTERLEAVED ? SIXTEEN / (ROWS / STRIP_ROWS) : ITEM % SLICES;
+    const uint group_row = INTERLEAVED ? ITEM % ROWS : ITEM / SLICES;
+    if (HAS_SECOND && group_row >= RESULT_ROWS) own_weights = second_weights;
+    const Block row = first_block(own_weights + matrices.weights, weight_strides.y,
+                                  min(first_row + group_row % RESULT_ROWS, size.y - 1), INTERLEAVED);
     global const Activation *activations = (global const Activation *)(input + matrices.input);
     const uint blocks = matrices.has_expert ? size.x / BLOCK_VALUES : 0, units = size.x / UNIT_VALUES;
 
-    float sums[MAX_COLUMNS] = {0};
-#if BLOCK_UNITS == 1
-#pragma unroll 4
-#endif
-    for (uint index = slice; index < blocks; index += slices) {
-        const Block block = later_block(first, index);
-        UNROLL for (uint unit = 0; unit < BLOCK_UNITS; unit++) {
-            const Unit unpacked = unpack(block, unit);
-            FOR_EACH(column, COLUMNS, MAX_COLUMNS) {
-                global const Activation *block_input = activations + (column * units + index * BLOCK_UNITS);
-                sums[column] = add_unit_product(unpacked, block_input[unit], sums[column]);
+    float sums[MAX_COLUMNS];
+    FOR_EACH(column, COLUMNS) sums[column] = 0;
+    uint index = slice;
+    NO_UNROLL for (; DEPTH > 1 && index + (DEPTH - 1) * SLICES < blocks; index += DEPTH * SLICES) {
+        FOR_EACH(step, DEPTH) add_block(sums, row, index + step * SLICES, activations, units);
+    }
+    NO_UNROLL for (; index < blocks; index += SLICES) add_block(sums, row, index, activations, units);
+
+    // The sums may not all fit in local memory at once.
+    const uint turn_columns = SMALLER(COLUMNS, LOCAL_SUMS / GROUP_SIZE), fours = RESULT_ROWS / 4;
+    FOR_EACH(turn, (COLUMNS + turn_columns - 1) / turn_columns) {
+        if (turn) barrier(CLK_LOCAL_MEM_FENCE);
+        FOR_EACH(c, SMALLER(turn_columns, COLUMNS - turn * turn_columns)) {
+            float sum = sums[turn * turn_columns + c];
+            local float *part = (local float *)parts + c * GROUP_SIZE;
+            if (INTERLEAVED) {
+                part[ITEM] = sum;
+            } else {
+                UNROLL for (uint mask = 1; mask < SLICES; mask *= 2) sum += shuffle_xor(sum, mask);
+                if (slice == 0) part[group_row] = sum;
             }
         }
-    }
+        barrier(CLK_LOCAL_MEM_FENCE);
+        if (ITEM - LANE >= turn_columns * fours) continue;
 
-    result += matrices.result + row;
-    if (!INTERLEAVED) {
-        FOR_EACH(column, COLUMNS, MAX_COLUMNS) {
-            const float sum = lane_sum(sums[column]);
-            if (slice == 0 && row < size.y) result[(ulong)column * size.w] = sum;
+        // An item finishes four rows of one column.
+        const uint c = min(ITEM / fours, turn_columns - 1), column = turn * turn_columns + c;
+        const uint out_row = first_row + ITEM % fours * 4;
+        const bool wanted = ITEM < turn_columns * fours && column < COLUMNS;
+        const ulong place = matrices.result + (ulong)column * size.w + out_row;
+        local const float4 *own = parts + c * GROUP_SIZE / 4 + ITEM % fours;
+        const float4 values = sum_of_slices(own);
+        if (HAS_SECOND) {
+            store_four(result, quantized, place / 4, apply4(MODE, values, sum_of_slices(own + fours), parameters), wanted);
+        } else {
+            float each[4] = {values.x, values.y, values.z, values.w};
+            const uint count = wanted ? sub_sat(size.y, out_row) : 0;
+            FOR_EACH(r, 4) if (r < count) each[r] += addend_at(addend, addend_stride, out_row + r, column);
+            FOR_EACH(r, 4) if (r < count) result[place + r] = each[r];
         }
-        return;
-    }
-    FOR_EACH(column, COLUMNS, MAX_COLUMNS) parts[column][ITEM] = sums[column];
-    barrier(CLK_LOCAL_MEM_FENCE);
-    for (uint column = slice; column < COLUMNS && row < size.y; column += slices) {
-        float sum = 0;
-        FOR_EACH(part, slices, MAX_GROUP / STRIP_ROWS) sum += parts[column][part * STRIP_ROWS + ITEM % STRIP_ROWS];
-        result[(ulong)column * size.w] = sum;
     }
 }

@@ -1,35 +1,58 @@
-// Scales each row to a mean square of 1, after removing its mean if MODE is set. A group takes one row, in runs.
+// Scales each row to a mean square of 1, after removing its mean if MODE is set.
+// The grid is (rows, parts): each group measures a whole row, and writes its part of the runs.
+#include "activation.h"
 #include "reduce.h"
-#include "tensor.h"
 
-INLINE float4 centered_run(SharedSource at, float mean) {
-    const float4 run = load_run(at, SOURCE_TYPE, SOURCE_WIDE) - mean;
-    return SOURCE_WIDE ? run : (float4)(run.x, 0, 0, 0);
+// Runs that an item loads before it uses any, so that it waits for memory once.
+#define BATCH 4
+
+// Zero past the end of the row.
+INLINE float4 centered_run(SharedSource row, ulong stride, uint run, uint runs, float mean) {
+    const float4 values = load_run(row + min(run, runs - 1) * stride, SOURCE_TYPE, SOURCE_WIDE) - mean;
+    return run >= runs ? 0 : SOURCE_WIDE ? values : (float4)(values.x, 0, 0, 0);
 }
 
-// `rows` is (1, the other three sizes).
+INLINE float4 optional_run(global const float *row, uint run, uint runs, float4 otherwise) {
+    if (!row) return otherwise;
+    return load_run((SharedSource)(row + min(run, runs - 1) * (SOURCE_WIDE ? 4 : 1)), TYPE_F32, SOURCE_WIDE);
+}
+
+// `rows` is (1, the other three sizes). `weights` and `biases` are null, or one row that applies to all.
+// `quantized` is null, or gets the result as activations; that needs wide runs.
 KERNEL norm(SharedSource source, Strides source_strides, Target target, Strides target_strides, Extent rows, uint runs,
-            float epsilon) {
+            float epsilon, global const float *restrict weights, global const float *restrict biases,
+            global Activation *quantized) {
     local float mean_slots[REDUCTION_SLOTS], square_slots[REDUCTION_SLOTS];
 
     const uint4 at = unravel(get_group_id(0), rows);
     source += row_offset(at, source_strides);
     target += row_offset(at, target_strides);
     const float length = SOURCE_WIDE ? 4 * runs : runs;
+    uint start = (uint)get_group_id(1) * GROUP_SIZE;
+    float4 weight = optional_run(weights, start + ITEM, runs, 1), bias = optional_run(biases, start + ITEM, runs, 0);
 
-    float mean = 0;
+    float mean = 0, squares = 0;
     if (MODE) {
-        for (uint i = ITEM; i < runs; i += GROUP_SIZE) mean = add_dot4(centered_run(source + i * source_strides.x, 0), 1, mean);
+        NO_UNROLL for (uint first = ITEM; first < runs; first += BATCH * GROUP_SIZE) FOR_EACH(i, BATCH) {
+            mean = add_dot4(centered_run(source, source_strides.x, first + i * GROUP_SIZE, runs, 0), 1, mean);
+        }
         mean = group_sum(mean, mean_slots) / length;
     }
-    float squares = 0;
-    for (uint i = ITEM; i < runs; i += GROUP_SIZE) {
-        const float4 run = centered_run(source + i * source_strides.x, mean);
-        squares = add_dot4(run, run, squares);
+    NO_UNROLL for (uint first = ITEM; first < runs; first += BATCH * GROUP_SIZE) FOR_EACH(i, BATCH) {
+        const float4 values = centered_run(source, source_strides.x, first + i * GROUP_SIZE, runs, mean);
+        squares = add_dot4(values, values, squares);
     }
     const float scale = rsqrt(group_sum(squares, square_slots) / length + epsilon);
-    for (uint i = ITEM; i < runs; i += GROUP_SIZE) {
-        const float4 run = centered_run(source + i * source_strides.x, mean) * scale;
-        store_run(target + i * target_strides.x, SOURCE_TYPE, SOURCE_WIDE, run);
+
+    NO_UNROLL while (true) {
+        const uint run = start + ITEM;
+        const float4 values = centered_run(source, source_strides.x, run, runs, mean) * scale * weight + bias;
+        if (run < runs) store_run(target + run * target_strides.x, SOURCE_TYPE, SOURCE_WIDE, values);
+        if (SOURCE_WIDE && quantized) store_activation(quantized + (get_group_id(0) * runs + run) / 8, values, run < runs);
+
+        start += (uint)get_num_groups(1) * GROUP_SIZE;
+        if (start >= runs) break;
+        weight = optional_run(weights, start + ITEM, runs, 1);
+        bias = optional_run(biases, start + ITEM, runs, 0);
     }
 }

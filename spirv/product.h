@@ -7,9 +7,10 @@
 // size:    values in a row, rows, columns, and the result's distance between columns
 // batch:   the result's and the input's size in dimension 2, then how many matrices share weights in dimensions 2 and 3
 // routing: the ids' strides in dimensions 2 and 3 of the result, and the number of experts; `ids` may be null
+// addend:  null, or what is added to the result, with its distance between columns
 #define PRODUCT_PARAMETERS                                                                                             \
     Source weights, Strides weight_strides, Source input, Strides input_strides, global float *result, uint4 size,     \
-        uint4 batch, global const int *restrict ids, uint4 routing
+        uint4 batch, global const int *restrict ids, uint4 routing, global const float *addend, uint addend_stride
 
 typedef struct {
     ulong weights, input, result; // offsets
@@ -32,9 +33,10 @@ INLINE Matrices locate_matrices(Strides weight_strides, Strides input_strides, u
     return found;
 }
 
-#define LOCATE_MATRICES() locate_matrices(weight_strides, input_strides, size, batch, ids, routing)
+INLINE float addend_at(global const float *addend, uint stride, uint row, uint column) {
+    return addend ? addend[(ulong)column * stride + row] : 0;
+}
 
-// Private arrays need a size at build time, so loops run to a limit, and the driver drops the turns past the constant.
-#define FOR_EACH(index, count, limit) UNROLL for (uint index = 0; index < (limit); index++) if (index < (count))
+#define LOCATE_MATRICES() locate_matrices(weight_strides, input_strides, size, batch, ids, routing)
 
 #endif

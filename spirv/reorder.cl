@@ -1,6 +1,6 @@
 // Copies whole strips into the interleaved layout if INTERLEAVED is set, else out of it. An item takes one block.
 // Formats: quantized
-#include FORMAT
+#include "format.h"
 
 // ggml's layout aligns nothing, so fields return to it byte by byte.
 #define MOVE_FIELD(type, name, offset, count)                                                                          \

@@ -2,7 +2,6 @@
 #include "rotation.h"
 #include "tensor.h"
 
-// span: the first rotated pair, and their number
 KERNEL rope(SharedSource source, Strides source_strides, Target target, Strides target_strides, Extent extent,
             uint2 span, ROTATION_PARAMETERS) {
     const uint4 at = unravel(global_item(), extent);
@@ -10,12 +9,10 @@ KERNEL rope(SharedSource source, Strides source_strides, Target target, Strides 
     source += row_offset(at, source_strides);
     target += row_offset(at, target_strides);
 
-    const uint pair = at.x - span.x;
-    const bool rotated = pair < span.y;
-    const uint2 elements = rotated ? 2 * span.x + pair_elements(pair, span.y) : 2 * at.x + (uint2)(0, 1);
+    const uint2 elements = pair_elements(at.x, span);
     float2 values = (float2)(load_element(source + elements.x * source_strides.x, SOURCE_TYPE),
                              load_element(source + elements.y * source_strides.x, SOURCE_TYPE));
-    if (rotated) values = rotate_pair(values, pair, at.z, extent.s2, ROTATION_ARGUMENTS);
+    if (at.x - span.x < span.y) values = rotate_pair(values, at.x - span.x, at.z, extent.s2, ROTATION_ARGUMENTS);
     store_element(target + elements.x * target_strides.x, SOURCE_TYPE, values.x);
     store_element(target + elements.y * target_strides.x, SOURCE_TYPE, values.y);
 }

@@ -36,9 +36,10 @@ INLINE float2 rotate_pair(float2 values, uint pair, uint token, uint tokens, ROT
     return (float2)(values.x * cosine - values.y * sine, values.x * sine + values.y * cosine);
 }
 
-// The two elements of a head that make a pair.
-INLINE uint2 pair_elements(uint pair, uint rotated_pairs) {
-    return MODE == ROPE_ADJACENT ? (uint2)(2 * pair, 2 * pair + 1) : (uint2)(pair, pair + rotated_pairs);
+// The two elements of a head that make its pair number `index`. `span` is the first rotated pair and their number.
+INLINE uint2 pair_elements(uint index, uint2 span) {
+    const bool is_apart = MODE != ROPE_ADJACENT && index - span.x < span.y;
+    return is_apart ? span.x + index + (uint2)(0, span.y) : 2 * index + (uint2)(0, 1);
 }
 
 #endif

@@ -1,10 +1,9 @@
 // Reads rows as floats, whichever format the module is built for. Without FORMAT, the type is a constant.
 #ifndef ROWS_H
 #define ROWS_H
-#include "tensor.h"
+#include "format.h"
 
 #ifdef FORMAT
-#include FORMAT
 
 typedef Block Row;
 

@@ -65,11 +65,15 @@ variables! {
     reorder: bool = true, "GGML_SYCL_ENABLE_OPT";
     /// Record a graph that repeats, and replay it.
     replay: bool = true, "GGML_SYCL_ENABLE_GRAPH";
+    /// Compute several nodes in one launch where that is possible.
+    fusion: bool = true, "GGML_SYCL_ENABLE_FUSION";
+    /// Time the ways to run each product that the model uses, and store the fastest for later runs.
+    tune: bool = false, "GGML_SYCL_TUNE";
     /// Offer flash attention.
     flash_attention: bool = true, "GGML_SYCL_ENABLE_FLASH_ATTN";
     /// The smallest batch for which an op on weights in host memory moves to the device.
     offload_min_batch: u64 = 32, "GGML_OP_OFFLOAD_MIN_BATCH";
-    /// Where compiled kernels are kept, in a folder `ggml-sycl`.
+    /// Where compiled kernels and tuning results are kept, in a folder `ggml-sycl`.
     sycl_cache_dir: Option<PathBuf> = None, "SYCL_CACHE_DIR";
     /// The same, where `SYCL_CACHE_DIR` is unset. Without either, `~/.cache`.
     xdg_cache_home: Option<PathBuf> = None, "XDG_CACHE_HOME";
@@ -90,7 +94,7 @@ fn value<T: Value>(name: &str, raw: Option<String>, complaints: &mut Vec<String>
 }
 
 impl Config {
-    pub fn kernel_cache(&self) -> Option<PathBuf> {
+    pub fn cache_folder(&self) -> Option<PathBuf> {
         let chosen = self.sycl_cache_dir.clone().or_else(|| self.xdg_cache_home.clone());
         Some(chosen.or_else(|| Some(env::home_dir()?.join(".cache")))?.join("ggml-sycl"))
     }

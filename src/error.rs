@@ -1,5 +1,7 @@
 //! What can go wrong, in any layer.
 
+use std::panic::{self, AssertUnwindSafe};
+
 pub type Result<T> = std::result::Result<T, Error>;
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -18,6 +20,14 @@ pub enum Error {
     Invalid(String),
     #[error("internal error: {0}")]
     Panic(String),
+}
+
+/// Turns a panic into an error.
+pub fn catching<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
+        Err(Error::Panic(message.unwrap_or("a panic").to_owned()))
+    })
 }
 
 impl Error {

@@ -11,19 +11,14 @@ pub mod stream;
 
 pub use objects::objects;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, catching};
 use crate::ggml::log;
-use std::panic::{self, AssertUnwindSafe};
 use tracing::error;
 
 /// The one way in from C. Errors and panics are logged, and the host gets `on_failure` of them.
 pub fn enter_or_else<T>(on_failure: impl FnOnce(&Error) -> T, work: impl FnOnce() -> Result<T>) -> T {
     log::scoped(|| {
-        let outcome = panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
-            let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
-            Err(Error::Panic(message.unwrap_or("a panic").to_owned()))
-        });
-        outcome.unwrap_or_else(|failure| {
+        catching(work).unwrap_or_else(|failure| {
             error!("{failure}");
             on_failure(&failure)
         })

@@ -2,7 +2,7 @@
 
 use crate::config;
 use crate::driver::{Adapter, Gpu, PinnedMemory, Ticket};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, catching};
 use crate::exec::Executor;
 use crate::ggml::{Location, Node};
 use crate::kernels::{self, Library};
@@ -18,6 +18,9 @@ pub struct OpenDevice {
     gpu: Gpu,
     state: Mutex<State>,
     pinned: Mutex<Vec<Weak<PinnedMemory>>>,
+    /// Follows the last graph, or copy that uses the host's own memory. Staged writes need no waiting for, and hosts
+    /// synchronize before each of a graph's inputs.
+    observable: Mutex<Ticket>,
     /// Reads that were queued, and that no wait has confirmed yet.
     pending_reads: Mutex<Vec<PendingRead>>,
     /// After an error that may have left wrong data behind, nothing more is computed.
@@ -43,9 +46,16 @@ impl OpenDevice {
         if config.self_check {
             kernels::self_check(&gpu, &mut library, info.capabilities.sub_group())?;
         }
-        let executor = Executor::new(gpu.clone(), info.capabilities);
+        let executor = Executor::new(gpu.clone(), info);
         let state = Mutex::new(State { executor, memory: Memory::new(gpu.clone(), library, config.reorder) });
-        Ok(Self { gpu, state, pinned: Mutex::default(), pending_reads: Mutex::default(), failure: OnceLock::new() })
+        Ok(Self {
+            gpu,
+            state,
+            pinned: Mutex::default(),
+            observable: Mutex::default(),
+            pending_reads: Mutex::default(),
+            failure: OnceLock::new(),
+        })
     }
 
     fn healthy(&self) -> Result<()> {
@@ -55,7 +65,7 @@ impl OpenDevice {
     /// For work whose failure the host cannot be told of, so that the next graph must fail instead.
     fn latching<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         self.healthy()?;
-        work().inspect_err(|error| _ = self.failure.set(error.clone()))
+        catching(work).inspect_err(|error| _ = self.failure.set(error.clone()))
     }
 
     pub(super) fn transfer(&self, work: impl FnOnce(&mut Memory) -> Result<()>) -> Result<()> {
@@ -107,7 +117,8 @@ impl OpenDevice {
     /// Pinned memory is read by the device later; any other is read now.
     pub fn write_async(&self, rows: Rows, data: &[u8]) -> Result<()> {
         let Some((pinned, offset)) = self.find_pinned(rows, data) else { return self.write(rows, data) };
-        self.transfer(|memory| memory.write_from_pinned(rows.start..rows.start + rows.size, &pinned, offset))
+        self.transfer(|memory| memory.write_from_pinned(rows.start..rows.start + rows.size, &pinned, offset))?;
+        self.flush().map(drop)
     }
 
     /// Pinned memory is written by the device later; any other is written now.
@@ -149,30 +160,34 @@ impl OpenDevice {
     pub fn compute(&self, graph: Vec<Node>) -> Result<()> {
         self.healthy()?;
         let State { executor, memory } = &mut *self.state.lock();
-        executor.run(graph, memory).inspect_err(|error| {
+        catching(|| executor.run(graph, memory)).inspect_err(|error| {
             if !error.spares_device() {
                 _ = self.failure.set(error.clone());
             }
-        })
+        })?;
+        self.flush().map(drop)
     }
 
     pub(super) fn flush(&self) -> Result<Ticket> {
-        self.latching(|| self.gpu.flush())
+        let mut observable = self.observable.lock();
+        *observable = self.latching(|| self.gpu.flush())?;
+        Ok(*observable)
     }
 
-    pub(super) fn wait(&self, ticket: Result<Ticket>) -> Result<()> {
-        let reached = ticket.and_then(|ticket| self.latching(|| self.gpu.wait(ticket)).map(|()| ticket));
-        self.pending_reads.lock().retain(|read| match &reached {
-            Ok(ticket) => read.ticket > *ticket,
+    pub(super) fn wait(&self, ticket: Ticket) -> Result<()> {
+        let outcome = self.latching(|| self.gpu.wait(ticket));
+        self.pending_reads.lock().retain(|read| match outcome {
+            Ok(()) => read.ticket > ticket,
             Err(_) => {
                 read.memory.upgrade().inspect(|memory| memory.fill(read.offset, read.size, POISON));
                 false
             }
         });
-        reached.map(drop)
+        outcome
     }
 
     pub fn synchronize(&self) -> Result<()> {
-        self.wait(self.flush())
+        let ticket = *self.observable.lock();
+        self.wait(ticket)
     }
 }

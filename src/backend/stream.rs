@@ -36,6 +36,6 @@ impl Stream {
 impl Event {
     pub fn synchronize(&self) -> Result<()> {
         let point = self.0.lock().clone();
-        point.map_or(Ok(()), |(device, ticket)| device.wait(Ok(ticket)))
+        point.map_or(Ok(()), |(device, ticket)| device.wait(ticket))
     }
 }

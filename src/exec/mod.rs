@@ -3,13 +3,17 @@
 #![forbid(unsafe_code)]
 
 mod plan;
+mod tuner;
+mod tuning;
 
 use crate::config;
-use crate::driver::{Capabilities, Gpu};
+use crate::driver::{Capabilities, DeviceInfo, Gpu};
 use crate::error::Result;
 use crate::ggml::Node;
+use crate::kernels::Call;
 use crate::memory::Memory;
 use plan::Plan;
+use tuning::Tuning;
 
 /// Enough for the splits of a large model whose experts stay on the CPU.
 const MAX_PLANS: usize = 256;
@@ -19,14 +23,16 @@ const MAX_NODES: usize = 32 << 10;
 pub struct Executor {
     gpu: Gpu,
     device: Capabilities,
+    tuning: Tuning,
     /// The one used last comes last. All were made in `epoch`.
     plans: Vec<Plan>,
     epoch: u64,
 }
 
 impl Executor {
-    pub fn new(gpu: Gpu, device: Capabilities) -> Self {
-        Self { gpu, device, plans: Vec::new(), epoch: 0 }
+    pub fn new(gpu: Gpu, info: &DeviceInfo) -> Self {
+        let tuning = Tuning::load(config::get().cache_folder(), format!("{}, {}", info.name, info.driver));
+        Self { gpu, device: info.capabilities, tuning, plans: Vec::new(), epoch: 0 }
     }
 
     pub fn drop_stale_plans(&mut self, memory: &Memory) {
@@ -36,16 +42,28 @@ impl Executor {
         }
     }
 
-    /// Queues the graph, and does not wait for it.
+    /// The graph runs first, so that the tuner finds real inputs. No plan is kept, since the tiles may change.
+    fn run_and_tune(&mut self, calls: Vec<Call>, memory: &mut Memory) -> Result<()> {
+        memory.kernels.launches(calls.clone())?.iter().try_for_each(|launch| self.gpu.launch(launch))?;
+        self.plans.clear();
+        tuner::tune(&calls, &self.gpu, &mut memory.kernels, &mut self.tuning)
+    }
+
+    /// Only queues the graph.
     pub fn run(&mut self, graph: Vec<Node>, memory: &mut Memory) -> Result<()> {
         self.drop_stale_plans(memory);
         let mut plan = match self.plans.iter().rposition(|plan| plan.graph == graph) {
             Some(index) => self.plans.remove(index),
-            None => Plan::new(graph, memory, self.device)?,
+            None => {
+                let calls = plan::calls_for(&graph, memory, self.device)?;
+                if config::get().tune && self.tuning.lacks_any_of(&calls) {
+                    return self.run_and_tune(calls, memory);
+                }
+                Plan::new(graph, self.tuning.apply(calls), memory)?
+            }
         };
         self.drop_stale_plans(memory);
         plan.submit(&self.gpu, config::get().replay)?;
-        self.gpu.flush()?;
 
         let mut nodes = plan.graph.len();
         let kept = self.plans.iter().rev().take(MAX_PLANS - 1).take_while(|older| {

@@ -1,11 +1,12 @@
 //! The launches that compute one graph, at one epoch of the memory.
 
+use crate::config;
 use crate::driver::{Capabilities, Gpu, Launch, Recording};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::ggml::Node;
 use crate::kernels::Call;
 use crate::memory::Memory;
-use crate::ops::{self, Binder, Operation};
+use crate::ops::{self, Binder};
 use tracing::debug;
 
 pub struct Plan {
@@ -17,18 +18,8 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn new(graph: Vec<Node>, memory: &mut Memory, device: Capabilities) -> Result<Self> {
-        // Behind RPC nobody has asked `supports_op`.
-        let select =
-            |node| ops::select(node).map_err(|reason| Error::Invalid(format!("cannot compute {node}: {reason}")));
-        let operations = graph.iter().map(select).collect::<Result<Vec<_>>>()?;
-        graph
-            .iter()
-            .filter(|node| node.result.kind.is_quantized())
-            .try_for_each(|node| memory.keep_plain(&node.result))?;
-
+    pub fn new(graph: Vec<Node>, calls: Vec<Call>, memory: &mut Memory) -> Result<Self> {
         graph.iter().for_each(|node| debug!("node {node}"));
-        let calls = bind(&operations, memory, device)?;
         debug!("planned {} nodes as {} launches", graph.len(), calls.len());
         calls.iter().for_each(|call| debug!("launch {} on {:?}", call.variant, call.groups));
         Ok(Self { graph, launches: memory.kernels.launches(calls)?, recording: None, has_run: false })
@@ -41,19 +32,30 @@ impl Plan {
         }
         self.has_run = true;
         match &mut self.recording {
-            Some(recording) => recording.replay(),
+            Some(recording) => {
+                debug!("replaying {} launches", self.launches.len());
+                recording.replay()
+            }
             None => self.launches.iter().try_for_each(|launch| gpu.launch(launch)),
         }
     }
 }
 
-/// Binding a node may change a layout or grow the scratch under the nodes before it, so binding repeats until it
-/// changes nothing. That ends: scratch only grows, and a tensor goes from plain to reordered to plain for good.
-fn bind(operations: &[Operation], memory: &mut Memory, device: Capabilities) -> Result<Vec<Call>> {
+pub fn calls_for(graph: &[Node], memory: &mut Memory, device: Capabilities) -> Result<Vec<Call>> {
+    let may_fuse = config::get().fusion;
+    let wants_ring = may_fuse && graph.iter().any(|node| node.is_transient);
+    let ring = wants_ring.then(|| memory.ring(ops::RING_BYTES)).flatten();
+    let steps = ops::schedule(graph, may_fuse, ring.as_ref())?;
+    for node in graph.iter().filter(|node| node.result.kind.is_quantized()) {
+        memory.keep_plain(&node.result)?;
+    }
+
+    // Binding a step may change a layout or grow the scratch under the steps before it, so binding repeats until it
+    // changes nothing. That ends: scratch only grows, and a tensor goes from plain to reordered to plain for good.
     loop {
         let epoch = memory.epoch();
         let mut binder = Binder::new(memory, device);
-        operations.iter().try_for_each(|operation| operation.bind(&mut binder))?;
+        steps.iter().try_for_each(|step| step.bind(&mut binder))?;
         let calls = binder.into_calls();
         if memory.epoch() == epoch {
             return Ok(calls);

@@ -1,11 +1,10 @@
-//! Finds the ggml in this process, measures its vtables, and reads its tensors and graphs.
+//! Finds the ggml in this process, and measures its vtables.
 
-use super::raw::{self, TensorHead, ggml_backend_buffer, ggml_backend_buffer_type, ggml_cgraph, ggml_tensor};
-use super::{Node, Tensor, Type};
+use super::raw::{self, ggml_backend_buffer, ggml_backend_buffer_type, ggml_cgraph, ggml_tensor};
 use crate::error::{Error, Result};
 use libloading::os::unix::Library;
-use std::ffi::{CStr, c_char, c_int, c_void};
-use std::{array, slice, sync::LazyLock};
+use std::ffi::{c_char, c_int, c_void};
+use std::{array, sync::LazyLock};
 
 /// The vtable layouts that ggml has had, named after what each added.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -61,12 +60,12 @@ pub struct Host {
     pub cpu_buffer_type: unsafe extern "C" fn() -> *mut ggml_backend_buffer_type,
     pub alloc_buffer: unsafe extern "C" fn(*mut ggml_backend_buffer_type, usize) -> *mut ggml_backend_buffer,
     pub nbytes: unsafe extern "C" fn(*const ggml_tensor) -> usize,
-    buffer_usage: unsafe extern "C" fn(*mut ggml_backend_buffer) -> c_int,
-    op_description: unsafe extern "C" fn(*const ggml_tensor) -> *const c_char,
-    node_count: unsafe extern "C" fn(*mut ggml_cgraph) -> c_int,
-    nodes: unsafe extern "C" fn(*mut ggml_cgraph) -> *const *const ggml_tensor,
+    pub(super) buffer_usage: unsafe extern "C" fn(*mut ggml_backend_buffer) -> c_int,
+    pub(super) op_description: unsafe extern "C" fn(*const ggml_tensor) -> *const c_char,
+    pub(super) node_count: unsafe extern "C" fn(*mut ggml_cgraph) -> c_int,
+    pub(super) nodes: unsafe extern "C" fn(*mut ggml_cgraph) -> *const *const ggml_tensor,
     /// Hosts from 0.9.6 on flag the nodes that are to be computed.
-    flags_nodes: bool,
+    pub(super) flags_nodes: bool,
 }
 
 /// A host that was itself loaded locally, as Python does it, is missing from the global scope but found by its SONAME.
@@ -127,70 +126,6 @@ impl Host {
                 nodes: symbol("ggml_graph_nodes")?,
                 flags_nodes: symbol::<unsafe extern "C" fn()>("ggml_build_forward_select").is_ok(),
             })
-        }
-    }
-
-    /// # Safety
-    /// `tensor` must be a live tensor of this host.
-    pub unsafe fn tensor(&self, tensor: *const ggml_tensor) -> Tensor {
-        // SAFETY: the caller's promise.
-        let head = unsafe { &*tensor.cast::<TensorHead>() };
-        let is_whole_leaf = head.op == 0 && head.view_src.is_null() && !head.buffer.is_null();
-        Tensor {
-            kind: Type(head.kind),
-            shape: head.ne.map(i64::cast_unsigned),
-            strides: head.nb,
-            location: head.data as u64,
-            // SAFETY: a tensor's buffer outlives its use.
-            is_persistent_leaf: is_whole_leaf && unsafe { (self.buffer_usage)(head.buffer) } != raw::USAGE_COMPUTE,
-        }
-    }
-
-    /// # Safety
-    /// `tensor` must be a live tensor of this host.
-    unsafe fn op_name(&self, tensor: *const ggml_tensor) -> &'static str {
-        // SAFETY: the names are constants of a library that we keep loaded.
-        unsafe { CStr::from_ptr((self.op_description)(tensor)) }.to_str().unwrap_or("unknown")
-    }
-
-    /// # Safety
-    /// `tensor` and its sources must be live tensors of this host.
-    pub unsafe fn node(&self, tensor: *const ggml_tensor) -> Node {
-        // SAFETY: the caller's promise.
-        unsafe {
-            let head = &*tensor.cast::<TensorHead>();
-            let count = head.src.iter().rposition(|source| !source.is_null()).map_or(0, |last| last + 1);
-            let sources = head.src[..count].iter().map(|&source| (!source.is_null()).then(|| self.tensor(source)));
-            Node {
-                op: self.op_name(tensor),
-                parameters: head.op_params,
-                result: self.tensor(tensor),
-                sources: sources.collect(),
-            }
-        }
-    }
-
-    /// # Safety
-    /// `tensor` must be a live tensor of this host.
-    pub unsafe fn is_computed(&self, tensor: *const ggml_tensor) -> bool {
-        // SAFETY: the caller's promise.
-        !self.flags_nodes || unsafe { (*tensor.cast::<TensorHead>()).flags } & raw::FLAG_COMPUTE != 0
-    }
-
-    /// The nodes that have something to compute.
-    ///
-    /// # Safety
-    /// `graph` must be a live graph of this host.
-    pub unsafe fn graph(&self, graph: *mut ggml_cgraph) -> Vec<Node> {
-        // SAFETY: the caller's promise covers the graph's array of nodes, and each tensor in it.
-        unsafe {
-            let count = (self.node_count)(graph) as usize;
-            let tensors = if count == 0 { &[] } else { slice::from_raw_parts((self.nodes)(graph), count) };
-            let computed =
-                tensors.iter().filter(|&&tensor| self.is_computed(tensor) && !Node::is_view(self.op_name(tensor)));
-            let mut nodes = Vec::with_capacity(count);
-            nodes.extend(computed.map(|&tensor| self.node(tensor)).filter(|node| !node.result.is_empty()));
-            nodes
         }
     }
 }

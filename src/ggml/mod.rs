@@ -1,5 +1,6 @@
 //! The ggml that loaded us: its symbols, layouts and log, and its tensors as plain Rust values.
 
+mod graph;
 mod host;
 pub mod log;
 pub mod raw;

@@ -30,6 +30,21 @@ pub struct TensorHead {
 
 const _: () = assert!(size_of::<TensorHead>() == 256);
 
+/// The start of `ggml_cgraph`, which has no accessor for its use counts.
+#[repr(C)]
+pub struct GraphHead {
+    pub size: c_int,
+    pub node_count: c_int,
+    pub leaf_count: c_int,
+    pub nodes: *const *const ggml_tensor,
+    pub gradients_and_leaves: [*const c_void; 3],
+    /// One for each slot of a hash set of tensors, whose fields follow.
+    pub use_counts: *const i32,
+    pub slots: usize,
+    pub occupied: *const u32,
+    pub keys: *const *const ggml_tensor,
+}
+
 #[repr(C)]
 pub struct Event {
     pub device: *mut ggml_backend_device,
@@ -66,4 +81,5 @@ pub const DEVICE_TYPE_GPU: c_int = 1;
 pub const DEVICE_TYPE_IGPU: c_int = 2;
 
 pub const USAGE_COMPUTE: c_int = 2;
+pub const FLAG_OUTPUT: u32 = 2;
 pub const FLAG_COMPUTE: u32 = 16;

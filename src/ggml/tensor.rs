@@ -102,6 +102,11 @@ pub struct Node {
     pub result: Tensor,
     /// Up to the last one that is present.
     pub sources: SmallVec<[Option<Tensor>; 3]>,
+    /// How many sources, in the host's whole graph, are the result or a view of it. Unknown if the host may read the
+    /// result too, or if it shares its bytes with another node's.
+    pub readers: Option<u32>,
+    /// Whether the result is in a compute buffer, where the host expects only outputs to last.
+    pub is_transient: bool,
 }
 
 impl Node {

@@ -3,7 +3,7 @@
 use std::fs::{self, DirBuilder};
 use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use tempfile::NamedTempFile;
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -22,15 +22,19 @@ impl DiskCache {
         (u128::from_le_bytes(*checksum) == xxh3_128(code)).then(|| code.to_vec())
     }
 
-    /// The file appears whole or not at all, and only its owner can change it, since it holds code that will run.
     pub fn store(&self, key: u128, code: &[u8]) -> io::Result<()> {
-        DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
-        let mut file = NamedTempFile::new_in(&self.folder)?;
-        file.write_all(&xxh3_128(code).to_le_bytes())?;
-        file.write_all(code)?;
-        file.persist(self.path(key))?;
-        Ok(())
+        write_atomically(&self.path(key), &[&xxh3_128(code).to_le_bytes(), code].concat())
     }
+}
+
+/// The file appears whole or not at all, and only its owner can change it, since it decides what code runs.
+pub fn write_atomically(path: &Path, contents: &[u8]) -> io::Result<()> {
+    let folder = path.parent().unwrap_or(path);
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    let mut file = NamedTempFile::new_in(folder)?;
+    file.write_all(contents)?;
+    file.persist(path)?;
+    Ok(())
 }
 
 #[cfg(test)]

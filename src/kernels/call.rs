@@ -4,6 +4,7 @@ use super::{Constant, Kernel, embedded::CONSTANT_NAMES};
 use crate::driver::{Argument, DeviceSpan};
 use crate::ggml::Type;
 use bytemuck::NoUninit;
+use smallvec::SmallVec;
 use std::fmt;
 
 /// The most items in a launch, and the largest size of a dimension: `unravel` is right below 2^31.
@@ -42,6 +43,34 @@ pub struct Call {
     pub variant: Variant,
     pub arguments: Vec<Argument>,
     pub groups: [u32; 3],
+    /// For the tuner: the arguments that the kernel writes, and the other ways to do the same work.
+    pub outputs: SmallVec<[usize; 4]>,
+    pub choice: Option<Choice>,
+}
+
+/// One way to divide a kernel's work. The arguments are the same for all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tile {
+    pub groups: [u64; 3],
+    pub items: u64,
+    /// The constants of these names, or zero for those that the kernel lacks.
+    pub rows: u64,
+    pub columns: u64,
+    pub depth: u64,
+}
+
+impl fmt::Display for Tile {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "items={} rows={} columns={} depth={}", self.items, self.rows, self.columns, self.depth)
+    }
+}
+
+#[derive(Clone)]
+pub struct Choice {
+    /// Names the work. Calls with one key get one tile.
+    pub key: String,
+    /// The default comes first.
+    pub tiles: Vec<Tile>,
 }
 
 fn narrow(number: u64) -> u32 {
@@ -51,7 +80,7 @@ fn narrow(number: u64) -> u32 {
 impl Call {
     pub fn new(kernel: Kernel) -> Self {
         let variant = Variant { kernel, format: Type::F32, constants: [0; _] };
-        Self { variant, arguments: Vec::with_capacity(12), groups: [1; 3] }
+        Self { variant, arguments: Vec::with_capacity(12), groups: [1; 3], outputs: SmallVec::new(), choice: None }
     }
 
     /// Chooses the module, for a kernel that is built for several formats.
@@ -70,6 +99,17 @@ impl Call {
         self.constant(Constant::GroupSize, group_size)
     }
 
+    pub fn tiled(self, tile: Tile) -> Self {
+        let call = self.constant(Constant::Rows, tile.rows).constant(Constant::Columns, tile.columns);
+        call.constant(Constant::Depth, tile.depth).grid(tile.groups, tile.items)
+    }
+
+    /// Takes the first tile, and keeps the others for the tuner. `sizes` completes the key.
+    pub fn choosing(self, sizes: String, tiles: Vec<Tile>) -> Self {
+        let (key, default) = (format!("{} {sizes}", self.variant), tiles[0]);
+        Self { choice: (tiles.len() > 1).then_some(Choice { key, tiles }), ..self }.tiled(default)
+    }
+
     /// A flat grid with at least this many items.
     pub fn items(self, count: u64) -> Self {
         self.grid([count.div_ceil(DEFAULT_GROUP), 1, 1], DEFAULT_GROUP)
@@ -78,6 +118,12 @@ impl Call {
     pub fn pointer(mut self, span: impl Into<Option<DeviceSpan>>) -> Self {
         self.arguments.push(Argument::Pointer(span.into()));
         self
+    }
+
+    /// A pointer that the tuner replaces by one of its own.
+    pub fn output(mut self, span: impl Into<Option<DeviceSpan>>) -> Self {
+        self.outputs.push(self.arguments.len());
+        self.pointer(span)
     }
 
     pub fn value(mut self, value: impl NoUninit) -> Self {

@@ -8,8 +8,12 @@ use parking_lot::Mutex;
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Once};
 use std::thread;
+use std::time::{Duration, Instant};
 use tracing::{Dispatch, debug, dispatcher, warn};
 use xxhash_rust::xxh3::xxh3_128;
+
+/// Builds that take longer than this are announced.
+const A_MOMENT: Duration = Duration::from_secs(1);
 
 pub struct Library {
     builder: Builder,
@@ -22,7 +26,7 @@ impl Library {
             gpu,
             dialect: info.capabilities.dialect,
             identity: format!("{}, {}, {:?}", info.name, info.driver, info.capabilities),
-            cache: config::get().kernel_cache().map(|folder| DiskCache { folder }),
+            cache: config::get().cache_folder().map(|folder| DiskCache { folder }),
         };
         Self { builder, programs: HashMap::new() }
     }
@@ -35,7 +39,7 @@ impl Library {
                 self.programs.insert(variant.clone(), program?);
             }
         }
-        let launch = |Call { variant, arguments, groups }| {
+        let launch = |Call { variant, arguments, groups, .. }| {
             let group_size = Variant::constant(&variant, Constant::GroupSize);
             Launch { program: self.programs[&variant].clone(), arguments, groups, group_size }
         };
@@ -60,11 +64,18 @@ impl Builder {
         let helpers = thread::available_parallelism().map_or(1, usize::from).min(variants.len()) - 1;
         let (waiting, built) = (Mutex::new(variants.into_iter()), Mutex::new(Vec::new()));
         let log = dispatcher::get_default(Dispatch::clone);
+        let (started, work_is_left) = (Instant::now(), || waiting.lock().len() > 0);
         let work = || {
             let next = || waiting.lock().next();
             while let Some(variant) = next() {
                 let program = dispatcher::with_default(&log, || self.build(variant));
                 built.lock().push((variant, program));
+                if started.elapsed() > A_MOMENT && work_is_left() {
+                    static TOLD: Once = Once::new();
+                    // Hosts hide anything below a warning.
+                    let tell = || warn!("compiling kernels for this device; later starts will find them on disk");
+                    TOLD.call_once(|| dispatcher::with_default(&log, tell));
+                }
             }
         };
         thread::scope(|scope| {
@@ -95,7 +106,7 @@ impl Builder {
         if let Some(program) = cached.and_then(|native| self.gpu.build(name, Code::Native(&native)).ok()) {
             return Ok(program);
         }
-        debug!("compiling {variant}");
+        debug!("compiling {key:032x}: {variant}");
         let program = self.gpu.build(name, code)?;
         if let (Some(cache), Ok(native)) = (&self.cache, program.native_code())
             && let Err(error) = cache.store(key, &native)

@@ -6,7 +6,8 @@ mod library;
 mod self_check;
 mod source;
 
-pub use call::{Call, Extent, MAX_ITEMS, Variant};
+pub use cache::write_atomically;
+pub use call::{Call, Extent, MAX_ITEMS, Tile, Variant};
 pub use embedded::{Constant, FUNCTIONS, Kernel};
 pub use library::Library;
 pub use self_check::self_check;

@@ -137,11 +137,17 @@ impl Memory {
     fn change_layout(&mut self, tensor: &Tensor, interleave: bool) -> Result<()> {
         let strips = self.raw(&tensor.range())?.part(0, rows_in_strips(tensor) * tensor.row_bytes());
         let scratch = self.scratch(Scratch::Transfers, chunk_bytes(tensor))?;
-        for (_, chunk) in strips.chunks(scratch.size()) {
+        for (offset, chunk) in strips.chunks(scratch.size()) {
             let extent = Extent([STRIP_ROWS, tensor.blocks()[0], chunk.size() / (STRIP_ROWS * tensor.row_bytes()), 1]);
             let call = Call::new(Kernel::Reorder).format(tensor.kind).constant(Constant::Interleaved, interleave);
-            self.gpu.copy(scratch, chunk)?;
-            self.kernels.run(call.pointer(scratch).pointer(chunk).over(extent))?;
+            let queued = self
+                .gpu
+                .copy(scratch, chunk)
+                .and_then(|()| self.kernels.run(call.pointer(scratch).pointer(chunk).over(extent)));
+            queued.map_err(|error| match offset {
+                0 => error,
+                _ => Error::Faulty(format!("{tensor:?} is left in two layouts: {error}")),
+            })?;
         }
         Ok(())
     }

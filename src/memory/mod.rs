@@ -24,8 +24,9 @@ use std::{collections::BTreeMap, ops::Range};
 /// Scratch areas that are in use at the same time. Each is as large as its largest use so far.
 #[derive(Clone, Copy)]
 pub enum Scratch {
-    /// A product's quantized input.
+    /// Products' quantized inputs.
     Activations,
+    OtherActivations,
     /// What one kernel of an op hands to the next.
     Partials,
     /// Layout changes and strided transfers, which happen outside plans.
@@ -47,8 +48,9 @@ pub struct Memory {
     pub kernels: Library,
     gpu: Gpu,
     buffers: BTreeMap<Location, Allocation>,
+    ring: Option<Range<Location>>,
     layouts: Layouts,
-    scratch: [Option<Allocation>; 3],
+    scratch: [Option<Allocation>; 4],
     staging: Staging,
     may_reorder: bool,
     epoch: u64,
@@ -56,8 +58,18 @@ pub struct Memory {
 
 impl Memory {
     pub fn new(gpu: Gpu, kernels: Library, may_reorder: bool) -> Self {
-        let (buffers, layouts, scratch) = Default::default();
-        Self { kernels, staging: Staging::new(gpu.clone()), gpu, buffers, layouts, scratch, may_reorder, epoch: 0 }
+        let (buffers, ring, layouts, scratch) = Default::default();
+        Self {
+            kernels,
+            staging: Staging::new(gpu.clone()),
+            gpu,
+            buffers,
+            ring,
+            layouts,
+            scratch,
+            may_reorder,
+            epoch: 0,
+        }
     }
 
     /// Changes whenever an address or a layout that was handed out may have become wrong.
@@ -74,6 +86,12 @@ impl Memory {
         let range = allocation.range();
         self.buffers.insert(range.start, allocation);
         Ok(range)
+    }
+
+    /// A buffer of our own for results that plans move out of the host's. Nothing if there is no room for it.
+    pub fn ring(&mut self, size: u64) -> Option<Range<Location>> {
+        self.ring = self.ring.take().or_else(|| self.allocate(size).ok());
+        self.ring.clone()
     }
 
     pub fn free(&mut self, buffer: Range<Location>) {

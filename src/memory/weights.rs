@@ -60,6 +60,12 @@ impl Weights {
 }
 
 impl WeightPart {
+    /// Passes only the pointer, to a call that already has weights of this format and layout.
+    pub fn pass_beside(self, call: Call) -> Call {
+        assert_eq!(call.variant.constant(Constant::Interleaved), u32::from(self.is_interleaved));
+        call.pointer(self.weights.span.after(self.first_row * self.weights.tensor.strides[1]))
+    }
+
     /// Passes the pointer and the strides, to a kernel that is specialized for this part's layout.
     pub fn pass_to(self, call: Call) -> Call {
         let Weights { tensor, span, .. } = self.weights;

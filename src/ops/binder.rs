@@ -1,22 +1,38 @@
-//! Collects the calls of one graph.
+//! Collects the calls of one graph, and remembers which tensors exist in quantized form.
 
+use super::is_wide;
 use crate::driver::{Capabilities, DeviceSpan};
 use crate::error::Result;
 use crate::ggml::Tensor;
-use crate::kernels::Call;
-use crate::memory::Addresses;
+use crate::kernels::{Call, Constant, Extent, Kernel};
+use crate::memory::{Addresses, Scratch};
+
+/// `Activation` in `spirv/activation.h`: 32 values in 48 bytes.
+const UNIT_VALUES: u64 = 32;
+const UNIT_BYTES: u64 = 48;
 
 pub struct Binder<'a> {
     pub(super) memory: &'a mut dyn Addresses,
     pub(super) device: Capabilities,
-    /// The tensor whose quantized form is in the activations' scratch. Products that share an input share that too.
-    pub(super) quantized: Option<Tensor>,
+    /// Whether a product will want the current operation's result quantized.
+    pub(super) feeds_product: bool,
+    /// What each of two scratch areas holds, the one used last first. A kernel may read one and write the other.
+    quantized: [(Scratch, Option<Tensor>); 2],
     calls: Vec<Call>,
+}
+
+/// Packed tensors with the same bytes have the same quantized form, whatever their shapes.
+fn canonical(tensor: &Tensor) -> Tensor {
+    match tensor.is_packed() {
+        true => Tensor::packed(tensor.kind, [tensor.elements(), 1, 1, 1], tensor.location),
+        false => *tensor,
+    }
 }
 
 impl<'a> Binder<'a> {
     pub fn new(memory: &'a mut dyn Addresses, device: Capabilities) -> Self {
-        Self { memory, device, quantized: None, calls: Vec::new() }
+        let quantized = [(Scratch::Activations, None), (Scratch::OtherActivations, None)];
+        Self { memory, device, feeds_product: false, quantized, calls: Vec::new() }
     }
 
     pub fn into_calls(self) -> Vec<Call> {
@@ -32,8 +48,45 @@ impl<'a> Binder<'a> {
     }
 
     pub(super) fn output(&mut self, tensor: &Tensor) -> Result<DeviceSpan> {
-        self.quantized.take_if(|quantized| quantized.overlaps(tensor));
+        for (_, held) in &mut self.quantized {
+            held.take_if(|held| held.overlaps(tensor));
+        }
         self.memory.plain(tensor)
+    }
+
+    /// The area for a tensor's quantized form, and whether that is there already.
+    fn area_for(&mut self, tensor: &Tensor) -> Result<(DeviceSpan, bool)> {
+        let wanted = Some(canonical(tensor));
+        if self.quantized[0].1 != wanted {
+            self.quantized.swap(0, 1);
+        }
+        let (area, held) = &mut self.quantized[0];
+        let is_there = std::mem::replace(held, wanted) == wanted;
+        Ok((self.memory.scratch(*area, tensor.elements() / UNIT_VALUES * UNIT_BYTES)?, is_there))
+    }
+
+    /// A product's input as `Activation`s, with their strides. It is quantized now unless it has been.
+    pub(super) fn quantized(&mut self, input: &Tensor) -> Result<(DeviceSpan, [u64; 4])> {
+        let (activations, is_there) = self.area_for(input)?;
+        if !is_there {
+            let call = Call::new(Kernel::Quantize)
+                .constant(Constant::SourceType, input.kind.0)
+                .constant(Constant::SourceWide, is_wide(input, 4))
+                .strided(self.input(input)?, input.strides)
+                .over(Extent::in_runs(input.shape, 4))
+                .pointer(activations);
+            self.push(call)?;
+        }
+        let [length, columns, inner, _] = input.shape;
+        let column = length / UNIT_VALUES * UNIT_BYTES;
+        Ok((activations, [UNIT_BYTES, column, column * columns, column * columns * inner]))
+    }
+
+    /// Where the kernel that computes `result` must also write its quantized form, if that is wanted and its rows
+    /// are whole activations. Comes after `output`.
+    pub(super) fn quantized_output(&mut self, result: &Tensor) -> Result<Option<DeviceSpan>> {
+        let is_wanted = self.feeds_product && result.is_packed() && result.shape[0].is_multiple_of(UNIT_VALUES);
+        is_wanted.then(|| Ok(self.area_for(result)?.0)).transpose()
     }
 
     pub(super) fn push(&mut self, call: Call) -> Result<()> {

@@ -6,12 +6,13 @@ use crate::kernels::{Call, Constant, Extent, FUNCTIONS, Function, Kernel};
 /// The functions that ggml keeps under its op GLU have their parameters from this word on.
 const GATED_FIRST_WORD: usize = 2;
 
+#[derive(Clone)]
 pub struct Elementwise {
-    function: &'static Function,
-    parameters: [f32; 4],
-    first: Tensor,
-    second: Option<Tensor>,
-    result: Tensor,
+    pub(super) function: &'static Function,
+    pub(super) parameters: [f32; 4],
+    pub(super) first: Tensor,
+    pub(super) second: Option<Tensor>,
+    pub(super) result: Tensor,
 }
 
 impl Elementwise {

@@ -9,9 +9,13 @@ mod attention;
 mod binder;
 mod copy;
 mod elementwise;
+mod experts;
+mod fusion;
+mod heads;
 mod im2col;
 mod norm;
 mod product;
+mod reduce;
 mod rope;
 mod rows;
 mod soft_max;
@@ -19,6 +23,7 @@ mod soft_max;
 mod tests;
 
 pub use binder::Binder;
+pub use fusion::{RING_BYTES, schedule};
 
 use crate::config;
 use crate::error::Result;
@@ -52,9 +57,16 @@ operations!(
     attention::Attention,
     copy::Copy,
     elementwise::Elementwise,
+    experts::MixExperts,
+    experts::Route,
+    heads::Heads,
     im2col::Im2Col,
     norm::Norm,
+    product::GatedProduct,
     product::Product,
+    product::SiblingProducts,
+    reduce::Argsort,
+    reduce::SumRows,
     rope::Rope,
     rows::GetRows,
     rows::SetRows,
@@ -83,6 +95,8 @@ pub fn select(node: &Node) -> Selection<Operation> {
         "GET_ROWS" => rows::GetRows::select(node).map(Operation::GetRows),
         "SET_ROWS" => rows::SetRows::select(node).map(Operation::SetRows),
         "CPY" | "DUP" | "CONT" => copy::select(node),
+        "SUM_ROWS" | "MEAN" => reduce::SumRows::select(node).map(Operation::SumRows),
+        "ARGSORT" => reduce::Argsort::select(node).map(Operation::Argsort),
         "IM2COL" => im2col::Im2Col::select(node).map(Operation::Im2Col),
         _ => elementwise::Elementwise::select(node).map(Operation::Elementwise),
     }

@@ -10,15 +10,16 @@ const VISION: u32 = 24;
 const MODES: [u32; 5] = [0, 2, SECTIONED, VISION, 40];
 
 pub struct Rope {
-    source: Tensor,
-    result: Tensor,
-    rotation: Rotation,
-    first_pair: u64,
-    pairs: u64,
+    pub(super) source: Tensor,
+    pub(super) result: Tensor,
+    pub(super) rotation: Rotation,
 }
 
 /// The arguments of `spirv/rotation.h`.
-struct Rotation {
+#[derive(Clone, PartialEq)]
+pub struct Rotation {
+    /// The first rotated pair, and their number.
+    span: [u64; 2],
     mode: u32,
     positions: Tensor,
     factors: Option<Tensor>,
@@ -32,6 +33,7 @@ impl Rotation {
         let [_, dimensions, mode, unrounded, original_context, ..] = node.parameters;
         let [base, scale, yarn_weight, magnitude, beta_fast, beta_slow] =
             [5, 6, 7, 8, 9, 10].map(|word| node.float(word));
+        let span = [node.parameters[15] / 2, if mode == VISION { dimensions } else { dimensions / 2 }].map(u64::from);
         let dimensions = dimensions as f32;
 
         let (mut yarn, mut magnitude) = ([0.0; 4], magnitude);
@@ -47,12 +49,17 @@ impl Rotation {
         let sine_factor = if node.op == "ROPE_BACK" { -magnitude } else { magnitude };
         let frequency = [base.powf(-2.0 / dimensions), scale, magnitude, sine_factor];
         let sections = [11, 12, 13, 14].map(|word| node.parameters[word]);
-        Self { mode, positions, factors: node.source(2), frequency, yarn, sections }
+        Self { span, mode, positions, factors: node.source(2), frequency, yarn, sections }
     }
 
-    fn pass_to(&self, call: Call, binder: &mut Binder) -> Result<Call> {
+    pub fn tables(&self) -> impl Iterator<Item = Tensor> + use<> {
+        self.factors.into_iter().chain([self.positions])
+    }
+
+    pub fn pass_to(&self, call: Call, binder: &mut Binder) -> Result<Call> {
         let call = call.constant(Constant::Mode, self.mode).constant(Constant::HasSecond, self.factors.is_some());
-        let call = call.pointer(binder.input(&self.positions)?).pointer(binder.optional(&self.factors)?);
+        let call =
+            call.sizes(self.span).pointer(binder.input(&self.positions)?).pointer(binder.optional(&self.factors)?);
         Ok(call.value(self.frequency).value(self.yarn).value(self.sections))
     }
 }
@@ -67,7 +74,7 @@ impl Rope {
         require(source.shape == result.shape, "the shapes differ")?;
         require_flat_index(&result)?;
 
-        let (first_pair, pairs) = (offset / 2, if rotation.mode == VISION { dimensions } else { dimensions / 2 });
+        let [first_pair, pairs] = rotation.span;
         let all_even = (dimensions | offset | source.shape[0]).is_multiple_of(2);
         require(all_even && first_pair + pairs <= source.shape[0] / 2, "the rotated span does not fit")?;
         let axes = if rotation.mode & SECTIONED == 0 { 1 } else { 4 };
@@ -79,7 +86,7 @@ impl Rope {
             rotation.factors.is_none_or(|factors| holds(factors, Type::F32, dimensions / 2)),
             "the factors do not fit",
         )?;
-        Ok(Self { source, result, rotation, first_pair, pairs })
+        Ok(Self { source, result, rotation })
     }
 
     pub fn bind(&self, binder: &mut Binder) -> Result<()> {
@@ -87,8 +94,7 @@ impl Rope {
             .constant(Constant::SourceType, self.source.kind.0)
             .strided(binder.input(&self.source)?, self.source.strides)
             .strided(binder.output(&self.result)?, self.result.strides)
-            .over(Extent::in_runs(self.result.shape, 2))
-            .sizes([self.first_pair, self.pairs]);
+            .over(Extent::in_runs(self.result.shape, 2));
         let call = self.rotation.pass_to(call, binder)?;
         binder.push(call)
     }

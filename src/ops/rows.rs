@@ -9,10 +9,11 @@ fn by_row(ids: Tensor) -> Tensor {
     ids.permuted([3, 0, 1, 2])
 }
 
+#[derive(Clone)]
 pub struct GetRows {
-    source: Tensor,
-    ids: Option<Tensor>,
-    result: Tensor,
+    pub(super) source: Tensor,
+    pub(super) ids: Option<Tensor>,
+    pub(super) result: Tensor,
 }
 
 impl GetRows {
@@ -52,10 +53,11 @@ impl GetRows {
     }
 }
 
+#[derive(Clone)]
 pub struct SetRows {
-    source: Tensor,
-    ids: Option<Tensor>,
-    target: Tensor,
+    pub(super) source: Tensor,
+    pub(super) ids: Option<Tensor>,
+    pub(super) target: Tensor,
 }
 
 impl SetRows {

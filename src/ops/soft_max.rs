@@ -5,10 +5,10 @@ use crate::ggml::Type;
 use crate::kernels::{Call, Constant, Extent, Kernel};
 
 pub struct SoftMax {
-    source: Tensor,
+    pub(super) source: Tensor,
     mask: Option<Tensor>,
     sinks: Option<Tensor>,
-    result: Tensor,
+    pub(super) result: Tensor,
     scale: f32,
     max_bias: f32,
 }
@@ -47,6 +47,10 @@ impl SoftMax {
         require_mask(mask, source.shape)?;
         require_sinks(sinks, source.shape[2])?;
         Ok(Self { source, mask, sinks, result, scale: node.float(0), max_bias: node.float(1) })
+    }
+
+    pub(super) fn is_bare(&self) -> bool {
+        self.mask.is_none() && self.sinks.is_none() && self.scale == 1.0
     }
 
     pub fn bind(&self, binder: &mut Binder) -> Result<()> {

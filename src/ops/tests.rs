@@ -32,7 +32,14 @@ impl Addresses for Imagined {
 }
 
 pub fn node(op: &'static str, result: Tensor, sources: &[Tensor]) -> Node {
-    Node { op, parameters: [0; 16], result, sources: sources.iter().copied().map(Some).collect() }
+    Node {
+        op,
+        parameters: [0; 16],
+        result,
+        sources: sources.iter().copied().map(Some).collect(),
+        readers: None,
+        is_transient: true,
+    }
 }
 
 fn product(weights: Tensor, input: Tensor) -> Node {

@@ -5,5 +5,6 @@ mod generated;
 mod layouts;
 mod models;
 mod ops;
+mod plans;
 mod run;
 mod start_up;

@@ -3,6 +3,7 @@
 use std::env;
 use std::path::PathBuf;
 use std::sync::OnceLock;
+use std::time::Duration;
 
 use level_zero_sys::{ZE_API_VERSION_1_15, ze_api_version_t};
 
@@ -13,6 +14,8 @@ pub struct Settings {
     /// One for each device.
     pub chips: Vec<&'static Chip>,
     pub api_version: ze_api_version_t,
+    /// How long a fence stays unsignaled after its submission.
+    pub latency: Duration,
     pub cache: Option<PathBuf>,
     pub report: Option<PathBuf>,
     pub trace: Option<PathBuf>,
@@ -34,6 +37,7 @@ impl Settings {
                 .map(parse_chip)
                 .collect::<Result<_>>()?,
             api_version: text("ZE_SIM_API_VERSION").as_deref().map_or(Ok(ZE_API_VERSION_1_15), parse_api_version)?,
+            latency: text("ZE_SIM_LATENCY_MS").as_deref().map_or(Ok(Duration::ZERO), parse_latency)?,
             cache: path("ZE_SIM_CACHE").or_else(|| Some(user_cache?.join("ggml-sycl-lab/sim-cache"))),
             report: path("ZE_SIM_REPORT"),
             trace: path("ZE_SIM_TRACE"),
@@ -54,6 +58,13 @@ fn parse_chip(key: &str) -> Result<&'static Chip> {
         let known = CHIPS.each_ref().map(|chip| chip.key).join(", ");
         failure!(ZE_RESULT_ERROR_UNINITIALIZED, "ZE_SIM_CHIPS names the unknown chip {key:?}; choose from {known}")
     })
+}
+
+fn parse_latency(text: &str) -> Result<Duration> {
+    let milliseconds = text
+        .parse()
+        .map_err(|_| failure!(ZE_RESULT_ERROR_UNINITIALIZED, "ZE_SIM_LATENCY_MS is {text:?}; write a whole number"));
+    milliseconds.map(Duration::from_millis)
 }
 
 fn parse_api_version(version: &str) -> Result<ze_api_version_t> {

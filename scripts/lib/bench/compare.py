@@ -10,7 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import gguf
+
 BENCH = Path(__file__).resolve().parents[2] / "bench"
+# In GB/s, from NVIDIA's data sheets.
+PEAK_BANDWIDTH = {"NVIDIA H100 80GB HBM3": 3350.0, "NVIDIA H200": 4800.0}
 FLASH_ATTENTION_LABELS = {-1: "", 0: ", flash attention off", 1: ", flash attention on"}
 
 
@@ -33,9 +37,11 @@ class Measurement:
     gpu: str
     tokens_per_second: float
     deviation: float
+    share_of_bandwidth: float | None
 
     def __str__(self) -> str:
-        return f"{self.tokens_per_second:,.1f} ± {self.deviation:,.1f}"
+        share = f" ({self.share_of_bandwidth:.0%})" if self.share_of_bandwidth else ""
+        return f"{self.tokens_per_second:,.1f} ± {self.deviation:,.1f}{share}"
 
 
 # By model and test, then by backend.
@@ -54,6 +60,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--depth", default="0")
     parser.add_argument("--flash-attn", default="auto")
     parser.add_argument("--repetitions", default="3")
+    parser.add_argument("--bandwidth", type=float)
     parser.add_argument("--layers")
     return parser.parse_args()
 
@@ -94,11 +101,33 @@ def llama_bench(
         raise BenchError(f"llama-bench ended with status {run.returncode}")
 
 
-def measurement(backend: Backend, record: dict[str, Any]) -> Measurement:
+def bytes_read(model: str) -> tuple[float, float]:
+    """What generating one token reads: of the weights, and of the F16 cache for each earlier token."""
+    file = gguf.GGUFReader(model)
+    fields = {name.split(".", 1)[-1]: field for name, field in file.fields.items()}
+    used = 1.0
+    if "expert_count" in fields:
+        used = fields["expert_used_count"].contents() / fields["expert_count"].contents()
+    weights = [tensor for tensor in file.tensors if "token_embd" not in tensor.name]
+    cached = [
+        tensor for tensor in weights if tensor.name.endswith(("attn_k.weight", "attn_v.weight"))
+    ]
+    return (
+        sum(tensor.n_bytes * (used if "_exps" in tensor.name else 1) for tensor in weights),
+        sum(2 * int(tensor.shape[1]) for tensor in cached),
+    )
+
+
+def measurement(backend: Backend, record: dict[str, Any], peak: float | None) -> Measurement:
     backends, devices, gpu = record["backends"], record["devices"], record["gpu_info"]
     if backends != backend.name or devices != backend.device or not gpu:
         raise BenchError(f"it ran with {backends=}, {devices=} and {gpu=}")
-    return Measurement(gpu, record["avg_ts"], record["stddev_ts"])
+    share, peak = None, peak or PEAK_BANDWIDTH.get(gpu)
+    if peak and not record["n_prompt"]:
+        weights, cache = bytes_read(record["model_filename"])
+        context = record["n_depth"] + record["n_gen"] / 2
+        share = record["avg_ts"] * (weights + cache * context) / (peak * 1e9)
+    return Measurement(gpu, record["avg_ts"], record["stddev_ts"], share)
 
 
 def test_name(record: dict[str, Any]) -> str:
@@ -108,6 +137,7 @@ def test_name(record: dict[str, Any]) -> str:
 
 
 def print_table(results: Results) -> None:
+    print("\nIn brackets: the share of the GPU's peak bandwidth that generating reaches.")
     print("\n| GPU | Model | Test | This library, tokens/s | Vulkan, tokens/s | Ratio |")
     print("|---|---|---|--:|--:|--:|")
     for (model, test), row in results.items():
@@ -137,7 +167,7 @@ def main() -> None:
             print(f"==> Measuring {name} on {backend.device}", file=sys.stderr)
             try:
                 for record in llama_bench(backend, path, options):
-                    figure = measurement(backend, record)
+                    figure = measurement(backend, record, options.bandwidth)
                     results.setdefault((label, test_name(record)), {})[backend] = figure
             except BenchError as error:
                 failures.append(f"bench: {name} on {backend.device}: {error}")

@@ -1,12 +1,16 @@
 //! Fences.
 
+use std::thread;
+use std::time::{Duration, Instant};
+
 use super::{Driver, Id};
 use crate::error::{Error, Result, require, violation};
+use crate::settings::Settings;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum State {
     Reset,
-    Armed { submission: Id },
+    Armed { submission: Id, due: Instant },
     Signaled,
 }
 
@@ -31,12 +35,16 @@ impl Driver {
         self.fences.remove(id).map(drop)
     }
 
-    /// Runs what the fence waits for, however short the timeout.
+    /// Runs what the fence waits for, unless the timeout ends before the simulated latency does.
     pub fn wait_for_fence(&mut self, id: Id, timeout: u64) -> Result {
         let fence = self.fences.get(id)?;
         match fence.state {
             State::Signaled => Ok(()),
-            State::Armed { submission } => self.wait_for_submission(fence.queue, submission),
+            State::Armed { submission, due } => {
+                let (left, timeout) = (due.saturating_duration_since(Instant::now()), Duration::from_nanos(timeout));
+                thread::sleep(left.min(timeout));
+                if left > timeout { Err(Error::NotReady) } else { self.wait_for_submission(fence.queue, submission) }
+            }
             State::Reset if timeout == u64::MAX => Err(violation!(
                 ZE_RESULT_ERROR_INVALID_SYNCHRONIZATION_OBJECT,
                 "fence {id} was not submitted, so the wait would never end"
@@ -57,7 +65,7 @@ impl Driver {
             ZE_RESULT_ERROR_INVALID_SYNCHRONIZATION_OBJECT,
             "fence {id} is signaled, and was not reset"
         );
-        fence.state = State::Armed { submission };
+        fence.state = State::Armed { submission, due: Instant::now() + Settings::get()?.latency };
         Ok(())
     }
 

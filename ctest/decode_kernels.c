@@ -1,0 +1,53 @@
+// Has SYCL0 build the kernels that generating tokens takes, at an 8B model's sizes. Nothing is read or checked.
+//
+// usage: decode_kernels COLUMNS TYPE...
+#include "layer.h"
+
+enum { LARGE_WIDTH = 4096, LARGE_HIDDEN = 14336, LARGE_HEAD = 128, LARGE_HEADS = 32, LARGE_KV_HEADS = 8 };
+
+static void run(ggml_backend_t backend, struct ggml_context *context, struct ggml_tensor *result) {
+    struct ggml_cgraph *graph = ggml_new_graph(context);
+    ggml_build_forward_expand(graph, ggml_sqr(context, result));
+    ggml_backend_buffer_t buffer = ggml_backend_alloc_ctx_tensors(context, backend);
+    CHECK(buffer && ggml_backend_graph_compute(backend, graph) == GGML_STATUS_SUCCESS);
+    ggml_backend_buffer_free(buffer);
+    ggml_free(context);
+}
+
+static void large_feed_forward(ggml_backend_t backend, enum ggml_type type, int columns) {
+    struct ggml_context *c = new_context();
+    struct ggml_tensor *x = ggml_rms_norm(c, ggml_new_tensor_2d(c, GGML_TYPE_F32, LARGE_WIDTH, columns), 1e-5f);
+    struct ggml_tensor *gate = ggml_mul_mat(c, ggml_new_tensor_2d(c, type, LARGE_WIDTH, LARGE_HIDDEN), x);
+    x = ggml_swiglu_split(c, gate, ggml_mul_mat(c, ggml_new_tensor_2d(c, type, LARGE_WIDTH, LARGE_HIDDEN), x));
+    run(backend, c, ggml_mul_mat(c, ggml_new_tensor_2d(c, type, LARGE_HIDDEN, LARGE_WIDTH), x));
+}
+
+static void large_attention(ggml_backend_t backend, enum ggml_type type, int columns, int keys) {
+    struct ggml_context *c = new_context();
+    struct ggml_tensor *q = ggml_new_tensor_3d(c, GGML_TYPE_F32, LARGE_HEAD, LARGE_HEADS, columns);
+    struct ggml_tensor *k = ggml_new_tensor_3d(c, type, LARGE_HEAD, keys, LARGE_KV_HEADS);
+    q = ggml_permute(c, ggml_rope(c, q, ggml_new_tensor_1d(c, GGML_TYPE_I32, columns), LARGE_HEAD, 0), 0, 2, 1, 3);
+    run(backend, c, ggml_flash_attn_ext(c, q, k, k, ggml_new_tensor_2d(c, GGML_TYPE_F16, keys, columns), 1, 0, 0));
+}
+
+int main(int argc, char **argv) {
+    CHECK(argc > 2);
+    ggml_backend_load_all();
+    ggml_backend_t backend = ggml_backend_init_by_name("SYCL0", NULL);
+    CHECK(backend);
+    const int columns = atoi(argv[1]);
+    // A small layer brings the kernels between the products.
+    Layer layer = new_layer(backend, (Form){GGML_TYPE_F16, GGML_TYPE_F16, columns, 256, .head_norms = true, .transposed_v = true, .experts = true});
+    allocate_layer(&layer);
+    CHECK(ggml_backend_graph_compute(backend, layer.graph) == GGML_STATUS_SUCCESS);
+    free_layer(&layer);
+
+    for (int argument = 2; argument < argc; argument++) {
+        const enum ggml_type type = type_named(argv[argument]);
+        large_feed_forward(backend, type, columns);
+        if (type != GGML_TYPE_F16 && type != GGML_TYPE_Q8_0 && type != GGML_TYPE_Q4_0) continue;
+        large_attention(backend, type, columns, 256);
+        large_attention(backend, type, columns, 8192);
+    }
+    ggml_backend_free(backend);
+}

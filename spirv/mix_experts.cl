@@ -1,0 +1,14 @@
+// Adds up a token's experts, each times its weight, and then `addend` unless that is null. All tensors are packed.
+// An item takes one value; `extent` is (values, tokens, 1, 1).
+#include "tensor.h"
+
+KERNEL mix_experts(global const float *experts, global const float *weights, global const float *addend,
+                   global float *result, Extent extent, uint count) {
+    const uint4 at = unravel(global_item(), extent);
+    if (at.w >= extent.s3) return;
+    float sum = 0;
+#pragma unroll 8
+    for (uint expert = at.y * count; expert < (at.y + 1) * count; expert++)
+        sum += experts[expert * extent.s0 + at.x] * weights[expert];
+    result[global_item()] = addend ? sum + addend[global_item()] : sum;
+}

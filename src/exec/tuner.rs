@@ -1,0 +1,143 @@
+//! Times each tile of each product of a graph that has just run. It reads the graph's weights and whatever inputs
+//! were left behind, and writes only to memory of its own.
+
+use super::tuning::Tuning;
+use crate::driver::{Allocation, Argument, DeviceSpan, Gpu, Launch};
+use crate::error::Result;
+use crate::kernels::{Call, Library, Tile};
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+use tracing::{debug, warn};
+
+/// Each timing runs this many calls, with different weights where the graph has them, so that no cache holds them.
+const CALLS_IN_A_TIMING: usize = 32;
+const ROUNDS: usize = 15;
+/// Slow products get fewer rounds.
+const PATIENCE: Duration = Duration::from_secs(2);
+/// The default stays unless another tile takes less than this share of its time.
+const WORTHWHILE: f64 = 0.99;
+/// Tiles add in different orders. This is the normalized mean squared error that is put down to that.
+const TOLERANCE: f64 = 1e-8;
+
+pub fn tune(calls: &[Call], gpu: &Gpu, library: &mut Library, tuning: &mut Tuning) -> Result<()> {
+    let mut by_key = BTreeMap::<&str, (&[Tile], Vec<&Call>)>::new();
+    for (call, choice) in calls.iter().filter_map(|call| Some((call, call.choice.as_ref()?))) {
+        if !tuning.was_tried(&choice.key) {
+            by_key.entry(&choice.key).or_insert((&choice.tiles, Vec::new())).1.push(call);
+        }
+    }
+    for (key, (tiles, calls)) in by_key {
+        match Trial::new(gpu, &calls).and_then(|trial| trial.fastest(key, tiles, library)) {
+            Ok(winner) => tuning.remember(key, winner),
+            Err(error) if error.spares_device() => {
+                warn!("{key} is not tuned: {error}");
+                tuning.remember(key, None);
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    tuning.save();
+    Ok(())
+}
+
+struct Trial<'a> {
+    gpu: &'a Gpu,
+    calls: Vec<Call>,
+    /// The first output of the first call, which stands for all in the check.
+    checked: DeviceSpan,
+    _outputs: Allocation,
+}
+
+fn outputs_of(call: &mut Call) -> impl Iterator<Item = &mut DeviceSpan> {
+    call.arguments.iter_mut().enumerate().filter_map(|(index, argument)| match argument {
+        Argument::Pointer(Some(span)) if call.outputs.contains(&index) => Some(span),
+        _ => None,
+    })
+}
+
+impl<'a> Trial<'a> {
+    fn new(gpu: &'a Gpu, calls: &[&Call]) -> Result<Self> {
+        let mut calls: Vec<Call> = calls.iter().cycle().take(CALLS_IN_A_TIMING).map(|call| (*call).clone()).collect();
+        let room = |span: &DeviceSpan| span.size().next_multiple_of(128);
+        let size = calls.iter_mut().map(|call| outputs_of(call).map(|span| room(span)).sum()).max();
+        let outputs = gpu.allocate(size.unwrap_or(0))?;
+        for call in &mut calls {
+            let mut free = outputs.span();
+            for span in outputs_of(call) {
+                (*span, free) = (free.part(0, span.size()), free.after(room(span)));
+            }
+        }
+        let checked = outputs_of(&mut calls[0]).next().map_or(outputs.span(), |span| *span);
+        Ok(Self { gpu, calls, checked, _outputs: outputs })
+    }
+
+    /// Nothing if the inputs that were left give no result by which to check the tiles.
+    fn fastest(&self, key: &str, tiles: &[Tile], library: &mut Library) -> Result<Option<Tile>> {
+        let tiled = tiles.iter().flat_map(|tile| self.calls.iter().map(|call| call.clone().tiled(*tile)));
+        let launches = library.launches(tiled.collect())?;
+        let reference = self.result_of(&launches[0])?;
+        if !reference.iter().any(|value| value.is_normal()) {
+            return Ok(None);
+        }
+
+        let mut contenders = Vec::new();
+        for (&tile, launches) in tiles.iter().zip(launches.chunks(self.calls.len())) {
+            if agree(&self.result_of(&launches[0])?, &reference) {
+                contenders.push((tile, self.gpu.record(launches)?, f64::INFINITY));
+            } else {
+                warn!("{key} gives another result with {tile}, which is therefore not used");
+            }
+        }
+        // The tiles take turns, so that a clock that ramps up or a busy host favours none.
+        let begun = Instant::now();
+        for _ in (0..ROUNDS).take_while(|done| *done < 2 || begun.elapsed() < PATIENCE) {
+            for (_, recording, least) in &mut contenders {
+                let start = Instant::now();
+                recording.replay()?;
+                self.gpu.finish()?;
+                *least = least.min(start.elapsed().as_secs_f64() / self.calls.len() as f64);
+            }
+        }
+        let scored = contenders.into_iter().map(|(tile, _, seconds)| {
+            debug!("{key} takes {:.1} µs with {tile}", seconds * 1e6);
+            (tile, if tile == tiles[0] { seconds * WORTHWHILE } else { seconds })
+        });
+        Ok(scored.min_by(|a, b| a.1.total_cmp(&b.1)).map(|(tile, _)| tile))
+    }
+
+    fn result_of(&self, launch: &Launch) -> Result<Vec<f32>> {
+        let (mut values, pinned) =
+            (vec![0f32; self.checked.size() as usize / 4], self.gpu.allocate_pinned(self.checked.size())?);
+        // NaN, so that a tile which skips some of the result cannot pass with what another left.
+        self.gpu.fill(self.checked, 0xff)?;
+        self.gpu.launch(launch)?;
+        self.gpu.download(&pinned, 0, self.checked)?;
+        self.gpu.finish()?;
+        pinned.read(0, bytemuck::cast_slice_mut(&mut values));
+        Ok(values)
+    }
+}
+
+/// Compares wherever the reference is finite.
+fn agree(values: &[f32], reference: &[f32]) -> bool {
+    let pairs = values.iter().zip(reference).filter(|(_, expected)| expected.is_finite());
+    let (error, size) = pairs
+        .map(|(&value, &expected)| (f64::from(value), f64::from(expected)))
+        .fold((0.0, 0.0), |(error, size), (value, expected)| {
+            (error + (value - expected).powi(2), size + expected.powi(2))
+        });
+    error <= TOLERANCE * size
+}
+
+#[cfg(test)]
+mod tests {
+    use super::agree;
+
+    #[test]
+    fn rounding_passes_the_check_while_wrong_and_missing_values_do_not() {
+        let reference = [1.0, -2.0, f32::NAN];
+        assert!(agree(&[1.000_001, -2.0, 7.0], &reference));
+        assert!(!agree(&[1.01, -2.0, f32::NAN], &reference));
+        assert!(!agree(&[1.0, f32::NAN, f32::NAN], &reference));
+    }
+}

@@ -1,0 +1,119 @@
+//! Reads the host's tensors and graphs into plain values.
+
+use super::raw::{self, GraphHead, TensorHead, ggml_cgraph, ggml_tensor};
+use super::{Host, Node, Tensor, Type};
+use std::{ffi::CStr, slice};
+
+/// # Safety
+/// `tensor` must be live for `'a`.
+unsafe fn head<'a>(tensor: *const ggml_tensor) -> &'a TensorHead {
+    // SAFETY: the caller's promise.
+    unsafe { &*tensor.cast() }
+}
+
+/// How many sources are `tensor`, in the whole graph of which `graph` may be one split.
+///
+/// # Safety
+/// `graph` must be live.
+unsafe fn use_count(graph: &GraphHead, tensor: *const ggml_tensor) -> Option<u32> {
+    if graph.use_counts.is_null() || graph.slots == 0 {
+        return None;
+    }
+    // If ggml ever hashes differently, the tensor is not found and nothing is fused.
+    let first = (tensor as usize >> 4) % graph.slots;
+    // SAFETY: the three arrays have an entry, or a bit, for each slot.
+    unsafe {
+        let mut occupied = (first..graph.slots)
+            .chain(0..first)
+            .take_while(|slot| *graph.occupied.add(slot / 32) >> (slot % 32) & 1 != 0);
+        let slot = occupied.find(|slot| *graph.keys.add(*slot) == tensor)?;
+        (*graph.use_counts.add(slot)).try_into().ok()
+    }
+}
+
+/// All of these need a live tensor or graph of this host, whose sources and buffers are then live too.
+impl Host {
+    unsafe fn is_in_compute_buffer(&self, head: &TensorHead) -> bool {
+        // SAFETY: the caller's promise.
+        !head.buffer.is_null() && unsafe { (self.buffer_usage)(head.buffer) } == raw::USAGE_COMPUTE
+    }
+
+    pub unsafe fn tensor(&self, tensor: *const ggml_tensor) -> Tensor {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let head = head(tensor);
+            let is_whole_leaf = head.op == 0 && head.view_src.is_null() && !head.buffer.is_null();
+            Tensor {
+                kind: Type(head.kind),
+                shape: head.ne.map(i64::cast_unsigned),
+                strides: head.nb,
+                location: head.data as u64,
+                is_persistent_leaf: is_whole_leaf && !self.is_in_compute_buffer(head),
+            }
+        }
+    }
+
+    unsafe fn op_name(&self, tensor: *const ggml_tensor) -> &'static str {
+        // SAFETY: the names are constants of a library that we keep loaded.
+        unsafe { CStr::from_ptr((self.op_description)(tensor)) }.to_str().unwrap_or("unknown")
+    }
+
+    pub unsafe fn node(&self, tensor: *const ggml_tensor) -> Node {
+        // SAFETY: the caller's promise.
+        unsafe { self.named_node(tensor, self.op_name(tensor), None) }
+    }
+
+    unsafe fn named_node(&self, tensor: *const ggml_tensor, op: &'static str, readers: Option<u32>) -> Node {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let head = head(tensor);
+            let count = head.src.iter().rposition(|source| !source.is_null()).map_or(0, |last| last + 1);
+            let sources = head.src[..count].iter().map(|&source| (!source.is_null()).then(|| self.tensor(source)));
+            Node {
+                op,
+                parameters: head.op_params,
+                result: self.tensor(tensor),
+                sources: sources.collect(),
+                readers,
+                is_transient: self.is_in_compute_buffer(head),
+            }
+        }
+    }
+
+    pub unsafe fn is_computed(&self, tensor: *const ggml_tensor) -> bool {
+        // SAFETY: the caller's promise.
+        !self.flags_nodes || unsafe { head(tensor) }.flags & raw::FLAG_COMPUTE != 0
+    }
+
+    /// The nodes that have something to compute.
+    pub unsafe fn graph(&self, graph: *mut ggml_cgraph) -> Vec<Node> {
+        // SAFETY: the caller's promise covers the graph's array of nodes, and each tensor in it.
+        unsafe {
+            let (count, array) = ((self.node_count)(graph) as usize, (self.nodes)(graph));
+            let tensors = if count == 0 { &[] } else { slice::from_raw_parts(array, count) };
+            let graph = Some(&*graph.cast::<GraphHead>()).filter(|head| head.nodes == array);
+
+            let (mut nodes, mut origins) = (Vec::<Node>::with_capacity(count), Vec::with_capacity(count));
+            for &tensor in tensors {
+                let (head, op) = (head(tensor), self.op_name(tensor));
+                let is_view = Node::is_view(op);
+                // What nothing uses is there for the host to read, flagged or not.
+                let uses = graph
+                    .and_then(|graph| use_count(graph, tensor))
+                    .filter(|uses| *uses > 0 && head.flags & raw::FLAG_OUTPUT == 0);
+                if head.view_src.cast::<TensorHead>().as_ref().is_some_and(|owner| owner.op != 0)
+                    && let Some(owner) = origins.iter().rposition(|origin| *origin == head.view_src)
+                {
+                    // A view stands for its own readers. An op that works in place needs the bytes where they are.
+                    let readers = &mut nodes[owner].readers;
+                    *readers = readers.zip(uses).filter(|_| is_view).map(|(readers, uses)| readers + uses - 1);
+                }
+                if !is_view && self.is_computed(tensor) && !head.ne.contains(&0) {
+                    nodes.push(self.named_node(tensor, op, uses.filter(|_| head.view_src.is_null())));
+                    origins.push(tensor);
+                }
+            }
+            nodes
+        }
+    }
+}

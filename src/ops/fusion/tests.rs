@@ -1,0 +1,64 @@
+//! When members may not run together. `ctest/fusion.c` checks the results of those that do.
+
+use super::*;
+use crate::ggml::Type;
+use crate::kernels::Kernel::{self, Elementwise, MatVec, Norm, Quantize};
+use crate::ops::tests::{B580, Imagined, Q4_0, node};
+
+const RING: Range<Location> = 1 << 36..(1 << 36) + RING_BYTES;
+
+fn row(slot: u64) -> Tensor {
+    Tensor::packed(Type::F32, [64, 1, 1, 1], slot << 20)
+}
+
+fn read_once(op: &'static str, result: Tensor, sources: &[Tensor]) -> Node {
+    Node { readers: Some(1), ..node(op, result, sources) }
+}
+
+fn product(result: Tensor, input: Tensor) -> Node {
+    read_once("MUL_MAT", result, &[Tensor::packed(Q4_0, [64, 64, 1, 1], 1 << 30), input])
+}
+
+/// The kernels for a graph that goes on after these nodes.
+fn kernels(nodes: &[Node], ring: Option<&Range<Location>>) -> Vec<Kernel> {
+    let graph = [nodes, &[node("SQR", row(100), &[row(100)])]].concat();
+    let mut memory = Imagined;
+    let mut binder = Binder::new(&mut memory, B580);
+    schedule(&graph, true, ring).unwrap().iter().for_each(|step| step.bind(&mut binder).unwrap());
+    let calls = binder.into_calls();
+    calls[..calls.len() - 1].iter().map(|call| call.variant.kernel).collect()
+}
+
+#[test]
+fn a_result_with_a_reader_in_another_split_is_not_left_out() {
+    let weighting = node("MUL", row(3), &[row(2), row(9)]);
+    for (readers, expected) in [(Some(1), &[Norm][..]), (Some(2), &[Norm, Elementwise]), (None, &[Norm, Elementwise])] {
+        let norm = Node { readers, ..node("RMS_NORM", row(2), &[row(1)]) };
+        assert_eq!(kernels(&[norm, weighting.clone()], None), expected);
+    }
+}
+
+#[test]
+fn members_join_across_a_node_unless_it_overwrites_what_they_read() {
+    for (overwritten, expected) in [(5, &[Elementwise, Norm][..]), (1, &[Norm, Elementwise, Elementwise])] {
+        let between = node("SQR", row(overwritten), &[row(6)]);
+        let nodes = [read_once("RMS_NORM", row(2), &[row(1)]), between, node("MUL", row(3), &[row(2), row(9)])];
+        assert_eq!(kernels(&nodes, None), expected);
+    }
+}
+
+#[test]
+fn products_that_share_an_address_join_once_their_results_have_moved() {
+    let reader = |result| node("SQR", row(result), &[row(2)]);
+    let nodes = [product(row(2), row(1)), reader(3), product(row(2), row(1)), reader(4)];
+    assert_eq!(kernels(&nodes, None), [Quantize, MatVec, Elementwise, MatVec, Elementwise]);
+    assert_eq!(kernels(&nodes, Some(&RING)), [Quantize, MatVec, Elementwise, Elementwise]);
+}
+
+#[test]
+fn the_sources_of_the_last_node_stay_where_the_host_can_read_them() {
+    let mut graph =
+        vec![read_once("SQR", row(2), &[row(1)]), read_once("SQR", row(3), &[row(2)]), product(row(4), row(3))];
+    Flow::of(&graph).separate(&mut graph, &RING);
+    assert_eq!(graph.iter().map(|node| node.result.location).collect::<Vec<_>>(), [RING.start, 3 << 20, 4 << 20]);
+}

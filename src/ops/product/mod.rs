@@ -1,0 +1,162 @@
+//! MUL_MAT and MUL_MAT_ID. Each method states what it accepts, and the last one accepts everything.
+
+mod tiles;
+mod vector;
+
+pub use vector::{GatedProduct, SiblingProducts};
+
+use super::*;
+use crate::driver::DeviceSpan;
+use crate::ggml::Type;
+use crate::kernels::{Call, Constant, Kernel, Tile};
+use crate::memory::WeightPart;
+use tiles::Work;
+
+const MAX_VECTOR_COLUMNS: u64 = 8;
+/// ggml's precision "8-bit". Lower numbers forbid quantizing the input, except 0, which leaves it to us.
+const PRECISION_Q8: u32 = 30;
+
+/// With experts, each (slot, token) is a matrix of one column, and `ids` names its weights.
+#[derive(Clone)]
+pub struct Product {
+    pub(super) weights: Tensor,
+    pub(super) input: Tensor,
+    pub(super) ids: Option<Tensor>,
+    /// A bias or a residual: packed F32, with one column or the result's.
+    pub(super) addend: Option<Tensor>,
+    pub(super) result: Tensor,
+    may_quantize_input: bool,
+}
+
+struct Method {
+    kernel: Kernel,
+    accepts: fn(&Product) -> bool,
+    /// The default first.
+    tiles: fn(&Work) -> Vec<Tile>,
+}
+
+/// In order of preference.
+const METHODS: [Method; 3] = [
+    Method { kernel: Kernel::MatVec, accepts: Product::is_integer_vector, tiles: tiles::mat_vec },
+    Method { kernel: Kernel::MatMat, accepts: Product::is_integer, tiles: tiles::mat_mat },
+    Method { kernel: Kernel::MatVecFloat, accepts: Product::has_few_columns, tiles: tiles::mat_vec_float },
+];
+const GENERAL: Method = Method { kernel: Kernel::MatMatFloat, accepts: |_| true, tiles: tiles::mat_mat_float };
+
+impl Product {
+    pub fn select(node: &Node) -> Selection<Self> {
+        // Word 0 asks for F32 sums, which ours always are, and word 1 is a hint.
+        let is_routed = node.op == "MUL_MAT_ID";
+        let [weights, input] = operands(node, if is_routed { 3 } else { 2 }, 4)?;
+        require(node.parameters[2] == 0, "a parameter is unknown")?;
+        require(GENERAL.kernel.takes(weights.kind) && input.kind.is_float(), "the types have no kernel")?;
+        require(node.result.kind == Type::F32 && node.result.is_packed(), "the result is not packed F32")?;
+        let may_quantize_input = node.parameters[3] == 0 || node.parameters[3] >= PRECISION_Q8;
+        let mut product =
+            Self { weights, input, ids: node.source(2), addend: None, result: node.result, may_quantize_input };
+
+        if is_routed {
+            let ids = product.ids.ok_or(Declined("a source is missing"))?;
+            require(ids.kind == Type::I32 && ids.shape[..2] == node.result.shape[1..3], "the ids do not fit")?;
+            require(
+                weights.shape[3] == 1 && input.shape[3] == 1 && node.result.shape[3] == 1,
+                "the shapes do not fit",
+            )?;
+            (product.input, product.result) = (input.permuted([0, 3, 1, 2]), node.result.permuted([0, 3, 1, 2]));
+        }
+        let ([length, rows, inner, outer], input, result) = (weights.shape, product.input.shape, product.result.shape);
+        let batches_fit = match is_routed {
+            true => result[2].is_multiple_of(input[2]),
+            false => result[2] == input[2] && result[2].is_multiple_of(inner) && result[3].is_multiple_of(outer),
+        };
+        let sizes_fit = input[0] == length && [rows, input[1], input[3]] == [result[0], result[1], result[3]];
+        require(batches_fit && sizes_fit, "the shapes do not fit")?;
+        require(result[2] * result[3] <= MAX_ITEMS && rows <= MAX_ITEMS / 32, "the result is too large")?;
+        Ok(product)
+    }
+
+    /// Whether the input is quantized first, so that the kernel never reads the input itself.
+    pub(super) fn is_integer(&self) -> bool {
+        self.weights.kind.is_quantized() && self.may_quantize_input && self.input.elements() <= MAX_ITEMS
+    }
+
+    fn has_few_columns(&self) -> bool {
+        self.columns() <= MAX_VECTOR_COLUMNS
+    }
+
+    pub(super) fn is_integer_vector(&self) -> bool {
+        self.is_integer() && self.has_few_columns()
+    }
+
+    fn columns(&self) -> u64 {
+        self.input.shape[1]
+    }
+
+    pub(super) fn rows(&self) -> u64 {
+        self.weights.shape[1]
+    }
+
+    pub(super) fn matrices(&self) -> u64 {
+        self.result.shape[2] * self.result.shape[3]
+    }
+
+    /// The addend from a row on, and its distance between columns.
+    fn addend(&self, binder: &mut Binder, first_row: u64) -> Result<(Option<DeviceSpan>, u64)> {
+        let span = binder.optional(&self.addend)?.map(|span| span.after(4 * first_row));
+        Ok((span, self.addend.filter(|addend| addend.shape[1] > 1).map_or(0, |_| self.rows())))
+    }
+
+    fn bind_input(&self, binder: &mut Binder) -> Result<(DeviceSpan, [u64; 4])> {
+        match self.is_integer() {
+            true => binder.quantized(&self.input),
+            false => Ok((binder.input(&self.input)?, self.input.strides)),
+        }
+    }
+
+    /// A call with `PRODUCT_PARAMETERS` of `spirv/product.h`.
+    fn call(
+        &self,
+        kernel: Kernel,
+        part: WeightPart,
+        input: (DeviceSpan, [u64; 4]),
+        binder: &mut Binder,
+    ) -> Result<Call> {
+        let ([length, rows, weights_inner, weights_outer], [_, _, inner, outer]) =
+            (self.weights.shape, self.result.shape);
+        let id_strides = self.ids.map_or([0; 4], |ids| ids.strides.map(|stride| stride / 4));
+        let (addend, addend_stride) = self.addend(binder, part.first_row)?;
+        let mut call = Call::new(kernel);
+        if !self.is_integer() {
+            call = call
+                .constant(Constant::SourceType, self.weights.kind.0)
+                .constant(Constant::SourceWide, is_wide(&self.weights, 8))
+                .constant(Constant::SecondType, self.input.kind.0)
+                .constant(Constant::SecondWide, is_wide(&self.input, 8));
+        }
+        Ok(part
+            .pass_to(call)
+            .strided(input.0, input.1)
+            .output(binder.output(&self.result)?.after(4 * part.first_row))
+            .sizes([length, part.rows, self.columns(), rows])
+            .sizes([inner, self.input.shape[2], inner / weights_inner, outer / weights_outer])
+            .pointer(binder.optional(&self.ids)?)
+            .sizes([id_strides[0], id_strides[1], weights_inner, 0])
+            .pointer(addend)
+            .sizes([addend_stride]))
+    }
+
+    pub fn bind(&self, binder: &mut Binder) -> Result<()> {
+        let method = METHODS.iter().find(|method| (method.accepts)(self)).unwrap_or(&GENERAL);
+        let weights = binder.memory.weights_for_product(&self.weights)?;
+        let input = self.bind_input(binder)?;
+        for part in weights.parts() {
+            let mut call = self.call(method.kernel, part, input, binder)?;
+            if method.kernel == Kernel::MatVec {
+                call = vector::with_nothing_fused(call);
+            }
+            let work = Work::new(self, part, binder.device);
+            binder.push(work.offer(call, method.tiles))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,110 @@
+//! The ways in which each product kernel can divide its work, with the default for a device first.
+
+use super::{GatedProduct, Product};
+use crate::driver::Capabilities;
+use crate::kernels::{Call, Tile};
+use crate::memory::{STRIP_ROWS, WeightPart};
+
+/// The largest group that every device runs.
+const MAX_ITEMS: u64 = 512;
+/// What an Xe core holds at once. More slices than fill the device only add reductions.
+const ITEMS_PER_CORE: u64 = 1024;
+
+pub struct Work<'a> {
+    pub product: &'a Product,
+    pub rows: u64,
+    pub is_interleaved: bool,
+    pub device: Capabilities,
+}
+
+impl<'a> Work<'a> {
+    pub fn new(product: &'a Product, part: WeightPart, device: Capabilities) -> Self {
+        Self { product, rows: part.rows, is_interleaved: part.is_interleaved, device }
+    }
+
+    pub fn offer(&self, call: Call, tiles: fn(&Self) -> Vec<Tile>) -> Call {
+        let (length, columns, matrices) =
+            (self.product.weights.shape[0], self.product.columns(), self.product.matrices());
+        // Prompts come in every length, and similar ones suit the same tile.
+        let columns = if self.product.has_few_columns() { columns } else { columns.next_power_of_two() };
+        call.choosing(format!("{length}x{}x{columns}x{matrices}", self.rows), tiles(self))
+    }
+
+    fn groups(&self, rows: u64, columns: u64) -> [u64; 3] {
+        [self.rows.div_ceil(rows), self.product.columns().div_ceil(columns), self.product.matrices()]
+    }
+}
+
+fn default_first(default: Tile, all: impl Iterator<Item = Tile>) -> Vec<Tile> {
+    [default].into_iter().chain(all.filter(|tile| *tile != default)).collect()
+}
+
+pub fn mat_vec(work: &Work) -> Vec<Tile> {
+    vector_tiles(work, &[STRIP_ROWS, 2 * STRIP_ROWS], 1)
+}
+
+pub fn gated_mat_vec(work: &Work) -> Vec<Tile> {
+    vector_tiles(work, &[2 * GatedProduct::GROUP_ROWS], 2)
+}
+
+fn vector_tiles(work: &Work, group_rows: &[u64], operands: u64) -> Vec<Tile> {
+    let Work { product, device, .. } = work;
+    let (length, block_values, columns) =
+        (product.weights.shape[0], product.weights.kind.block_values(), product.columns());
+    let tile = |rows, slices, depth| Tile {
+        groups: work.groups(rows / operands, columns),
+        items: rows * slices,
+        rows,
+        columns,
+        depth,
+    };
+    // A slice has at least 128 values, or it would spend longer on the reduction than on its weights. A plain row's
+    // slices are lanes of one sub-group.
+    let useful = (length / block_values.max(128)).next_power_of_two().max(4);
+    let most_slices = |rows: u64| useful.min(MAX_ITEMS / rows).min(if work.is_interleaved { 32 } else { 16 });
+
+    let filling =
+        1 << (device.cores * ITEMS_PER_CORE / (work.rows * operands * product.matrices())).max(8 / operands).ilog2();
+    let slices = most_slices(group_rows[0]).min(if work.is_interleaved { filling } else { 16 });
+    // Enough loads in flight to cover memory's latency. With more columns, arithmetic covers it.
+    let depth = (device.item_registers.min(length / slices) / block_values / columns).max(1);
+    let depth = 1 << depth.ilog2();
+
+    let shapes = group_rows.iter().flat_map(|&rows| [2, 4, 8, 16, 32].map(|slices| (rows, slices)));
+    let all = shapes.filter(|&(rows, slices)| slices <= most_slices(rows) && rows * slices >= 64).flat_map(
+        |(rows, slices)| {
+            let fits = move |depth: &u64| *depth == 1 || depth * block_values <= (length / slices).min(256);
+            [1, 2, 4, 8].into_iter().filter(fits).map(move |depth| tile(rows, slices, depth))
+        },
+    );
+    default_first(tile(group_rows[0], slices, depth), all)
+}
+
+pub fn mat_mat(work: &Work) -> Vec<Tile> {
+    let tile =
+        |(items, rows, columns)| Tile { groups: work.groups(items * rows, columns), items, rows, columns, depth: 0 };
+    let fits_registers = |tile: &Tile| tile.rows * tile.columns <= work.device.item_registers / 2;
+    // The largest tile that has the columns for it, and leaves work for every core.
+    let suits = |tile: &Tile| {
+        tile.columns < 2 * work.product.columns() && tile.groups.iter().product::<u64>() >= 3 * work.device.cores
+    };
+    let default = [(128, 2, 32), (128, 2, 16)].map(tile).into_iter().filter(fits_registers).find(suits);
+
+    let all = [64, 128, 256]
+        .into_iter()
+        .flat_map(|items| [(1, 16), (1, 32), (2, 16), (2, 32)].map(|(rows, columns)| (items, rows, columns)));
+    default_first(default.unwrap_or(tile((128, 1, 16))), all.map(tile).filter(fits_registers))
+}
+
+pub fn mat_vec_float(work: &Work) -> Vec<Tile> {
+    let (columns, sub_group) = (work.product.columns(), work.device.sub_group());
+    // A few long rows, such as a router's, get a whole group each.
+    let are_few = work.rows * work.product.matrices() * sub_group < work.device.cores * ITEMS_PER_CORE / 4;
+    let (items, rows) =
+        if are_few && work.product.weights.shape[0] >= 1024 { (256, 1) } else { (128, 128 / sub_group) };
+    vec![Tile { groups: work.groups(rows, columns), items, rows, columns, depth: 0 }]
+}
+
+pub fn mat_mat_float(work: &Work) -> Vec<Tile> {
+    vec![Tile { groups: work.groups(64, 64), items: 256, rows: 0, columns: 0, depth: 0 }]
+}

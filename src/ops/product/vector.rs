@@ -1,0 +1,87 @@
+//! Several products with one input of few columns, in one launch of `mat_vec`.
+
+use super::Product;
+use super::tiles::{self, Work};
+use crate::error::Result;
+use crate::kernels::{Call, Constant, Function, Kernel};
+use crate::memory::{WeightPart, Weights};
+use crate::ops::Binder;
+
+/// The kernel's place for a further product, left empty.
+fn no_sibling(call: Call) -> Call {
+    call.pointer(None).pointer(None).pointer(None).sizes([0, 0])
+}
+
+fn no_function(call: Call) -> Call {
+    call.value([0f32; 4]).pointer(None)
+}
+
+pub fn with_nothing_fused(call: Call) -> Call {
+    no_function(no_sibling(no_sibling(call)))
+}
+
+/// Each product's whole weights, if they all have one layout.
+fn in_one_layout(products: &[Product], binder: &mut Binder) -> Result<Option<Vec<WeightPart>>> {
+    let mut parts = Vec::new();
+    for product in products {
+        parts.extend(binder.memory.weights_for_product(&product.weights)?.parts());
+    }
+    let agree =
+        parts.len() == products.len() && parts.iter().all(|part| part.is_interleaved == parts[0].is_interleaved);
+    Ok(agree.then_some(parts))
+}
+
+/// Two or three products whose weights differ only in their rows, such as Q, K and V.
+#[derive(Clone)]
+pub struct SiblingProducts(pub(in crate::ops) Vec<Product>);
+
+impl SiblingProducts {
+    pub const MOST: usize = 3;
+    /// No group may straddle two products.
+    pub const ROW_MULTIPLE: u64 = 32;
+
+    pub fn bind(&self, binder: &mut Binder) -> Result<()> {
+        let first = &self.0[0];
+        let Some(parts) = in_one_layout(&self.0, binder)? else {
+            return self.0.iter().try_for_each(|product| product.bind(binder));
+        };
+        let input = first.bind_input(binder)?;
+        let mut call = first.call(Kernel::MatVec, parts[0], input, binder)?;
+        for (product, part) in self.0.iter().zip(&parts).skip(1) {
+            let (addend, addend_stride) = product.addend(binder, 0)?;
+            call = part.pass_beside(call).output(binder.output(&product.result)?);
+            call = call.pointer(addend).sizes([product.rows(), addend_stride]);
+        }
+        let call = no_function((self.0.len()..Self::MOST).fold(call, |call, _| no_sibling(call)));
+        let rows = self.0.iter().map(Product::rows).sum();
+        binder.push(Work { rows, ..Work::new(first, parts[0], binder.device) }.offer(call, tiles::mat_vec))
+    }
+}
+
+/// A gated function of two products whose weights are alike. The first product's result is the function's.
+#[derive(Clone)]
+pub struct GatedProduct {
+    pub(in crate::ops) operands: [Product; 2],
+    pub(in crate::ops) function: &'static Function,
+    pub(in crate::ops) parameters: [f32; 4],
+}
+
+impl GatedProduct {
+    /// A group computes one whole activation of the next product.
+    pub const GROUP_ROWS: u64 = 32;
+
+    pub fn bind(&self, binder: &mut Binder) -> Result<()> {
+        let first = &self.operands[0];
+        let mut parts = in_one_layout(&self.operands, binder)?.unwrap_or_default();
+        // There is nowhere to put the operands, so weights in two layouts both become plain.
+        for operand in &self.operands[parts.len()..] {
+            parts.extend(Weights::plain(operand.weights, binder.input(&operand.weights)?).parts());
+        }
+        let input = first.bind_input(binder)?;
+        let call = first.call(Kernel::MatVec, parts[0], input, binder)?;
+        let call = parts[1].pass_beside(call).pointer(None).pointer(None).sizes([0, 0]);
+        let call = no_sibling(call).value(self.parameters).output(binder.quantized_output(&first.result)?);
+        let call = call.constant(Constant::HasSecond, true).constant(Constant::Mode, self.function.number);
+        binder.push(Work::new(first, parts[0], binder.device).offer(call, tiles::gated_mat_vec))
+    }
+}
