@@ -8,7 +8,7 @@
 #define INTERLEAVED SPEC_CONSTANT(6) // The weights are in the interleaved layout.
 #define COLUMNS SPEC_CONSTANT(7)     // Columns, or queries, that a group handles.
 #define ROWS SPEC_CONSTANT(8)        // Rows that an item or a group handles.
-#define DEPTH SPEC_CONSTANT(9)       // Blocks that an item loads at once.
+#define DEPTH SPEC_CONSTANT(9)       // How much an item loads at once: units of weights, or eights of a head.
 #define INDEXED SPEC_CONSTANT(10)    // A tensor of ids picks the rows.
 #define MODE SPEC_CONSTANT(11)       // The kernel's own choice among its forms.
 #define HAS_SECOND SPEC_CONSTANT(12) // The optional second source is present.

@@ -31,8 +31,7 @@
     }
 
 INLINE void add_block(float *sums, Block row, uint index, global const Activation *activations, uint units) {
-    // Many columns leave too few registers for a whole long block's loads.
-    const uint batch = SMALLER(BLOCK_UNITS, COLUMNS > 4 ? 4 : 8);
+    const uint batch = SMALLER(BLOCK_UNITS, DEPTH);
     NO_UNROLL for (uint turn = 0; turn < BLOCK_UNITS / batch; turn++) FOR_EACH(step, batch) {
         const uint unit = turn * batch + step;
         const Unit unpacked = unpack(later_block(row, index), unit);
@@ -70,8 +69,9 @@ KERNEL mat_vec(PRODUCT_PARAMETERS, SIBLING(second), SIBLING(third), float4 param
     float sums[MAX_COLUMNS];
     FOR_EACH(column, COLUMNS) sums[column] = 0;
     uint index = slice;
-    NO_UNROLL for (; DEPTH > 1 && index + (DEPTH - 1) * SLICES < blocks; index += DEPTH * SLICES) {
-        FOR_EACH(step, DEPTH) add_block(sums, row, index + step * SLICES, activations, units);
+    const uint at_once = DEPTH / BLOCK_UNITS;
+    NO_UNROLL for (; at_once > 1 && index + (at_once - 1) * SLICES < blocks; index += at_once * SLICES) {
+        FOR_EACH(step, at_once) add_block(sums, row, index + step * SLICES, activations, units);
     }
     NO_UNROLL for (; index < blocks; index += SLICES) add_block(sums, row, index, activations, units);
 

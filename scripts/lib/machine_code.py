@@ -12,6 +12,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 CHECKSUM_BYTES = 16
 LANES = 16
+UNIT_VALUES = 32
 OCLOC_NAMES = {"bmg": "bmg-g21", "lnl": "lnl-m", "ptl": "ptl-h", "dg2": "acm-g10", "mtl": "mtl-h"}
 
 
@@ -31,13 +32,14 @@ class Kernel:
     def weight_bytes(self) -> int:
         """What one thread reads in a turn of `mat_vec`'s main loop."""
         header = (ROOT / "spirv/formats" / f"{self.variant.split()[1]}.h").read_text()
-        block_bytes = int(re.findall(r"#define BLOCK_BYTES (\d+)", header)[0])
-        return LANES * block_bytes * self.constant("DEPTH")
+        values, size = map(int, re.findall(r"#define BLOCK_(?:VALUES|BYTES) (\d+)", header))
+        return LANES * size * self.constant("DEPTH") * UNIT_VALUES // values
 
     def row(self) -> str:
         figures = ["", "", ""]
         if self.variant.startswith("mat_vec "):
-            wide_loads = self.count(r"send.*load\.ugm\.d32x4\.")
+            # Xe-LP's older messages do not show their width.
+            wide_loads = self.count(r"load\.ugm\.d32x4\.") if self.count(r"load\.ugm") else ""
             per_byte = len(self.main_loop) / self.weight_bytes()
             figures = [str(wide_loads), str(self.count("dp4a")), f"{per_byte:.2f}"]
         return f"| {self.variant} | {self.spilled_bytes} | {' | '.join(figures)} |"

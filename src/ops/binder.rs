@@ -8,7 +8,7 @@ use crate::kernels::{Call, Constant, Extent, Kernel};
 use crate::memory::{Addresses, Scratch};
 
 /// `Activation` in `spirv/activation.h`: 32 values in 48 bytes.
-const UNIT_VALUES: u64 = 32;
+pub const UNIT_VALUES: u64 = 32;
 const UNIT_BYTES: u64 = 48;
 
 pub struct Binder<'a> {

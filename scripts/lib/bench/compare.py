@@ -102,7 +102,7 @@ def llama_bench(
 
 
 def bytes_read(model: str) -> tuple[float, float]:
-    """What generating one token reads: of the weights, and of the F16 cache for each earlier token."""
+    """What one token reads: of the weights, and of the F16 cache for each earlier token."""
     file = gguf.GGUFReader(model)
     fields = {name.split(".", 1)[-1]: field for name, field in file.fields.items()}
     used = 1.0

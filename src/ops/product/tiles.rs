@@ -4,6 +4,7 @@ use super::{GatedProduct, Product};
 use crate::driver::Capabilities;
 use crate::kernels::{Call, Tile};
 use crate::memory::{STRIP_ROWS, WeightPart};
+use crate::ops::binder::UNIT_VALUES;
 
 /// The largest group that every device runs.
 const MAX_ITEMS: u64 = 512;
@@ -66,15 +67,24 @@ fn vector_tiles(work: &Work, group_rows: &[u64], operands: u64) -> Vec<Tile> {
     let filling =
         1 << (device.cores * ITEMS_PER_CORE / (work.rows * operands * product.matrices())).max(8 / operands).ilog2();
     let slices = most_slices(group_rows[0]).min(if work.is_interleaved { filling } else { 16 });
-    // Enough loads in flight to cover memory's latency. With more columns, arithmetic covers it.
-    let depth = (device.item_registers.min(length / slices) / block_values / columns).max(1);
-    let depth = 1 << depth.ilog2();
+    // Enough loads in flight to cover memory's latency, as far as the registers go. With more columns, arithmetic
+    // covers it. A long block decodes its scales once only if it is taken whole.
+    let is_long = block_values > UNIT_VALUES;
+    let units = match (is_long, device.item_registers >= 128) {
+        (true, true) => (32 / columns).min(8),
+        (true, false) | (false, true) => 4 / columns,
+        (false, false) => 2 / columns,
+    };
+    let deepest = |slices: u64| (length / slices).max(block_values) / UNIT_VALUES;
+    let depth = 1 << units.clamp(1, deepest(slices)).ilog2();
 
     let shapes = group_rows.iter().flat_map(|&rows| [2, 4, 8, 16, 32].map(|slices| (rows, slices)));
     let all = shapes.filter(|&(rows, slices)| slices <= most_slices(rows) && rows * slices >= 64).flat_map(
         |(rows, slices)| {
-            let fits = move |depth: &u64| *depth == 1 || depth * block_values <= (length / slices).min(256);
-            [1, 2, 4, 8].into_iter().filter(fits).map(move |depth| tile(rows, slices, depth))
+            let depths = [depth / 2, depth, depth * 2].into_iter();
+            depths
+                .filter(move |depth| (1..=deepest(slices).min(8)).contains(depth))
+                .map(move |depth| tile(rows, slices, depth))
         },
     );
     default_first(tile(group_rows[0], slices, depth), all)

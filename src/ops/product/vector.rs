@@ -61,7 +61,7 @@ impl SiblingProducts {
 /// A gated function of two products whose weights are alike. The first product's result is the function's.
 #[derive(Clone)]
 pub struct GatedProduct {
-    pub(in crate::ops) operands: [Product; 2],
+    pub(in crate::ops) operands: Box<[Product; 2]>,
     pub(in crate::ops) function: &'static Function,
     pub(in crate::ops) parameters: [f32; 4],
 }
@@ -72,7 +72,7 @@ impl GatedProduct {
 
     pub fn bind(&self, binder: &mut Binder) -> Result<()> {
         let first = &self.operands[0];
-        let mut parts = in_one_layout(&self.operands, binder)?.unwrap_or_default();
+        let mut parts = in_one_layout(&self.operands[..], binder)?.unwrap_or_default();
         // There is nowhere to put the operands, so weights in two layouts both become plain.
         for operand in &self.operands[parts.len()..] {
             parts.extend(Weights::plain(operand.weights, binder.input(&operand.weights)?).parts());

@@ -1,0 +1,60 @@
+//! The fusions. Each looks at the step in one place, and names the steps that can join it.
+
+mod experts;
+mod heads;
+mod norm;
+mod products;
+
+use super::{Match, Schedule};
+use crate::ggml::{Tensor, Type};
+use crate::ops::Operation;
+use crate::ops::elementwise::Elementwise;
+
+type Pattern = fn(&Schedule, usize) -> Option<Match>;
+
+/// Each is tried on the whole graph, for as long as it matches, before the next.
+pub const FUSIONS: [Pattern; 10] = [
+    norm::norm_with_weights_or_bias,
+    experts::expert_routing,
+    experts::sum_of_experts,
+    products::gated_products,
+    products::product_with_addend,
+    products::sibling_products,
+    heads::rotation_with_cache_write,
+    heads::norm_with_rotation,
+    heads::neighbouring_rotations,
+    heads::rotations_with_cache_write,
+];
+
+fn only_if(condition: bool) -> Option<()> {
+    condition.then_some(())
+}
+
+fn at_last(members: Vec<usize>, operation: Operation) -> Option<Match> {
+    Some(Match { place: *members.iter().max()?, members, operation })
+}
+
+fn is_packed_f32(tensor: &Tensor) -> bool {
+    tensor.kind == Type::F32 && tensor.is_packed()
+}
+
+/// Whether two tensors are the same values in the same order.
+fn are_same(a: &Tensor, b: &Tensor) -> bool {
+    let is_alike = a.shape == b.shape && a.used_strides(0).eq(b.used_strides(0));
+    a.kind == b.kind && a.range() == b.range() && (is_alike || a.is_packed() && b.is_packed())
+}
+
+/// For a kernel in which the item that writes a value is the last to read that value's place in `source`.
+fn is_safe_in_place(source: &Tensor, result: &Tensor) -> bool {
+    !source.overlaps(result) || are_same(source, result)
+}
+
+/// The other operand, if the step is the commutative function `name` of `operand` in its own shape.
+fn other_operand<'a>(operation: &'a Operation, name: &str, operand: &Tensor) -> Option<(Tensor, &'a Elementwise)> {
+    let Operation::Elementwise(step) = operation else { return None };
+    only_if(step.function.name == name && step.result.shape == operand.shape && step.result.kind == Type::F32)?;
+    let is_operand = |tensor: &Tensor| are_same(tensor, operand) && tensor.shape == operand.shape;
+    let other =
+        if is_operand(&step.first) { step.second? } else { step.second.filter(is_operand).and(Some(step.first))? };
+    is_packed_f32(&other).then_some((other, step))
+}

@@ -1,0 +1,76 @@
+//! Products with each other, and with what follows them.
+
+use super::*;
+use crate::ops::product::{GatedProduct, Product, SiblingProducts};
+
+/// Whether two products can share a launch of `mat_vec`.
+fn share_input(a: &Product, b: &Product) -> bool {
+    let same_rows = a.weights.kind == b.weights.kind && a.weights.strides[1] == b.weights.strides[1];
+    a.is_integer_vector() && b.is_integer_vector() && same_rows && a.input == b.input && a.ids == b.ids
+}
+
+/// Whether a product's kernel may write `result` while it reads. A quantized input was read by an earlier launch.
+fn may_write(product: &Product, result: &Tensor) -> bool {
+    let input = Some(product.input).filter(|_| !product.is_integer());
+    [Some(product.weights), product.ids, input].iter().flatten().all(|read| !read.overlaps(result))
+}
+
+pub fn gated_products(schedule: &Schedule, place: usize) -> Option<Match> {
+    let Operation::Product(first) = schedule.operation(place)? else { return None };
+    let (gating, Operation::Elementwise(step)) = schedule.next(place)? else { return None };
+    let is_partner = |(other, _): &(usize, _)| schedule.next(*other).is_some_and(|(next, _)| next == gating);
+    let (other, Operation::Product(second)) = schedule.following(place).find(is_partner)? else { return None };
+    let is_alike = first.weights.shape == second.weights.shape && first.weights.strides == second.weights.strides;
+    only_if(share_input(first, second) && is_alike && first.rows().is_multiple_of(GatedProduct::GROUP_ROWS))?;
+
+    let (x, y) = if are_same(&step.first, &first.result) { (first, second) } else { (second, first) };
+    only_if(
+        are_same(&step.first, &x.result)
+            && are_same(&step.second?, &y.result)
+            && step.second?.shape == step.first.shape,
+    )?;
+    only_if(is_packed_f32(&step.result) && may_write(x, &step.result) && may_write(y, &step.result))?;
+    let mut operands = Box::new([x.clone(), y.clone()]);
+    operands[0].result.location = step.result.location;
+    let gated = GatedProduct { operands, function: step.function, parameters: step.parameters };
+    at_last(vec![place, other, gating], Operation::GatedProduct(gated))
+}
+
+pub fn product_with_addend(schedule: &Schedule, place: usize) -> Option<Match> {
+    let Operation::Product(product) = schedule.operation(place)? else { return None };
+    only_if(product.addend.is_none() && product.ids.is_none() && product.matrices() == 1)?;
+    let (next, operation) = schedule.next(place)?;
+    let (addend, step) = other_operand(operation, "ADD", &product.result)?;
+    let fits = addend.shape == step.result.shape || addend.shape == [product.rows(), 1, 1, 1];
+    only_if(
+        fits && step.result.is_packed() && is_safe_in_place(&addend, &step.result) && may_write(product, &step.result),
+    )?;
+    let mut joined = product.clone();
+    (joined.addend, joined.result) = (Some(addend), step.result);
+    at_last(vec![place, next], Operation::Product(joined))
+}
+
+pub fn sibling_products(schedule: &Schedule, place: usize) -> Option<Match> {
+    let mut products = match schedule.operation(place)? {
+        Operation::Product(product) if product.is_integer_vector() => vec![product.clone()],
+        Operation::SiblingProducts(siblings) if siblings.0.len() < SiblingProducts::MOST => siblings.0.clone(),
+        _ => return None,
+    };
+    let is_single =
+        |p: &Product| p.ids.is_none() && p.matrices() == 1 && p.rows().is_multiple_of(SiblingProducts::ROW_MULTIPLE);
+    let is_untouched_by = |a: &Product, b: &Product| {
+        may_write(a, &b.result)
+            && [Some(a.result), Some(a.input), a.addend].iter().flatten().all(|used| !used.overlaps(&b.result))
+    };
+    let joins = |new: &Product| {
+        products.iter().all(|old| {
+            is_single(old) && share_input(old, new) && is_untouched_by(old, new) && is_untouched_by(new, old)
+        })
+    };
+    let (other, sibling) = schedule.following(place).find_map(|(other, operation)| match operation {
+        Operation::Product(new) if is_single(new) && joins(new) => Some((other, new)),
+        _ => None,
+    })?;
+    products.push(sibling.clone());
+    Some(Match { members: vec![place, other], place, operation: Operation::SiblingProducts(SiblingProducts(products)) })
+}
