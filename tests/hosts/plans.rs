@@ -22,7 +22,7 @@ fn fused_and_replayed_layers_match_the_cpu_whatever_is_watched_or_changed() {
     let outcome = random_layers(NEWEST, &[], if is_long() { 600 } else { 30 });
     // Eight for the layer, and the norm after it, whose last step a host may inspect.
     assert_eq!(launches_of_the_first_plan(&outcome), 10.0);
-    for kernel in ["heads", "route", "mix_experts", "attention_merge", "argsort", "sum_rows", "set_rows"] {
+    for kernel in ["heads", "route", "mix_experts", "attention_merge", "argsort", "sum_rows"] {
         assert!(outcome.count(&format!("kernel.{kernel}")) > 0, "{kernel} never ran");
     }
     assert!(outcome.logged("ggml-sycl: replaying").len() > outcome.logged("ggml-sycl: planned").len());
@@ -32,6 +32,7 @@ fn fused_and_replayed_layers_match_the_cpu_whatever_is_watched_or_changed() {
 fn layers_match_the_cpu_with_fusion_off_and_with_replay_off() {
     let unfused = random_layers(DEBIAN, &["GGML_SYCL_ENABLE_FUSION=off"], 6);
     assert!(launches_of_the_first_plan(&unfused) > 20.0 && unfused.count("kernel.heads") == 0);
+    assert!(unfused.count("kernel.rope") > 0 && unfused.count("kernel.set_rows") > 0);
     let unrecorded = random_layers(DEBIAN, &["GGML_SYCL_ENABLE_GRAPH=0"], 6);
     assert!(unrecorded.logged("ggml-sycl: replaying").is_empty() && unrecorded.count("kernel.heads") > 0);
 }

@@ -168,6 +168,7 @@ def main() -> None:
             try:
                 for record in llama_bench(backend, path, options):
                     figure = measurement(backend, record, options.bandwidth)
+                    print(f"    {test_name(record)}: {figure}", file=sys.stderr)
                     results.setdefault((label, test_name(record)), {})[backend] = figure
             except BenchError as error:
                 failures.append(f"bench: {name} on {backend.device}: {error}")
