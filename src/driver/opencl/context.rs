@@ -1,16 +1,18 @@
 //! An OpenCL context with its in-order queue.
 
+use super::buffers::Buffers;
 use super::program::{ClProgram, Compiler, Kernel};
+use super::queue::{Marker, Queue, enqueued};
 use super::{Handle, failure};
 use crate::config;
 use crate::driver::{
-    Code, DeviceKind, DeviceSpan, Driver, Gpu, Launch, MemoryKind, Program, Replayable, Ticket, unsupported,
+    Code, DeviceInfo, DeviceKind, DeviceSpan, Dialect, Driver, Gpu, Launch, MemoryKind, Program, Replayable, Ticket,
+    unsupported,
 };
 use crate::error::{Error, Result};
-use cl3::{command_queue, context, error_codes, event, memory};
+use cl3::{command_queue, context, event, memory};
 use parking_lot::Mutex;
 use std::collections::{HashMap, VecDeque};
-use std::ffi::c_void;
 use std::ops::Range;
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
@@ -20,6 +22,8 @@ const ALIGNMENT: u32 = 128;
 
 pub struct OpenCl {
     queue: Arc<Queue>,
+    /// Without these, device memory is SVM.
+    buffers: Option<Buffers>,
     compiler: Compiler,
     /// The buffer that each pinned address is a mapping of.
     mappings: Mutex<HashMap<u64, Handle>>,
@@ -33,62 +37,25 @@ struct Markers {
     pending: VecDeque<Arc<Marker>>,
 }
 
-struct Marker(Handle);
-
-impl Drop for Marker {
-    fn drop(&mut self) {
-        // SAFETY: we hold one reference.
-        unsafe { event::release_event(self.0.0) }.ok();
-    }
-}
-
-struct Queue(Handle);
-
-impl Queue {
-    /// `event` may be null.
-    fn launch(&self, kernel: &Kernel, groups: [u32; 3], group_size: u32, event: *mut *mut c_void) -> Result<()> {
-        let local = [group_size as usize, 1, 1];
-        let global = [groups[0] as usize * local[0], groups[1] as usize, groups[2] as usize];
-        // The crate's own wrapper always asks for an event, which costs more than the launch.
-        let status = cl3::load_library().as_ref().ok().and_then(|api| {
-            let (global, local) = (global.as_ptr(), local.as_ptr());
-            api.clEnqueueNDRangeKernel(self.0.0, kernel.handle(), 3, null(), global, local, 0, null(), event)
-        });
-        match status.unwrap_or(error_codes::DLOPEN_FUNCTION_NOT_AVAILABLE) {
-            error_codes::CL_SUCCESS => Ok(()),
-            status => Err(failure("clEnqueueNDRangeKernel")(status)),
-        }
-    }
-}
-
-impl Drop for Queue {
-    fn drop(&mut self) {
-        // SAFETY: we hold one reference, and queued commands hold their own.
-        unsafe { command_queue::release_command_queue(self.0.0) }.ok();
-    }
-}
-
-fn enqueued(call: &'static str, event: std::result::Result<*mut c_void, i32>) -> Result<Marker> {
-    event.map(|event| Marker(Handle(event))).map_err(failure(call))
-}
-
 impl OpenCl {
-    pub fn open(device: Handle, kind: DeviceKind) -> Result<Self> {
+    pub fn open(device: Handle, info: &DeviceInfo) -> Result<Self> {
         let context =
             context::create_context(&[device.0], null(), None, null_mut()).map_err(failure("clCreateContext"))?;
-        let compiler = Compiler { context: Handle(context), device, is_cpu: kind == DeviceKind::Cpu };
+        let (is_cpu, is_nvidia) = (info.kind == DeviceKind::Cpu, info.capabilities.dialect == Dialect::NvidiaSource);
+        let compiler = Compiler { context: Handle(context), device, is_cpu, is_nvidia };
+        let buffers = is_nvidia.then(|| Buffers::new(&compiler)).transpose()?;
         let timing = if config::get().profile.0.is_some() { command_queue::CL_QUEUE_PROFILING_ENABLE } else { 0 };
         let properties = [command_queue::CL_QUEUE_PROPERTIES.into(), timing, 0];
         // SAFETY: the device belongs to the context, and the properties end with zero.
         let queue =
             unsafe { command_queue::create_command_queue_with_properties(context, device.0, properties.as_ptr()) };
         let queue = Arc::new(Queue(Handle(queue.map_err(failure("clCreateCommandQueueWithProperties"))?)));
-        Ok(Self { queue, compiler, mappings: Mutex::default(), markers: Mutex::default() })
+        Ok(Self { queue, buffers, compiler, mappings: Mutex::default(), markers: Mutex::default() })
     }
 
     /// A mapped buffer is the one kind of host memory that every driver pins.
     fn allocate_pinned(&self, size: usize) -> Result<u64> {
-        let (context, queue, mut address) = (self.compiler.context.0, self.queue.0.0, null_mut());
+        let (context, queue, mut address) = (self.compiler.context.0, self.queue.handle(), null_mut());
         let access = memory::CL_MAP_READ | memory::CL_MAP_WRITE;
         // SAFETY: the driver provides the memory, and the mapping covers exactly the buffer.
         unsafe {
@@ -109,6 +76,9 @@ impl Driver for OpenCl {
             MemoryKind::Pinned => return self.allocate_pinned(size as usize),
             MemoryKind::Imported(_) => return unsupported(),
         }
+        if let Some(buffers) = &self.buffers {
+            return buffers.allocate(self.compiler.context, &self.queue, size);
+        }
         // SAFETY: the context is live.
         let address =
             unsafe { memory::svm_alloc(self.compiler.context.0, memory::CL_MEM_READ_WRITE, size as usize, ALIGNMENT) };
@@ -119,15 +89,16 @@ impl Driver for OpenCl {
         let mapped = self.mappings.lock().remove(&address);
         // SAFETY: the caller says that the memory is ours and idle.
         unsafe {
-            match mapped {
-                None => memory::svm_free(self.compiler.context.0, address as _).ok(),
-                Some(buffer) => {
+            match (mapped, &self.buffers) {
+                (None, None) => memory::svm_free(self.compiler.context.0, address as _).unwrap_or(()),
+                (None, Some(buffers)) => buffers.free(address),
+                (Some(buffer), _) => {
                     let unmapped =
-                        command_queue::enqueue_unmap_mem_object(self.queue.0.0, buffer.0, address as _, 0, null());
+                        command_queue::enqueue_unmap_mem_object(self.queue.handle(), buffer.0, address as _, 0, null());
                     enqueued("clEnqueueUnmapMemObject", unmapped).ok();
-                    memory::release_mem_object(buffer.0).ok()
+                    memory::release_mem_object(buffer.0).ok();
                 }
-            };
+            }
         }
     }
 
@@ -136,14 +107,22 @@ impl Driver for OpenCl {
     }
 
     unsafe fn copy(&self, to: u64, from: u64, size: u64) -> Result<()> {
+        if let Some(buffers) = &self.buffers {
+            // SAFETY: as below.
+            return unsafe { buffers.copy(&self.queue, to, from, size) };
+        }
         // SAFETY: the caller vouches for the ranges, and memory is freed only once the queue is empty.
-        let event =
-            unsafe { command_queue::enqueue_svm_mem_cpy(self.queue.0.0, 0, to as _, from as _, size as _, 0, null()) };
+        let event = unsafe {
+            command_queue::enqueue_svm_mem_cpy(self.queue.handle(), 0, to as _, from as _, size as _, 0, null())
+        };
         enqueued("clEnqueueSVMMemcpy", event).map(drop)
     }
 
     fn fill(&self, span: DeviceSpan, byte: u8) -> Result<()> {
-        let (queue, pattern) = (self.queue.0.0, (&raw const byte).cast());
+        if let Some(buffers) = &self.buffers {
+            return buffers.fill(&self.queue, span, byte);
+        }
+        let (queue, pattern) = (self.queue.handle(), (&raw const byte).cast());
         // SAFETY: a span is SVM, and the call copies the pattern.
         let event = unsafe {
             command_queue::enqueue_svm_mem_fill(queue, span.address as _, pattern, 1, span.size as _, 0, null())
@@ -190,9 +169,9 @@ impl Driver for OpenCl {
     fn flush(&self) -> Result<Ticket> {
         let mut markers = self.markers.lock();
         // SAFETY: the queue is live, and the wait list is empty.
-        let event = unsafe { command_queue::enqueue_marker_with_wait_list(self.queue.0.0, 0, null()) };
+        let event = unsafe { command_queue::enqueue_marker_with_wait_list(self.queue.handle(), 0, null()) };
         markers.pending.push_back(Arc::new(enqueued("clEnqueueMarkerWithWaitList", event)?));
-        command_queue::flush(self.queue.0.0).map_err(failure("clFlush"))?;
+        command_queue::flush(self.queue.handle()).map_err(failure("clFlush"))?;
         Ok(Ticket(markers.done + markers.pending.len() as u64))
     }
 

@@ -1,8 +1,10 @@
 //! OpenCL, for people whose Level Zero is broken, and for the CPU and NVIDIA stand-ins. Device memory is
-//! coarse-grained SVM, which gives real pointers.
+//! coarse-grained SVM, which gives real pointers, except on NVIDIA.
 
+mod buffers;
 mod context;
 mod program;
+mod queue;
 
 use super::{Adapter, Capabilities, DeviceInfo, DeviceKind, Dialect, Gpu, MatrixUnits, pci_address};
 use crate::error::{Error, Result};
@@ -46,7 +48,7 @@ impl Adapter for Device {
     }
 
     fn open(&self, index: usize) -> Result<Gpu> {
-        Ok(Gpu::new(context::OpenCl::open(self.id, self.info.kind)?, index))
+        Ok(Gpu::new(context::OpenCl::open(self.id, &self.info)?, index))
     }
 }
 

@@ -1,12 +1,11 @@
 //! OpenCL programs and kernels.
 
 use super::{Handle, failure};
-use crate::driver::{Argument, Code, Program};
+use crate::driver::{Argument, Code, DeviceSpan, Program};
 use crate::error::{Error, Result};
 use cl3::{kernel, program};
 use parking_lot::Mutex;
-use std::collections::hash_map::{Entry, HashMap};
-use std::ffi::{CString, c_void};
+use std::ffi::{CStr, CString, c_void};
 use std::ptr;
 
 /// Intel's CPU runtime has this builtin, but its own version makes a product five times slower.
@@ -22,6 +21,7 @@ pub struct Compiler {
     pub context: Handle,
     pub device: Handle,
     pub is_cpu: bool,
+    pub is_nvidia: bool,
 }
 
 impl Drop for Compiler {
@@ -33,6 +33,13 @@ impl Drop for Compiler {
 
 struct OwnedProgram(Handle);
 
+impl OwnedProgram {
+    fn binary(&self) -> Result<Vec<u8>> {
+        let binaries = program::get_program_info(self.0.0, program::CL_PROGRAM_BINARIES);
+        Ok(binaries.map_err(failure("clGetProgramInfo"))?.to_vec_vec_uchar().concat())
+    }
+}
+
 impl Drop for OwnedProgram {
     fn drop(&mut self) {
         // SAFETY: we hold one reference, and kernels hold their own.
@@ -40,8 +47,32 @@ impl Drop for OwnedProgram {
     }
 }
 
+/// NVIDIA's driver looks up each pointer of each launch, which takes 0.7 µs. Unmarked, a pointer is a number to it.
+fn without_pointer_marks(ptx: &[u8]) -> String {
+    let ptx = String::from_utf8_lossy(ptx);
+    let mut pieces = ptx.split(".ptr .global .align ");
+    pieces.next().into_iter().chain(pieces.map(|piece| piece.trim_start_matches(char::is_numeric))).collect()
+}
+
 impl Compiler {
     pub fn build(&self, name: &str, code: Code) -> Result<ClProgram> {
+        let from_ptx = |ptx: &[u8]| self.compile(name, Code::Native(without_pointer_marks(ptx).as_bytes()));
+        let program = match code {
+            Code::Native(ptx) if self.is_nvidia => from_ptx(ptx)?,
+            _ if self.is_nvidia => from_ptx(&self.compile(name, code)?.binary()?)?,
+            _ => self.compile(name, code)?,
+        };
+        let name = CString::new(name).expect("kernel names are file names");
+        let shared_kernel = Mutex::new(Kernel::new(&program, &name)?);
+        Ok(ClProgram { shared_kernel, program, name, pointers_are_numbers: self.is_nvidia })
+    }
+
+    /// A kernel whose pointers are set by [`Kernel::set_buffer`].
+    pub fn kernel_of_buffers(&self, name: &CStr, source: &str) -> Result<Kernel> {
+        Kernel::new(&self.compile(&name.to_string_lossy(), Code::Source(source))?, name)
+    }
+
+    fn compile(&self, name: &str, code: Code) -> Result<OwnedProgram> {
         let wants_dot_product = self.is_cpu && matches!(code, Code::SpirV { .. });
         let options = if matches!(code, Code::SpirV { large_registers: true, .. }) {
             c"-cl-intel-256-GRF-per-thread"
@@ -55,8 +86,7 @@ impl Compiler {
             program::build_program(program.0.0, &[self.device.0], options, None, ptr::null_mut())
                 .map_err(|status| self.build_failure(name, &program, status))?;
         }
-        let name = CString::new(name).expect("kernel names are file names");
-        Ok(ClProgram { shared_kernels: Mutex::default(), program, name })
+        Ok(program)
     }
 
     fn create(&self, code: Code) -> Result<OwnedProgram> {
@@ -100,41 +130,47 @@ impl Compiler {
 }
 
 pub struct ClProgram {
-    /// For launches that are not recorded, by which of their pointers are null: NVIDIA's driver rejects a kernel
-    /// whose argument has changed between null and SVM.
-    shared_kernels: Mutex<HashMap<u64, Kernel>>,
+    /// For launches that are not recorded.
+    shared_kernel: Mutex<Kernel>,
     program: OwnedProgram,
     name: CString,
+    pointers_are_numbers: bool,
 }
 
 impl ClProgram {
     /// A kernel of its own, which keeps these arguments.
     pub fn new_kernel(&self, arguments: &[Argument]) -> Result<Kernel> {
         let mut kernel = Kernel::new(&self.program, &self.name)?;
-        kernel.set_arguments(arguments).map(|()| kernel)
+        self.set_arguments(&mut kernel, arguments).map(|()| kernel)
     }
 
     pub fn with_shared_kernel(&self, arguments: &[Argument], launch: impl FnOnce(&Kernel) -> Result<()>) -> Result<()> {
-        let nulls =
-            arguments.iter().fold(0, |bits, argument| bits << 1 | u64::from(*argument == Argument::Pointer(None)));
-        match self.shared_kernels.lock().entry(nulls) {
-            Entry::Vacant(entry) => launch(entry.insert(self.new_kernel(arguments)?)),
-            Entry::Occupied(mut entry) => entry.get_mut().set_arguments(arguments).and_then(|()| launch(entry.get())),
-        }
+        let mut kernel = self.shared_kernel.lock();
+        self.set_arguments(&mut kernel, arguments).and_then(|()| launch(&kernel))
+    }
+
+    fn set_arguments(&self, kernel: &mut Kernel, arguments: &[Argument]) -> Result<()> {
+        (0..).zip(arguments).try_for_each(|(index, argument)| match argument {
+            Argument::Value(bytes) => kernel.set_value(index, bytes),
+            Argument::Pointer(span) if self.pointers_are_numbers => {
+                kernel.set_value(index, &span.map_or(0, |span| span.address).to_ne_bytes())
+            }
+            Argument::Pointer(Some(span)) => kernel.set_svm(index, *span),
+            Argument::Pointer(None) => kernel.set_buffer(index, Handle(ptr::null_mut())),
+        })
     }
 }
 
 impl Program for ClProgram {
     fn native_code(&self) -> Result<Vec<u8>> {
-        let binaries = program::get_program_info(self.program.0.0, program::CL_PROGRAM_BINARIES);
-        Ok(binaries.map_err(failure("clGetProgramInfo"))?.to_vec_vec_uchar().concat())
+        self.program.binary()
     }
 }
 
 pub struct Kernel(Handle);
 
 impl Kernel {
-    fn new(program: &OwnedProgram, name: &CString) -> Result<Self> {
+    fn new(program: &OwnedProgram, name: &CStr) -> Result<Self> {
         Ok(Self(Handle(kernel::create_kernel(program.0.0, name).map_err(failure("clCreateKernel"))?)))
     }
 
@@ -142,23 +178,20 @@ impl Kernel {
         self.0.0
     }
 
-    fn set_arguments(&mut self, arguments: &[Argument]) -> Result<()> {
-        (0..).zip(arguments).try_for_each(|(index, argument)| {
-            // SAFETY: `&mut self` excludes other threads, values are copied by the call, and spans are SVM.
-            unsafe {
-                match argument {
-                    Argument::Pointer(Some(span)) => {
-                        kernel::set_kernel_arg_svm_pointer(self.0.0, index, span.address as _)
-                    }
-                    // NVIDIA's driver takes a null SVM pointer for an argument that was never set.
-                    Argument::Pointer(None) => kernel::set_kernel_arg(self.0.0, index, size_of::<usize>(), ptr::null()),
-                    Argument::Value(bytes) => {
-                        kernel::set_kernel_arg(self.0.0, index, bytes.len(), bytes.as_ptr().cast())
-                    }
-                }
-            }
+    pub fn set_buffer(&mut self, index: u32, buffer: Handle) -> Result<()> {
+        self.set_value(index, &(buffer.0 as usize).to_ne_bytes())
+    }
+
+    fn set_value(&mut self, index: u32, bytes: &[u8]) -> Result<()> {
+        // SAFETY: `&mut self` excludes other threads, and the call copies the bytes.
+        unsafe { kernel::set_kernel_arg(self.0.0, index, bytes.len(), bytes.as_ptr().cast()) }
             .map_err(failure("clSetKernelArg"))
-        })
+    }
+
+    fn set_svm(&mut self, index: u32, span: DeviceSpan) -> Result<()> {
+        // SAFETY: `&mut self` excludes other threads, and the span is SVM.
+        unsafe { kernel::set_kernel_arg_svm_pointer(self.0.0, index, span.address as _) }
+            .map_err(failure("clSetKernelArgSVMPointer"))
     }
 }
 
@@ -166,5 +199,19 @@ impl Drop for Kernel {
     fn drop(&mut self) {
         // SAFETY: we hold one reference, and queued launches hold their own.
         unsafe { kernel::release_kernel(self.0.0) }.ok();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_marks_of_pointers_leave_the_ptx() {
+        let marked =
+            ".param .u64 .ptr .global .align 16 k_0,\n.param .align 32 .b8 k_1[32]\nld.global.f32 %f1, [%rd2];";
+        let plain = ".param .u64  k_0,\n.param .align 32 .b8 k_1[32]\nld.global.f32 %f1, [%rd2];";
+        assert_eq!(without_pointer_marks(marked.as_bytes()), plain);
+        assert_eq!(without_pointer_marks(plain.as_bytes()), plain);
     }
 }

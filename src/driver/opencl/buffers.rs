@@ -1,0 +1,100 @@
+//! Device memory as buffer objects, for NVIDIA's driver, where SVM takes half a second a gigabyte to allocate.
+//! Kernels get plain addresses all the same, and copies look their buffers up.
+
+use super::program::{Compiler, Kernel};
+use super::queue::{Queue, enqueued};
+use super::{Handle, failure};
+use crate::driver::DeviceSpan;
+use crate::error::Result;
+use cl3::{command_queue, memory};
+use parking_lot::Mutex;
+use std::collections::BTreeMap;
+use std::ptr::{null, null_mut};
+
+/// OpenCL has no call that tells a buffer's address.
+const LOCATE: &str = "kernel void locate(global ulong *buffer) { *buffer = (ulong)buffer; }";
+
+struct Buffer {
+    handle: Handle,
+    size: u64,
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        // SAFETY: we hold one reference, and queued commands hold their own.
+        unsafe { memory::release_mem_object(self.handle.0) }.ok();
+    }
+}
+
+pub struct Buffers {
+    locate: Mutex<Kernel>,
+    by_address: Mutex<BTreeMap<u64, Buffer>>,
+}
+
+impl Buffers {
+    pub fn new(compiler: &Compiler) -> Result<Self> {
+        Ok(Self { locate: Mutex::new(compiler.kernel_of_buffers(c"locate", LOCATE)?), by_address: Mutex::default() })
+    }
+
+    /// Waits for the queue. The driver finds the memory only when a kernel first uses it.
+    pub fn allocate(&self, context: Handle, queue: &Queue, size: u64) -> Result<u64> {
+        let (mut address, size) = (0u64, size.max(8));
+        // SAFETY: the context is live, and the driver provides the memory.
+        let handle = unsafe { memory::create_buffer(context.0, memory::CL_MEM_READ_WRITE, size as usize, null_mut()) };
+        let buffer = Buffer { handle: Handle(handle.map_err(failure("clCreateBuffer"))?), size };
+
+        let mut locate = self.locate.lock();
+        locate.set_buffer(0, buffer.handle)?;
+        queue.launch(&locate, [1; 3], 1, null_mut())?;
+        // SAFETY: both have eight bytes, and the read blocks.
+        enqueued("clEnqueueReadBuffer", unsafe {
+            let to = (&raw mut address).cast();
+            command_queue::enqueue_read_buffer(queue.handle(), buffer.handle.0, 1, 0, 8, to, 0, null())
+        })?;
+        self.by_address.lock().insert(address, buffer);
+        Ok(address)
+    }
+
+    pub fn free(&self, address: u64) {
+        self.by_address.lock().remove(&address);
+    }
+
+    /// The buffer and the offset in it, or nothing for the host's memory.
+    fn find(&self, address: u64) -> Option<(Handle, usize)> {
+        let by_address = self.by_address.lock();
+        let (start, buffer) = by_address.range(..=address).next_back()?;
+        (address - start < buffer.size).then_some((buffer.handle, (address - start) as usize))
+    }
+
+    /// # Safety
+    /// Both ranges must stay valid until the copy has run.
+    pub unsafe fn copy(&self, queue: &Queue, to: u64, from: u64, size: u64) -> Result<()> {
+        let (queue, size) = (queue.handle(), size as usize);
+        // SAFETY: the caller vouches for the host's ranges, and the driver checks those of buffers.
+        let event = unsafe {
+            match (self.find(to), self.find(from)) {
+                (Some((to, offset)), None) => {
+                    command_queue::enqueue_write_buffer(queue, to.0, 0, offset, size, from as _, 0, null())
+                }
+                (None, Some((from, offset))) => {
+                    command_queue::enqueue_read_buffer(queue, from.0, 0, offset, size, to as _, 0, null())
+                }
+                (Some((to, to_offset)), Some((from, from_offset))) => {
+                    command_queue::enqueue_copy_buffer(queue, from.0, to.0, from_offset, to_offset, size, 0, null())
+                }
+                (None, None) => unreachable!("one end of a copy is a span"),
+            }
+        };
+        enqueued("a copy of a buffer", event).map(drop)
+    }
+
+    pub fn fill(&self, queue: &Queue, span: DeviceSpan, byte: u8) -> Result<()> {
+        let (buffer, offset) = self.find(span.address).expect("a span lies in an allocation");
+        let (queue, pattern) = (queue.handle(), (&raw const byte).cast());
+        // SAFETY: the driver checks the range, and copies the pattern.
+        let event = unsafe {
+            command_queue::enqueue_fill_buffer(queue, buffer.0, pattern, 1, offset, span.size as _, 0, null())
+        };
+        enqueued("clEnqueueFillBuffer", event).map(drop)
+    }
+}
