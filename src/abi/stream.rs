@@ -133,7 +133,9 @@ unsafe extern "C" fn compute(backend: Backend, graph: *mut ggml_cgraph) -> c_int
                 trace::ops(host, graph, false);
             }
         };
-        (*context(backend)?).compute(host.graph(graph)?, &announce)?;
+        let stream = &*context(backend)?;
+        let nodes = stream.seen.lock().read(host, graph)?;
+        stream.compute(nodes, &announce)?;
         if is_traced.get() {
             trace::ops(host, graph, true);
         }

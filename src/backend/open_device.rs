@@ -6,7 +6,7 @@ use crate::config;
 use crate::driver::{Adapter, DeviceKind, Gpu, PinnedMemory, Ticket};
 use crate::error::{Error, Result};
 use crate::exec::Executor;
-use crate::ggml::{Location, Node};
+use crate::ggml::{Graph, Location};
 use crate::kernels::{self, Library};
 use crate::memory::{Download, Memory, Rows};
 use parking_lot::Mutex;
@@ -146,7 +146,7 @@ impl OpenDevice {
         self.wait(download.ticket()).map(|()| download.inspect(look))
     }
 
-    pub(super) fn compute(&self, graph: Vec<Node>, announce: &dyn Fn()) -> Result<()> {
+    pub(super) fn compute(&self, graph: Graph, announce: &dyn Fn()) -> Result<()> {
         let State { executor, memory } = &mut *self.state.lock();
         self.latch.reported(|| executor.run(graph, memory, announce))?;
         self.flush().map(drop)

@@ -3,7 +3,7 @@
 use super::{Device, OpenDevice, split};
 use crate::driver::Ticket;
 use crate::error::Result;
-use crate::ggml::Node;
+use crate::ggml::{Graph, SeenGraphs};
 use parking_lot::Mutex;
 use std::sync::{Arc, Weak};
 use tracing::warn;
@@ -11,6 +11,7 @@ use tracing::warn;
 /// The streams of one device share its queue, so they are ordered among themselves without events.
 pub struct Stream {
     pub index: usize,
+    pub seen: Mutex<SeenGraphs>,
     /// llama.cpp wants a stream on every device even for a model on the CPU, so a defective device gives one too.
     device: Result<Arc<OpenDevice>>,
     workspaces: Mutex<split::Workspaces>,
@@ -31,7 +32,7 @@ impl Stream {
             // Said each time, since llama.cpp hides the log of the first stream, with which it only measures memory.
             warn!("SYCL{} cannot compute, so only a model on the CPU (-ngl 0) will run: {error}", device.index);
         }
-        Ok(Self { index: device.index, device: opened, workspaces: Mutex::default() })
+        Ok(Self { index: device.index, seen: Mutex::default(), device: opened, workspaces: Mutex::default() })
     }
 
     pub fn device(&self) -> Result<&Arc<OpenDevice>> {
@@ -39,7 +40,7 @@ impl Stream {
     }
 
     /// `announce` is called unless the graph is replayed.
-    pub fn compute(&self, graph: Vec<Node>, announce: &dyn Fn()) -> Result<()> {
+    pub fn compute(&self, graph: Graph, announce: &dyn Fn()) -> Result<()> {
         match graph.iter().any(split::is_split_product) {
             true => split::compute(self.device()?, &graph, &mut self.workspaces.lock(), announce),
             false => self.device()?.compute(graph, announce),

@@ -11,12 +11,12 @@ mod tuning;
 use crate::config;
 use crate::driver::{Capabilities, DeviceInfo, Gpu};
 use crate::error::{Error, Result};
-use crate::ggml::Node;
+use crate::ggml::{Graph, Node};
 use crate::kernels::Call;
 use crate::memory::Memory;
 use matrix_check::Path;
 use plan::Plan;
-use std::collections::HashSet;
+use std::{collections::HashSet, sync::Arc};
 use tracing::{debug, warn};
 use tuning::Tuning;
 
@@ -87,14 +87,14 @@ impl Executor {
     }
 
     /// Only queues the graph. `announce` is called first, unless the graph is replayed.
-    pub fn run(&mut self, graph: Vec<Node>, memory: &mut Memory, announce: &dyn Fn()) -> Result<()> {
+    pub fn run(&mut self, graph: Graph, memory: &mut Memory, announce: &dyn Fn()) -> Result<()> {
         self.drop_stale_plans(memory);
-        let known = self.plans.iter().rposition(|plan| plan.graph == graph);
+        let known = self.plans.iter().rposition(|plan| Arc::ptr_eq(&plan.graph, &graph) || plan.graph == graph);
         if known.is_none() || !config::get().replay {
             announce();
         }
         let mut plan = match known {
-            Some(index) => self.plans.remove(index),
+            Some(index) => self.plans.remove(index).known_as(graph),
             None => {
                 let calls = self.proven_calls(&graph, memory)?;
                 if config::get().tune && self.tuning.lacks_any_of(&calls) {

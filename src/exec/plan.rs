@@ -4,7 +4,7 @@ use super::profile::{self, Label};
 use crate::config;
 use crate::driver::{Capabilities, Gpu, Launch, Recording};
 use crate::error::{Result, if_room};
-use crate::ggml::Node;
+use crate::ggml::{Graph, Node};
 use crate::kernels::Call;
 use crate::memory::Memory;
 use crate::ops::{self, Binder};
@@ -12,7 +12,7 @@ use tracing::debug;
 
 pub struct Plan {
     /// All that the plan was made from, besides the memory's state.
-    pub graph: Vec<Node>,
+    pub graph: Graph,
     launches: Vec<Launch>,
     recording: Option<Box<dyn Recording>>,
     has_run: bool,
@@ -21,12 +21,17 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn new(graph: Vec<Node>, calls: Vec<Call>, memory: &mut Memory) -> Result<Self> {
+    pub fn new(graph: Graph, calls: Vec<Call>, memory: &mut Memory) -> Result<Self> {
         graph.iter().for_each(|node| debug!("node {node}"));
         debug!("planned {} nodes as {} launches", graph.len(), calls.len());
         calls.iter().for_each(|call| debug!("launch {} on {:?}", call.variant, call.groups));
         let labels = profile::labels(&graph, &calls);
         Ok(Self { graph, launches: memory.kernels.launches(calls)?, recording: None, has_run: false, labels })
+    }
+
+    /// Takes an equal graph for its own, to know it by its address from now on.
+    pub fn known_as(self, graph: Graph) -> Self {
+        Self { graph, ..self }
     }
 
     /// Recording costs more than launching, so it waits until the graph has come a second time.

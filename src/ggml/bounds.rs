@@ -1,4 +1,4 @@
-//! Keeps a tensor's offset from leading into another buffer. This runs for every graph; that a tensor ends in the
+//! Keeps a tensor's offset from leading into another buffer. This runs for every graph that is read; that a tensor ends in the
 //! buffer where it starts is checked once for a plan, by `Memory::check`.
 
 use super::raw::{TensorHead, ggml_backend_buffer};

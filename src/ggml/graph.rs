@@ -9,7 +9,7 @@ use std::slice;
 
 /// # Safety
 /// `tensor` must be live for `'a`.
-unsafe fn head<'a>(tensor: *const ggml_tensor) -> &'a TensorHead {
+pub(super) unsafe fn head<'a>(tensor: *const ggml_tensor) -> &'a TensorHead {
     // SAFETY: the caller's promise.
     unsafe { &*tensor.cast() }
 }
@@ -32,6 +32,17 @@ unsafe fn use_count(graph: &GraphHead, tensor: *const ggml_tensor) -> Option<u32
         let slot = occupied.find(|slot| *graph.keys.add(*slot) == tensor)?;
         (*graph.use_counts.add(slot)).try_into().ok()
     }
+}
+
+/// Gives a node's [`use_count`], if the host's graphs are laid out as we know them.
+///
+/// # Safety
+/// `graph` must be live while the result is used.
+pub(super) unsafe fn use_counter(host: &Host, graph: *mut ggml_cgraph) -> impl Fn(*const ggml_tensor) -> Option<u32> {
+    // SAFETY: the caller's promise.
+    let graph = unsafe { Some(&*graph.cast::<GraphHead>()).filter(|head| head.nodes == (host.nodes)(graph)) };
+    // SAFETY: the caller's promise.
+    move |tensor| unsafe { use_count(graph?, tensor) }
 }
 
 /// All of these need a live tensor or graph of this host, whose sources and buffers are then live too.
@@ -70,7 +81,7 @@ impl Host {
     }
 
     /// llama.cpp's RPC server lets null nodes through.
-    unsafe fn tensors(&self, graph: *mut ggml_cgraph) -> impl Iterator<Item = *const ggml_tensor> {
+    pub(super) unsafe fn tensors(&self, graph: *mut ggml_cgraph) -> impl Iterator<Item = *const ggml_tensor> {
         // SAFETY: the caller's promise covers the graph's array of nodes.
         let tensors = unsafe {
             let count = (self.node_count)(graph) as usize;
@@ -121,22 +132,18 @@ impl Host {
     }
 
     /// The nodes that have something to compute. Fails if a tensor of one starts outside its buffer.
-    pub unsafe fn graph(&self, graph: *mut ggml_cgraph) -> Result<Vec<Node>> {
+    /// Whatever this reads, `seen.rs` must compare.
+    pub(super) unsafe fn graph(&self, graph: *mut ggml_cgraph) -> Result<Vec<Node>> {
         // SAFETY: the caller's promise covers the graph's array of nodes, and each tensor in it.
         unsafe {
-            let (count, array) = ((self.node_count)(graph) as usize, (self.nodes)(graph));
-            let tensors = self.tensors(graph);
-            let graph = Some(&*graph.cast::<GraphHead>()).filter(|head| head.nodes == array);
-
+            let (count, uses_of) = ((self.node_count)(graph) as usize, use_counter(self, graph));
             let (mut nodes, mut bounds) = (Vec::<Node>::with_capacity(count), Bounds::new(self));
             let mut places = FxHashMap::<_, usize>::with_capacity_and_hasher(count, Default::default());
-            for tensor in tensors {
+            for tensor in self.tensors(graph) {
                 let (head, op) = (head(tensor), self.op_name(tensor));
                 let is_view = Node::is_view(op);
                 // What nothing uses is there for the host to read, flagged or not.
-                let uses = graph
-                    .and_then(|graph| use_count(graph, tensor))
-                    .filter(|uses| *uses > 0 && head.flags & raw::FLAG_OUTPUT == 0);
+                let uses = uses_of(tensor).filter(|uses| *uses > 0 && head.flags & raw::FLAG_OUTPUT == 0);
                 if let Some(&owner) = places.get(&head.view_src) {
                     // A view stands for its own readers. An op that works in place needs the bytes where they are.
                     let readers = &mut nodes[owner].readers;

@@ -7,9 +7,11 @@ pub mod log;
 pub mod neighbours;
 mod op_names;
 pub mod raw;
+mod seen;
 mod tensor;
 mod types;
 
 pub use host::{Generation, Host};
-pub use tensor::{Location, Node, Tensor};
+pub use seen::SeenGraphs;
+pub use tensor::{Graph, Location, Node, Tensor};
 pub use types::Type;

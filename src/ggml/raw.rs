@@ -14,6 +14,7 @@ pub struct ggml_tensor(());
 
 /// The start of `ggml_tensor`. It stops before the name, which forks lengthen.
 #[repr(C)]
+#[derive(Clone, PartialEq)]
 pub struct TensorHead {
     pub kind: u32,
     pub buffer: *mut ggml_backend_buffer,

@@ -2,7 +2,7 @@
 
 use super::Type;
 use smallvec::SmallVec;
-use std::{fmt, ops::Range};
+use std::{fmt, ops::Range, sync::Arc};
 
 /// Where ggml says that some bytes are. Only `memory` can turn this into something that a kernel or a copy accepts.
 pub type Location = u64;
@@ -99,6 +99,9 @@ impl fmt::Debug for Tensor {
         write!(out, "{} ne={:?} nb={:?} at {:#x}", self.kind.name(), self.shape, self.strides, self.location)
     }
 }
+
+/// Shared, so that a graph that repeats is known by its address.
+pub type Graph = Arc<[Node]>;
 
 #[derive(Clone, PartialEq, Eq)]
 pub struct Node {

@@ -38,6 +38,14 @@ fn fused_and_replayed_layers_match_the_cpu_whatever_is_watched_or_changed() {
 }
 
 #[test]
+fn a_repeated_graph_is_read_again_when_a_leaf_a_flag_a_use_count_or_a_buffer_changes() {
+    let program = CProgram::build("repeats", NEWEST, &[]);
+    let outcome = Run::on("sim:bmg", NEWEST).with([&program.path]).succeeds();
+    assert_eq!(outcome.stdout, "passed\n");
+    assert!(outcome.stderr.contains("is outside its tensor's buffer") && outcome.count("kernel.norm") > 0);
+}
+
+#[test]
 fn layers_match_the_cpu_with_fusion_off_and_with_replay_off() {
     let unfused = random_layers(DEBIAN, &["GGML_SYCL_ENABLE_FUSION=off"], 6);
     assert!(launches_of_the_first_plan(&unfused) > 20.0 && unfused.count("kernel.heads") == 0);

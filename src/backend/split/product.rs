@@ -39,7 +39,7 @@ pub fn compute(main: &Arc<OpenDevice>, graph: &[Node], workspaces: &mut Workspac
         let product = nodes.last().filter(|last| is_split_product(last));
         let before = &nodes[..nodes.len() - usize::from(product.is_some())];
         if !before.is_empty() {
-            main.compute(before.to_vec(), announce)?;
+            main.compute(before.into(), announce)?;
         }
         product.map_or(Ok(()), |node| multiplier.multiply(node))?;
     }
@@ -122,12 +122,12 @@ impl Multiplier<'_> {
             let (its_input, its_result) =
                 (Tensor { location: room, ..input }, Tensor { location: room + input_room, ..landed });
             copy(device, room, self.main, input.range())?;
-            device.compute(vec![node("MUL_MAT", parameters, &[matrix, its_input], its_result)], self.announce)?;
+            device.compute([node("MUL_MAT", parameters, &[matrix, its_input], its_result)].into(), self.announce)?;
             remote.push((device, its_result, landed));
         }
         // The main device starts last, since handing out the input waits for all that it has queued.
-        self.main.compute(local, self.announce)?;
+        self.main.compute(local.into(), self.announce)?;
         remote.into_iter().try_for_each(|(device, from, to)| copy(self.main, to.location, device, from.range()))?;
-        self.main.compute(scattering, self.announce)
+        self.main.compute(scattering.into(), self.announce)
     }
 }

@@ -1,0 +1,102 @@
+//! Recognizes a graph that has not changed since it was last read. The device idles while a graph is read, and
+//! comparing the host's bytes takes a fraction of that time.
+
+use super::graph::{head, use_counter};
+use super::raw::{TensorHead, ggml_backend_buffer, ggml_cgraph, ggml_tensor};
+use super::{Graph, Host};
+use crate::error::Result;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::ffi::{c_int, c_void};
+
+/// Several whole models, in 8 MiB of heads.
+const MAX_TENSORS: usize = 32 << 10;
+
+/// By the address of the graph's array of nodes, in which the splits of one model differ.
+#[derive(Default)]
+pub struct SeenGraphs {
+    readings: FxHashMap<usize, Reading>,
+    tensors: usize,
+}
+
+/// A graph, and all of the host's that [`Host::graph`] made it from.
+struct Reading {
+    graph: Graph,
+    /// Each node with its use count.
+    listed: Vec<(*const ggml_tensor, Option<u32>)>,
+    /// The nodes, and after them their other sources.
+    heads: Vec<(*const ggml_tensor, TensorHead)>,
+    buffers: Vec<(*mut ggml_backend_buffer, BufferState)>,
+}
+
+/// The base, the size and the usage.
+type BufferState = (*mut c_void, usize, c_int);
+
+/// # Safety
+/// `buffer` must be live.
+unsafe fn state(host: &Host, buffer: *mut ggml_backend_buffer) -> BufferState {
+    // SAFETY: the caller's promise.
+    unsafe { ((host.buffer_base)(buffer), (host.buffer_size)(buffer), (host.buffer_usage)(buffer)) }
+}
+
+/// # Safety
+/// `graph` must be live while the result is used.
+unsafe fn listed(host: &Host, graph: *mut ggml_cgraph) -> impl Iterator<Item = (*const ggml_tensor, Option<u32>)> {
+    // SAFETY: the caller's promise.
+    let (tensors, uses) = unsafe { (host.tensors(graph), use_counter(host, graph)) };
+    tensors.map(move |tensor| (tensor, uses(tensor)))
+}
+
+/// The unsafe ones need a live graph of this host.
+impl Reading {
+    fn size(&self) -> usize {
+        1 + self.listed.len().max(self.heads.len())
+    }
+
+    unsafe fn new(host: &Host, graph: *mut ggml_cgraph) -> Result<Self> {
+        // SAFETY: the caller's promise covers the nodes, their sources, and the buffers of both.
+        unsafe {
+            let (nodes, listed) = (host.graph(graph)?.into(), Vec::from_iter(listed(host, graph)));
+            let with_sources = |(node, _)| head(node).src.into_iter().chain([node]);
+            let used: Vec<_> = host.ops(graph).into_iter().flat_map(with_sources).filter(|t| !t.is_null()).collect();
+            let buffers: FxHashSet<_> = used.iter().map(|t| head(*t).buffer).filter(|b| !b.is_null()).collect();
+
+            let mut known = FxHashSet::default();
+            let tensors = listed.iter().map(|(node, _)| *node).chain(used).filter(|tensor| known.insert(*tensor));
+            let heads = tensors.map(|tensor| (tensor, head(tensor).clone())).collect();
+            let buffers = buffers.into_iter().map(|buffer| (buffer, state(host, buffer))).collect();
+            Ok(Self { graph: nodes, listed, heads, buffers })
+        }
+    }
+
+    unsafe fn still_holds(&self, host: &Host, graph: *mut ggml_cgraph) -> bool {
+        // SAFETY: a kept address is followed only after what pointed to it was found unchanged, so it is live.
+        unsafe {
+            listed(host, graph).eq(self.listed.iter().copied())
+                && self.heads.iter().all(|(tensor, kept)| head(*tensor) == kept)
+                && self.buffers.iter().all(|(buffer, kept)| state(host, *buffer) == *kept)
+        }
+    }
+}
+
+impl SeenGraphs {
+    /// What [`Host::graph`] gives, and the very same value for as long as the graph stays as it is.
+    ///
+    /// # Safety
+    /// `graph` must be a live graph of this host.
+    pub unsafe fn read(&mut self, host: &Host, graph: *mut ggml_cgraph) -> Result<Graph> {
+        // SAFETY: the caller's promise.
+        let (key, reading) = unsafe {
+            let key = (host.nodes)(graph) as usize;
+            match self.readings.get(&key) {
+                Some(reading) if reading.still_holds(host, graph) => return Ok(reading.graph.clone()),
+                _ => (key, Reading::new(host, graph)?),
+            }
+        };
+        self.tensors -= self.readings.remove(&key).map_or(0, |old| old.size());
+        if self.tensors + reading.size() > MAX_TENSORS {
+            *self = Self::default();
+        }
+        self.tensors += reading.size();
+        Ok(self.readings.entry(key).or_insert(reading).graph.clone())
+    }
+}
