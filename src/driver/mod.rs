@@ -8,10 +8,12 @@ mod opencl;
 mod reservation;
 mod selector;
 mod wait;
+mod work;
 
 pub use gpu::Gpu;
 pub use memory::{Allocation, DeviceSpan, PinnedMemory};
 pub use reservation::Reservation;
+pub use work::Work;
 
 use crate::error::{Error, Result};
 use selector::{Api, Selector};
@@ -131,6 +133,7 @@ pub struct Launch {
     pub arguments: Vec<Argument>,
     pub groups: [u32; 3],
     pub group_size: u32,
+    pub work: Work,
 }
 
 impl Launch {

@@ -1,7 +1,7 @@
 //! A launch that names its kernel rather than holding it, so that it can be made without a device.
 
 use super::{Constant, Kernel, embedded::CONSTANT_NAMES};
-use crate::driver::{Argument, DeviceSpan};
+use crate::driver::{Argument, DeviceSpan, Work};
 use crate::ggml::Type;
 use bytemuck::NoUninit;
 use smallvec::SmallVec;
@@ -11,6 +11,8 @@ use std::fmt;
 pub const MAX_ITEMS: u64 = (1 << 31) - 1024;
 
 const DEFAULT_GROUP: u64 = 256;
+/// Of a kernel that passes over its arguments once. Most of them go into finding the element.
+const OPERATIONS_A_BYTE: u64 = 4;
 
 /// One build of a kernel.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -46,6 +48,7 @@ pub struct Call {
     /// For the tuner: the arguments that the kernel writes, and the other ways to do the same work.
     pub outputs: SmallVec<[usize; 4]>,
     pub choice: Option<Choice>,
+    stated_work: Option<Work>,
 }
 
 /// One way to divide a kernel's work. The arguments are the same for all.
@@ -86,7 +89,21 @@ fn narrow(number: u64) -> u32 {
 impl Call {
     pub fn new(kernel: Kernel) -> Self {
         let variant = Variant { kernel, format: Type::F32, constants: [0; _] };
-        Self { variant, arguments: Vec::with_capacity(12), groups: [1; 3], outputs: SmallVec::new(), choice: None }
+        let (arguments, outputs) = (Vec::with_capacity(12), SmallVec::new());
+        Self { variant, arguments, groups: [1; 3], outputs, choice: None, stated_work: None }
+    }
+
+    /// For a kernel that does more than pass over its arguments once, or reads only a part of them.
+    pub fn costing(self, work: Work) -> Self {
+        Self { stated_work: Some(work), ..self }
+    }
+
+    pub fn work(&self) -> Work {
+        self.stated_work.unwrap_or_else(|| {
+            let size = |argument: &Argument| if let Argument::Pointer(Some(span)) = argument { span.size() } else { 0 };
+            let bytes = self.arguments.iter().map(size).sum();
+            Work { operations: bytes * OPERATIONS_A_BYTE, matrix_operations: 0, bytes }
+        })
     }
 
     /// Chooses the module, for a kernel that is built for several formats.

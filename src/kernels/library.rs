@@ -43,9 +43,11 @@ impl Library {
 
     pub fn launches(&mut self, calls: Vec<Call>) -> Result<Vec<Launch>> {
         self.build(calls.iter())?;
-        let launch = |Call { variant, arguments, groups, .. }| {
+        let launch = |call: Call| {
+            let work = call.work();
+            let Call { variant, arguments, groups, .. } = call;
             let group_size = Variant::constant(&variant, Constant::GroupSize);
-            Launch { program: self.programs[&variant].clone(), arguments, groups, group_size }
+            Launch { program: self.programs[&variant].clone(), arguments, groups, group_size, work }
         };
         Ok(calls.into_iter().map(launch).collect())
     }
