@@ -3,9 +3,10 @@
 use super::is_wide;
 use crate::driver::{Capabilities, DeviceSpan};
 use crate::error::{Error, Result};
-use crate::ggml::{Tensor, Type};
+use crate::ggml::{Location, Tensor, Type};
 use crate::kernels::{Call, Constant, Extent, Kernel};
 use crate::memory::{Addresses, Scratch};
+use std::ops::Range;
 
 /// `Activation` in `spirv/activation.h`: 32 values in 48 bytes.
 pub const UNIT_VALUES: u64 = 32;
@@ -24,6 +25,8 @@ pub struct Binder<'a> {
     pub(super) device: Capabilities,
     /// Whether a product will want the current operation's result quantized.
     pub(super) feeds_product: bool,
+    /// The bytes that the current operation has asked to write.
+    pub(super) written: Vec<Range<Location>>,
     /// What each of two scratch areas holds, the one used last first. A kernel may read one and write the other.
     converted: [(Scratch, Option<(Tensor, Form)>); 2],
     /// The ids that were sorted last, for how many experts, into tiles of how many columns.
@@ -42,7 +45,7 @@ fn canonical(tensor: &Tensor) -> Tensor {
 impl<'a> Binder<'a> {
     pub fn new(memory: &'a mut dyn Addresses, device: Capabilities) -> Self {
         let converted = [(Scratch::Activations, None), (Scratch::OtherActivations, None)];
-        Self { memory, device, feeds_product: false, converted, sorted: None, calls: Vec::new() }
+        Self { memory, device, feeds_product: false, written: Vec::new(), converted, sorted: None, calls: Vec::new() }
     }
 
     pub fn into_calls(self) -> Vec<Call> {
@@ -62,6 +65,7 @@ impl<'a> Binder<'a> {
             held.take_if(|(held, _)| held.overlaps(tensor));
         }
         self.sorted.take_if(|(ids, ..)| ids.overlaps(tensor));
+        self.written.push(tensor.range());
         self.memory.plain(tensor)
     }
 

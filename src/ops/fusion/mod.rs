@@ -44,7 +44,21 @@ impl Step {
     pub fn bind(&self, binder: &mut Binder) -> Result<()> {
         let least = if binder.device.matrix_units.is_some() { Feeds::FewColumns } else { Feeds::ManyColumns };
         binder.feeds_product = self.feeds >= least;
-        self.operation.bind(binder)
+        binder.written.clear();
+        self.operation.bind(binder)?;
+
+        // Steps pass each other on the strength of `writes`, so a write that it lacks could spoil another's result.
+        let is_declared = |written: &Range<Location>| {
+            self.writes.iter().any(|(_, own)| own.range().start <= written.start && written.end <= own.range().end)
+        };
+        match binder.written.iter().find(|written| !written.is_empty() && !is_declared(written)) {
+            None => Ok(()),
+            Some(bytes) => Err(Error::Invalid(format!(
+                "the step for nodes {:?} writes the bytes {bytes:#x?}, which it has not declared; \
+                 please report this, and set GGML_SYCL_ENABLE_FUSION=0",
+                self.nodes
+            ))),
+        }
     }
 
     fn conflicts_with(&self, reads: &[Tensor], writes: &[Tensor]) -> bool {
@@ -60,6 +74,8 @@ struct Match {
     members: Vec<usize>,
     /// The one of those in whose place it runs.
     place: usize,
+    /// The one whose result it may store, even if only the other members read that.
+    stored: Option<usize>,
     operation: Operation,
 }
 
@@ -139,7 +155,7 @@ impl Schedule {
     }
 
     /// Joins the members, unless one of them would pass a step that it depends on or that depends on it.
-    fn try_to_join(&mut self, Match { members, place, operation }: Match) -> bool {
+    fn try_to_join(&mut self, Match { members, place, stored, operation }: Match) -> bool {
         if members.iter().any(|member| member.abs_diff(place) > WIDEST_JOIN) {
             return false;
         }
@@ -158,7 +174,7 @@ impl Schedule {
                 })
             };
             let reads: Vec<_> = step.reads.iter().filter(|read| !is_passed_on(read)).copied().collect();
-            let kept = step.writes.iter().filter(|(node, _)| !is_left_out(*node));
+            let kept = step.writes.iter().filter(|(node, _)| stored == Some(member) || !is_left_out(*node));
             let writes: Vec<_> = kept.clone().map(|(_, written)| *written).collect();
 
             let passed = (member.min(place)..member.max(place)).filter(|between| !members.contains(between));

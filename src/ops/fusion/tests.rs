@@ -82,3 +82,41 @@ fn many_readers_of_many_slices_take_linear_room() {
     assert!((0..graph.len()).map(|node| flow.readers(node).count()).sum::<usize>() <= graph.len());
     assert!((0..1000).all(|slice| !flow.is_private(slice)));
 }
+
+/// A norm, some nodes, and then a router of the norm's result whose logits lie at `logits`.
+fn around_a_router(between: &[Node], logits: u64) -> Vec<Kernel> {
+    let router = [Tensor::packed(Type::F32, [64, 8, 1, 1], 2 << 30), row(2)];
+    let logits = node("MUL_MAT", Tensor { shape: [8, 1, 1, 1], strides: [4, 32, 32, 32], ..row(logits) }, &router);
+    kernels(&[&[read_once("RMS_NORM", row(2), &[row(1)])], between, &[logits]].concat(), None)
+}
+
+#[test]
+fn no_step_passes_an_activation_that_is_stored_after_all() {
+    let columns = |slot: u64| Tensor::packed(Type::F32, [64, 16, 1, 1], slot << 20);
+    let between = [read_once("SILU", columns(4), &[columns(3)]), product(columns(5), columns(4))];
+    assert_eq!(around_a_router(&between, 6), [Norm, Elementwise, Quantize, Kernel::MatMat]);
+    assert_eq!(around_a_router(&between, 4), [Norm, Elementwise, Quantize, Kernel::MatMat, Kernel::MatVecFloat]);
+}
+
+#[test]
+fn no_step_passes_experts_that_are_stored_after_all() {
+    let both = |slot: u64| Tensor::packed(Type::F32, [64, 2, 1, 1], slot << 20);
+    let one = |index: u64| Tensor { location: (5 << 20) + 256 * index, strides: [4, 512, 512, 512], ..row(0) };
+    let (ids, shares) =
+        (Tensor::packed(Type::I32, [2, 1, 1, 1], 7 << 20), Tensor::packed(Type::F32, [1, 2, 1, 1], 8 << 20));
+    let between = [
+        read_once("MUL_MAT_ID", both(4), &[Tensor::packed(Q4_0, [64, 64, 8, 1], 1 << 30), both(3), ids]),
+        Node { readers: Some(2), ..node("MUL", both(5), &[both(4), shares]) },
+        node("ADD", row(9), &[one(0), one(1)]),
+    ];
+    assert_eq!(around_a_router(&between, 6), [Norm, Quantize, MatVec, Kernel::MixExperts]);
+    assert_eq!(around_a_router(&between, 4), [Norm, Quantize, MatVec, Kernel::MixExperts, Kernel::MatVecFloat]);
+}
+
+#[test]
+fn a_step_that_writes_what_it_has_not_declared_fails() {
+    let mut steps = schedule(&[node("SQR", row(2), &[row(1)])], true, None).unwrap();
+    steps[0].writes[0].1 = row(3);
+    let error = steps[0].bind(&mut Binder::new(&mut Imagined, B580)).unwrap_err();
+    assert!(error.to_string().contains("0x200000..0x200100, which it has not declared"), "{error}");
+}

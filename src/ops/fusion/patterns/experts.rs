@@ -1,6 +1,7 @@
 //! The steps around the products of a mixture of experts.
 
 use super::*;
+use crate::kernels::MAX_ITEMS;
 use crate::ops::experts::{MixExperts, Route};
 
 /// Soft-max, sorting, the lookup of the chosen experts' probabilities, and perhaps their normalization.
@@ -78,6 +79,7 @@ pub fn sum_of_experts(schedule: &Schedule, place: usize) -> Option<Match> {
     });
     let (addend, result) = residual.map_or((None, result), |(_, addend, result)| (Some(addend), result));
     members.extend(residual.map(|(next, ..)| next));
+    only_if(result.elements() <= MAX_ITEMS)?;
     only_if(is_packed_f32(&result) && !result.overlaps(&experts) && !result.overlaps(&weights))?;
     at_last(members, Operation::MixExperts(MixExperts { experts, weights, addend, result }))
 }

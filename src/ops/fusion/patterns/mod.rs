@@ -26,7 +26,7 @@ pub const FUSIONS: [Pattern; 14] = [
     heads::norm_with_rotation,
     heads::neighbouring_rotations,
     heads::rotations_with_cache_write,
-    // Last, since nothing may be moved past these: where their kernel does not suit, they store what they left out.
+    // Last, since these would hide their products from the patterns above.
     products::product_with_sum_of_experts,
     products::activation_with_product,
     norm::norm_with_router,
@@ -37,7 +37,12 @@ fn only_if(condition: bool) -> Option<()> {
 }
 
 fn at_last(members: Vec<usize>, operation: Operation) -> Option<Match> {
-    Some(Match { place: *members.iter().max()?, members, operation })
+    Some(Match { place: *members.iter().max()?, members, stored: None, operation })
+}
+
+/// For an operation that stores the result of its first member wherever its kernel does not suit.
+fn storing_first(members: Vec<usize>, operation: Operation) -> Option<Match> {
+    Some(Match { stored: Some(members[0]), ..at_last(members, operation)? })
 }
 
 fn is_packed_f32(tensor: &Tensor) -> bool {

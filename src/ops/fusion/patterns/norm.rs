@@ -41,5 +41,5 @@ pub fn norm_with_router(schedule: &Schedule, place: usize) -> Option<Match> {
     let is_apart = |read: &Tensor| !read.overlaps(&norm.result) && !read.overlaps(&product.result);
     only_if(rows.iter().flatten().chain(&product.addend).all(is_apart) && !norm.result.overlaps(&product.result))?;
     let operation = Operation::Norm(Norm { product: Some(Box::new(product.clone())), ..norm.clone() });
-    Some(Match { members: vec![place, other], place, operation })
+    Some(Match { members: vec![place, other], place, stored: Some(place), operation })
 }

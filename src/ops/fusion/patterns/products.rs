@@ -77,7 +77,8 @@ pub fn sibling_products(schedule: &Schedule, place: usize) -> Option<Match> {
         _ => None,
     })?;
     products.insert(products.len() - usize::from(has_finer), sibling.clone());
-    Some(Match { members: vec![place, other], place, operation: Operation::SiblingProducts(SiblingProducts(products)) })
+    let operation = Operation::SiblingProducts(SiblingProducts(products));
+    Some(Match { members: vec![place, other], place, stored: None, operation })
 }
 
 /// A result that is stored after all has room only in its own place of the graph, so no step may lie between.
@@ -92,7 +93,7 @@ pub fn product_with_sum_of_experts(schedule: &Schedule, place: usize) -> Option<
     let is_whole =
         mix.experts.permuted([0, 3, 1, 2]).shape == product.result.shape && are_same(&mix.experts, &product.result);
     only_if(is_whole && mix.experts.shape[1] <= MixedProduct::MOST_EXPERTS && may_write(product, &mix.result))?;
-    at_last(
+    storing_first(
         vec![place, next],
         Operation::MixedProduct(MixedProduct { product: product.clone(), mix: Box::new(mix.clone()) }),
     )
@@ -110,5 +111,8 @@ pub fn activation_with_product(schedule: &Schedule, place: usize) -> Option<Matc
     only_if([first, result].iter().chain(&second).all(fits) && are_same(&result, &product.input))?;
     only_if([product.weights].iter().chain(&product.addend).all(|other| !other.overlaps(&result)))?;
     let activation = Box::new(Elementwise { first, second, result, ..step.clone() });
-    at_last(vec![place, next], Operation::ActivatedProduct(ActivatedProduct { activation, product: product.clone() }))
+    storing_first(
+        vec![place, next],
+        Operation::ActivatedProduct(ActivatedProduct { activation, product: product.clone() }),
+    )
 }
