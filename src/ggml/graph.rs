@@ -5,13 +5,19 @@ use super::raw::{self, GraphHead, TensorHead, ggml_cgraph, ggml_tensor};
 use super::{Host, Node, Tensor, Type};
 use crate::error::Result;
 use rustc_hash::FxHashMap;
-use std::slice;
+use std::{mem::offset_of, slice};
 
 /// # Safety
 /// `tensor` must be live for `'a`.
 pub(super) unsafe fn head<'a>(tensor: *const ggml_tensor) -> &'a TensorHead {
     // SAFETY: the caller's promise.
     unsafe { &*tensor.cast() }
+}
+
+/// Until January 2026 llama.cpp did not flag its outputs. It reads its embeddings all the same, which the product for the
+/// logits also uses, and they are told only by their names, `result_norm` and `result_embd_pooled`.
+fn is_output(head: &TensorHead) -> bool {
+    head.flags & raw::FLAG_OUTPUT != 0 || head.name_start.starts_with(b"result_")
 }
 
 /// How many sources are `tensor`, in the whole graph of which `graph` may be one split.
@@ -69,8 +75,8 @@ impl Host {
 
     /// Fit for one line of a log, whatever bytes it has.
     pub unsafe fn name(&self, tensor: *const ggml_tensor) -> String {
-        // SAFETY: the name follows the head, and has at least these bytes in every fork.
-        let bytes = unsafe { &*tensor.cast::<TensorHead>().add(1).cast::<[u8; 64]>() };
+        // SAFETY: the name has at least these bytes in every fork.
+        let bytes = unsafe { &*tensor.byte_add(offset_of!(TensorHead, name_start)).cast::<[u8; 64]>() };
         let name = bytes.split(|byte| *byte == 0).next().unwrap_or_default();
         String::from_utf8_lossy(name).escape_debug().to_string()
     }
@@ -143,7 +149,7 @@ impl Host {
                 let (head, op) = (head(tensor), self.op_name(tensor));
                 let is_view = Node::is_view(op);
                 // What nothing uses is there for the host to read, flagged or not.
-                let uses = uses_of(tensor).filter(|uses| *uses > 0 && head.flags & raw::FLAG_OUTPUT == 0);
+                let uses = uses_of(tensor).filter(|uses| *uses > 0 && !is_output(head));
                 if let Some(&owner) = places.get(&head.view_src) {
                     // A view stands for its own readers. An op that works in place needs the bytes where they are.
                     let readers = &mut nodes[owner].readers;

@@ -12,7 +12,7 @@ pub struct ggml_backend_reg(());
 pub struct ggml_cgraph(());
 pub struct ggml_tensor(());
 
-/// The start of `ggml_tensor`. It stops before the name, which forks lengthen.
+/// The start of `ggml_tensor`. It stops inside the name, which forks lengthen.
 #[repr(C)]
 #[derive(Clone, PartialEq)]
 pub struct TensorHead {
@@ -27,9 +27,10 @@ pub struct TensorHead {
     pub view_src: *const ggml_tensor,
     pub view_offs: usize,
     pub data: *mut c_void,
+    pub name_start: [u8; 8],
 }
 
-const _: () = assert!(size_of::<TensorHead>() == 256);
+const _: () = assert!(size_of::<TensorHead>() == 264);
 
 /// The start of `ggml_cgraph`, which has no accessor for its use counts.
 #[repr(C)]
