@@ -17,12 +17,12 @@ pub fn select(node: &Node) -> Option<Selection<Operation>> {
         "SET_ROWS" => return Some(SetRows::select(node)),
         "CONCAT" => return Some(rearrange::concat(node)),
         "SET" | "ACC" => return Some(rearrange::set(node)),
+        "PAD" => return Some(rearrange::pad(node)),
 
         "GET_ROWS" => |node| GetRows::select(node).map(Operation::GetRows),
         "CPY" | "DUP" | "CONT" => copy::select,
         "REPEAT" => rearrange::repeat,
         "ROLL" => rearrange::roll,
-        "PAD" => rearrange::pad,
         "PAD_REFLECT_1D" => rearrange::reflect,
         "WIN_PART" => rearrange::into_windows,
         "WIN_UNPART" => rearrange::out_of_windows,

@@ -4,6 +4,7 @@ use super::pieces::{Pieces, widest_join};
 use super::*;
 use crate::ggml::Type;
 use crate::kernels::{Call, Constant, Extent, Kernel};
+use crate::ops::elementwise::Elementwise;
 use std::array;
 
 /// The modes of `spirv/rearrange.cl`.
@@ -82,6 +83,12 @@ pub fn roll(node: &Node) -> Selection<Operation> {
 pub fn pad(node: &Node) -> Selection<Operation> {
     let ([source], before) = (operands(node, 1, 9)?, array::from_fn(|d| signed(node, 2 * d)));
     match node.parameters[8] {
+        // llama.cpp pads the logits for its samplers, also in a batch that has none.
+        0 if source.is_empty() && node.result.kind.is_float() => {
+            let zeros = Elementwise::fill(node.result, 0.0);
+            unfused(move |binder| zeros.bind(binder))
+        }
+        _ if source.is_empty() => Err(Declined("a source is empty")),
         0 => Rearrangement::select(Mapping::Place, source, before, node.result),
         1 => Rearrangement::select(Mapping::Wrap, source, wrapped(before, &source), node.result),
         _ => Err(Declined("a parameter is unknown")),
