@@ -53,6 +53,7 @@ static void add_the_other_kernels(void) {
         ggml_tri(c, x, GGML_TRI_TYPE_LOWER),
         ggml_ssm_conv(c, x, floats(4, 64, 1)),
         ggml_conv_2d_direct(c, filter, x, 1, 1, 1, 1, 1, 1),
+        ggml_conv_2d_direct(c, ggml_new_tensor_4d(c, GGML_TYPE_F16, 2, 2, 4, 16), x, 1, 1, 0, 0, 1, 1),
         ggml_cast(c, x, GGML_TYPE_F16),
         ggml_count_equal(c, ids(8, 8), ids(8, 8)),
         ggml_cross_entropy_loss(c, x, x),

@@ -1,6 +1,6 @@
 // Flash attention. A group takes COLUMNS queries that share a KV head, and walks its share of the keys in tiles.
 // First one or two items share a key, for the scores. Then an item has eight values of V for ROWS queries, at most four,
-// over a slice of the tile.
+// over a slice of the tile. MODE says that the mask may hide different keys from those queries.
 #include "activation.h"
 #include "alibi.h"
 #include "attention_parameters.h"
@@ -41,7 +41,8 @@ KERNEL attention(ATTENTION_PARAMETERS, global Activation *quantized) {
     if (ITEM < COLUMNS) {
         const uint query = min(first_query + ITEM, last_query), head = kv_head * size.w + query % size.w;
         const bool has_sink = sinks && split == 0;
-        peaks[ITEM] = has_sink ? sinks[head] : -FLT_MAX;
+        // The peak stays finite, so that it can be subtracted from itself.
+        peaks[ITEM] = has_sink ? clamp(sinks[head], -FLT_MAX, FLT_MAX) : -FLT_MAX;
         totals[ITEM] = has_sink;
         slopes[ITEM] = alibi_slope(alibi, head);
         mask_rows[ITEM] = row_offset((uint4)(0, query / size.w, head % heads.z, sequence % heads.w), mask_strides);
@@ -113,12 +114,14 @@ KERNEL attention(ATTENTION_PARAMETERS, global Activation *quantized) {
                 FOR_EACH(step, DEPTH) {
                     const uint index = batch + step * slices;
                     const SharedSource row = cache_row(v_cache, min(start + index, end - 1));
-                    float8 values = cache_values(row, own_value, VALUE_SIZE, SECOND_TYPE, SECOND_WIDE);
+                    const float8 values = cache_values(row, own_value, VALUE_SIZE, SECOND_TYPE, SECOND_WIDE);
                     float weights[4], any = 0;
                     FOR_EACH(i, ITEM_QUERIES) any += weights[i] = index < TILE ? scores[(own_query + i) * TILE + index] : 0;
-                    // Rows of a cache that are masked may hold anything, NaN included. A branch would delay the load.
-                    values = as_float8(as_uint8(values) & (any != 0 ? ~0u : 0));
-                    FOR_EACH(i, ITEM_QUERIES) sums[i] += weights[i] * values;
+                    // A hidden row may hold anything, and zero times infinity is NaN. A branch would delay the load.
+                    FOR_EACH(i, ITEM_QUERIES) {
+                        const uint kept = (MODE ? weights[i] : any) != 0 ? ~0u : 0;
+                        sums[i] += weights[i] * as_float8(as_uint8(values) & kept);
+                    }
                 }
             }
         }

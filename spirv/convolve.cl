@@ -15,15 +15,17 @@
 // taps:      (width, height, depth, input channels)
 // positions: (width, height, depth, images)
 // rows:      (phases across, phases down, output channels, 1)
+// origin:    where this launch starts in the grid's first dimension, since long work takes several
 KERNEL convolve(Source filter, VOLUME(filter), Source image, VOLUME(image), Target target, VOLUME(target), Extent taps,
-                Extent positions, Extent rows, SLIDING) {
+                Extent positions, Extent rows, SLIDING, uint origin) {
     local float4 weight_fours[SIDE * WEIGHT_PITCH / 4], value_fours[SIDE][SIDE * MAX_EACH / 4];
     local uint4 reaches[SIDE];
     local ulong offsets[SIDE];
 
     const uint tap_count = taps.s0 * taps.s1 * taps.s2 * taps.s3, row_count = rows.s0 * rows.s1 * rows.s2;
     const uint position_count = positions.s0 * positions.s1 * positions.s2 * positions.s3;
-    const uint first_column = (uint)get_group_id(0) * TILE_COLUMNS, first_row = (uint)get_group_id(1) * SIDE * ROWS;
+    const uint first_column = (origin + (uint)get_group_id(0)) * TILE_COLUMNS;
+    const uint first_row = (uint)get_group_id(1) * SIDE * ROWS;
     const uint minor = ITEM % SIDE, major = ITEM / SIDE;
 
     // An item fetches one tap of several rows, and several taps of one column. In local memory, the columns of one

@@ -1,5 +1,6 @@
 // Lays each patch of an image out as a row, so that a convolution becomes a product. An item takes one value of ROWS
 // patches that follow each other across.
+#include "half_range.h"
 #include "sliding.h"
 
 #define MAX_ROWS 8
@@ -7,8 +8,9 @@
 // box:    (values in a patch, patches across / ROWS, patches down, layers of all images)
 // patch:  (width, height, depth, channels)
 // layers: (patches in depth, images, 1, 1)
+// peak:   null, or the image's largest magnitude, whose gain the values then get
 KERNEL im2col(Source image, VOLUME(image), Target target, Strides target_strides, uint across, Extent patch,
-              Extent layers, SLIDING, BOX_PARAMETERS) {
+              Extent layers, global const float *restrict peak, SLIDING, BOX_PARAMETERS) {
     LOCATE_ITEM(at);
     at.y *= ROWS;
     const uint4 tap = unravel(at.x, patch), layer = unravel(at.w, layers);
@@ -21,5 +23,6 @@ KERNEL im2col(Source image, VOLUME(image), Target target, Strides target_strides
         values[r] = is_inside ? load_element(first + r * (stride.x * image_strides.x), SOURCE_TYPE) : 0;
     }
     target += element_offset(at, target_strides);
-    FOR_EACH(r, ROWS) if (at.y + r < across) store_element(target + r * target_strides.y, TARGET_TYPE, values[r]);
+    const float gain = peak ? half_gain(*peak) : 1;
+    FOR_EACH(r, ROWS) if (at.y + r < across) store_element(target + r * target_strides.y, TARGET_TYPE, values[r] * gain);
 }

@@ -8,6 +8,7 @@
 #ifndef MATRIX_H
 #define MATRIX_H
 #include "device.h"
+#include "half_range.h"
 
 #define TILE_VECTORS 16 // `uint4`s in a tile
 
@@ -41,17 +42,19 @@ INLINE uint pack_halves(float low, float high) {
     return result;
 }
 
-// A byte under the exponent of 1024 is that half float plus the byte.
+// A byte under the exponent of 8 is that half float plus the byte / 128.
 INLINE uint scale_two_bytes(uint biased, uint selector, uint scale, uint offset) {
     uint result;
     __asm__("{.reg .b32 t; sub.f16x2 t, %1, %2; fma.rn.f16x2 %0, t, %3, %4;}"
             : "=r"(result)
-            : "r"(permute_bytes(biased, 0x64646464, selector)), "r"(0x64806480), "r"(scale), "r"(offset));
+            : "r"(permute_bytes(biased, 0x48484848, selector)), "r"(0x48804880), "r"(scale), "r"(offset));
     return result;
 }
 
+// The scale is rounded to a half float too. Taken 128 times, it is no smaller than the values, so it underflows last.
 INLINE uint2 scale_bytes(uint bytes, float scale, float offset) {
-    const uint biased = bytes ^ 0x80808080, scales = pack_halves(scale, scale), offsets = pack_halves(offset, offset);
+    const uint biased = bytes ^ 0x80808080;
+    const uint scales = pack_halves(128 * scale, 128 * scale), offsets = pack_halves(offset, offset);
     return (uint2)(scale_two_bytes(biased, 0x4140, scales, offsets), scale_two_bytes(biased, 0x4342, scales, offsets));
 }
 
@@ -146,9 +149,5 @@ INLINE float row_sum(float value) {
     UNROLL for (uint mask = 1; mask < ROW_LANES; mask *= 2) value += shuffle_xor(value, mask);
     return value;
 }
-
-// The power of two that, divided out, brings a magnitude to between 2^13 and 2^14, where half floats lose nothing.
-INLINE float half_range_scale(float peak) { return as_float((clamp(as_uint(peak) >> 23, 14u, 254u) - 13) << 23); }
-INLINE float inverse_power(float power_of_two) { return as_float((254u << 23) - as_uint(power_of_two)); }
 
 #endif

@@ -18,6 +18,7 @@
 #define TILE_PITCH (TILE_VECTORS + 2)
 #define WINDOW (8 * GROUP_SIZE)
 #define HIDDEN 0xfc00u
+#define HALF_NAN 0x7e00u
 // Weights are powers of two above a base that trails the peak score. They use F16's whole range, and the sums are
 // rescaled only when the peak has risen far.
 #define NEW_PEAK 7
@@ -31,8 +32,10 @@ enum { NO_MASK, WIDE_MASK, ANY_MASK };
 #define RUN_EIGHTS(type) (IS_FLOAT(type) ? 1 : MAX_RUN_EIGHTS)
 #define KEY_RUN (8 * RUN_EIGHTS(SOURCE_TYPE))
 #define VALUE_RUN (8 * RUN_EIGHTS(SECOND_TYPE))
+#define HAS_QUANTIZED_CACHE (!IS_FLOAT(SOURCE_TYPE) || !IS_FLOAT(SECOND_TYPE))
 
-INLINE void load_halves(SharedSource row, uint run, uint type, uint4 *eights) {
+// Returns a bound of the values before the gain. Floats need neither.
+INLINE float load_halves(SharedSource row, uint run, uint type, float gain, uint4 *eights) {
     if (type == TYPE_F16) {
         eights[0] = ((global const uint4 *)row)[run];
     } else if (type == TYPE_F8) {
@@ -42,12 +45,27 @@ INLINE void load_halves(SharedSource row, uint run, uint type, uint4 *eights) {
         const Unit unit = cache_unit(row, run, type);
         FOR_EACH(i, 4) {
             const uint4 words = i < 2 ? unit.low : unit.high;
-            const float scale = i < 2 ? unit.scale.x : unit.scale.y, offset = i < 2 ? unit.offset.x : unit.offset.y;
+            const float scale = gain * (i < 2 ? unit.scale.x : unit.scale.y);
+            const float offset = gain * (i < 2 ? unit.offset.x : unit.offset.y);
             eights[i] = (uint4)(scale_bytes(i % 2 ? words.z : words.x, scale, offset),
                                 scale_bytes(i % 2 ? words.w : words.y, scale, offset));
         }
+        return unit_bound(unit.scale, unit.offset);
     }
+    return 0;
 }
+
+// A quantized cache may hold more than F16 can. Its gain is 1 until a key overflows, and from then on suits the largest
+// that did. Keys that none of the group's queries sees do not count, nor those that no gain would make finite.
+INLINE float raised_peak(float peak, float bound, local const uchar *seen, uint key) {
+    return fmax(peak, (seen[key / 8] >> key % 8 & 1) & (bound < INFINITY) ? bound : 0);
+}
+
+INLINE void report_overflow(local uint *largest, float peak, float gain) {
+    if (peak * gain > LARGEST_HALF) atomic_max(largest, as_uint(peak));
+}
+
+INLINE float gain_after(uint largest, uint type) { return !IS_FLOAT(type) && largest ? half_gain(as_float(largest)) : 1; }
 
 // The group's items share `count` pieces, of which the last may be done twice. Each has as many loads in flight as the
 // registers of the scores can hold.
@@ -59,37 +77,64 @@ INLINE void load_halves(SharedSource row, uint run, uint type, uint4 *eights) {
     ((count) % (AT_ONCE(count, run) * GROUP_SIZE) ? min(batch + turn * GROUP_SIZE + ITEM, (count) - 1)                 \
                                                   : batch + turn * GROUP_SIZE + ITEM)
 
-// The keys take the order that leaves each lane with the scores of consecutive ones.
-INLINE void stage_keys(local uint4 *tiles, Cache k, uint start, uint end) {
-    const uint runs = KEY_TILES * 16 / KEY_RUN;
-    FOR_EACH_OF_GROUP(COLUMNS * runs, KEY_RUN) {
-        const uint i = PIECE(COLUMNS * runs, KEY_RUN), key = i / runs, run = i % runs;
-        const uint tile = key / 16 * 2 + key / PART % 2, column = key % 16 / (2 * PART) * PART + key % PART;
-        uint4 eights[MAX_RUN_EIGHTS];
-        load_halves(cache_row(k, min(start + key, end - 1)), min(run, KEY_SIZE / KEY_RUN - 1), SOURCE_TYPE, eights);
-        FOR_EACH(n, RUN_EIGHTS(SOURCE_TYPE)) {
-            const uint eight = run * RUN_EIGHTS(SOURCE_TYPE) + n;
-            tiles[(tile * KEY_TILES + eight / 2) * TILE_PITCH + 2 * column + eight % 2] =
-                KEY_SIZE % 16 && eight == KEY_SIZE / 8 ? 0 : eights[n];
-        }
-    }
+// Where eight values of a key lie. The keys take the order that leaves each lane with the scores of consecutive ones.
+INLINE uint key_place(uint key, uint eight) {
+    const uint tile = key / 16 * 2 + key / PART % 2, column = key % 16 / (2 * PART) * PART + key % PART;
+    return (tile * KEY_TILES + eight / 2) * TILE_PITCH + 2 * column + eight % 2;
 }
 
-// Transposes V. Rows of a cache that no query sees may hold anything, NaN included, so they become zeros.
-INLINE void stage_values(local uint4 *tiles, Cache v, uint start, uint end, uint first_value,
-                         local const uchar *seen) {
+INLINE void stage_keys(local uint4 *tiles, Cache k, uint start, uint end, local const uchar *seen, float gain,
+                       local uint *largest) {
+    const uint runs = KEY_TILES * 16 / KEY_RUN;
+    float peak = 0;
+    FOR_EACH_OF_GROUP(COLUMNS * runs, KEY_RUN) {
+        const uint i = PIECE(COLUMNS * runs, KEY_RUN), key = i / runs, run = i % runs;
+        const SharedSource row = cache_row(k, min(start + key, end - 1));
+        uint4 eights[MAX_RUN_EIGHTS];
+        peak = raised_peak(peak, load_halves(row, min(run, KEY_SIZE / KEY_RUN - 1), SOURCE_TYPE, gain, eights), seen, key);
+        FOR_EACH(n, RUN_EIGHTS(SOURCE_TYPE)) {
+            const uint eight = run * RUN_EIGHTS(SOURCE_TYPE) + n;
+            tiles[key_place(key, eight)] = KEY_SIZE % 16 && eight == KEY_SIZE / 8 ? 0 : eights[n];
+        }
+    }
+    if (!IS_FLOAT(SOURCE_TYPE)) report_overflow(largest, peak, gain);
+}
+
+// Transposes V.
+INLINE void stage_values(local uint4 *tiles, Cache v, uint start, uint end, uint first_value, local const uchar *seen,
+                         float gain, local uint *largest) {
     const uint runs = ROWS / VALUE_RUN;
+    float peak = 0;
     FOR_EACH_OF_GROUP(COLUMNS / 2 * runs, VALUE_RUN) {
         const uint i = PIECE(COLUMNS / 2 * runs, VALUE_RUN), run = i / 8 % runs, sixteen = i / 8 / runs, key = 16 * sixteen + i % 8 * 2;
-        const uint source = min(first_value / VALUE_RUN + run, VALUE_SIZE / VALUE_RUN - 1), bits = seen[key / 8] >> key % 8;
-        const uint kept = (bits & 1 ? 0xffff : 0) | (bits & 2 ? 0xffff0000 : 0);
+        const uint source = min(first_value / VALUE_RUN + run, VALUE_SIZE / VALUE_RUN - 1);
         uint4 even[MAX_RUN_EIGHTS], odd[MAX_RUN_EIGHTS];
-        load_halves(cache_row(v, min(start + key, end - 1)), source, SECOND_TYPE, even);
-        load_halves(cache_row(v, min(start + key + 1, end - 1)), source, SECOND_TYPE, odd);
+        const float even_bound = load_halves(cache_row(v, min(start + key, end - 1)), source, SECOND_TYPE, gain, even);
+        const float odd_bound = load_halves(cache_row(v, min(start + key + 1, end - 1)), source, SECOND_TYPE, gain, odd);
+        peak = raised_peak(raised_peak(peak, even_bound, seen, key), odd_bound, seen, key + 1);
         FOR_EACH(n, RUN_EIGHTS(SECOND_TYPE)) FOR_EACH(word, 4) {
             local uint *to = (local uint *)(tiles + (sixteen * VALUE_TILES + run * RUN_EIGHTS(SECOND_TYPE) + n) * TILE_PITCH) + i % 8;
-            to[16 * word] = (even[n][word] & 0xffff | odd[n][word] << 16) & kept;
-            to[16 * word + 8] = (even[n][word] >> 16 | odd[n][word] & 0xffff0000) & kept;
+            to[16 * word] = even[n][word] & 0xffff | odd[n][word] << 16;
+            to[16 * word + 8] = even[n][word] >> 16 | odd[n][word] & 0xffff0000;
+        }
+    }
+    if (!IS_FLOAT(SECOND_TYPE)) report_overflow(largest, peak, gain);
+}
+
+// A hidden key has a weight of zero, but zero times infinity is NaN. So a value that is not finite becomes zero, and
+// its key becomes NaN instead: the mask replaces that score for just those queries that must not see it.
+INLINE void move_infinities_to_keys(local uint4 *value_tiles, local uint4 *key_tiles) {
+    NO_UNROLL for (uint i = ITEM; i < COLUMNS / 16 * VALUE_TILES * TILE_VECTORS; i += GROUP_SIZE) {
+        const uint tile = i / TILE_VECTORS;
+        local uint4 *eight = value_tiles + tile * TILE_PITCH + i % TILE_VECTORS;
+        // Only an exponent of all ones carries into the sign.
+        const uint4 carries = (*eight & 0x7c007c00u) + 0x04000400u;
+        if (!((carries.x | carries.y | carries.z | carries.w) & 0x80008000u)) continue;
+        NO_UNROLL for (uint n = 0; n < 8; n++) {
+            local ushort *value = (local ushort *)eight + n;
+            if ((*value & 0x7c00) != 0x7c00) continue;
+            *value = 0;
+            *(local uint *)(key_tiles + key_place(tile / VALUE_TILES * 16 + i % 2 * 8 + n, 0)) = HALF_NAN;
         }
     }
 }
@@ -125,6 +170,10 @@ KERNEL matrix_attention(ATTENTION_PARAMETERS, global uint4 *queries) {
     local uint4 *value_tiles = key_tiles + COLUMNS / 8 * KEY_TILES * TILE_PITCH;
     // For each key of a window: whether any of the group's queries sees it, and whether any has a bias for it.
     local uint seen[MAX_GROUP / 4], biased[MAX_GROUP / 4];
+    // Of K and of V: the largest bound that has overflowed, as the bits of a float.
+    local uint largest[2];
+    if (ITEM < 2) largest[ITEM] = 0;
+    float key_gain = 1, value_gain = 1;
 
     const uint slices = (VALUE_SIZE + ROWS - 1) / ROWS, across = origin.x + (uint)get_group_id(0);
     const uint first_value = across % slices * ROWS, first_query = across / slices * GROUP_QUERIES;
@@ -145,21 +194,20 @@ KERNEL matrix_attention(ATTENTION_PARAMETERS, global uint4 *queries) {
         float4 peaks = 0;
 #pragma unroll 4
         for (uint four = LANE_PART; four < KEY_SIZE / 4; four += ROW_LANES) peaks = fmax(peaks, fabs(vload4(four, own)));
-        const float scale = half_range_scale(row_max(fmax(fmax(peaks.x, peaks.y), fmax(peaks.z, peaks.w))));
+        const float gain = half_gain(row_max(fmax(fmax(peaks.x, peaks.y), fmax(peaks.z, peaks.w))));
         #pragma unroll 2
         for (uint tile = 0; tile < KEY_TILES; tile++) FOR_EACH(i, PART / 2) {
             const uint four = 4 * tile + LANE_PART * PART / 2 + i;
-            const float4 values = KEY_SIZE % 16 && four >= KEY_SIZE / 4 ? 0 : vload4(four, own) * inverse_power(scale);
+            const float4 values = KEY_SIZE % 16 && four >= KEY_SIZE / 4 ? 0 : vload4(four, own) * gain;
             const uint word = r * PART + 2 * i;
             ((global uint2 *)(queries + (tile * FRAGMENT_VECTORS + word / 4) * SUB_GROUP + LANE))[word % 4 / 2] =
                 (uint2)(pack_halves(values.x, values.y), pack_halves(values.z, values.w));
         }
-        factors[r] = scoring.x * scale * (HAS_SECOND ? 1 : M_LOG2E_F);
+        factors[r] = scoring.x * inverse_power(gain) * (HAS_SECOND ? 1 : M_LOG2E_F);
         slopes[r] = alibi_slope(alibi, head) * M_LOG2E_F;
         mask_rows[r] = sequence_mask + token * mask_strides.y + head % heads.z * mask_strides.z;
-        const bool has_sink = sinks && split == 0;
-        bases[r] = has_sink ? sinks[head] * M_LOG2E_F : -FLT_MAX;
-        totals[r] = has_sink && LANE_PART == 0;
+        bases[r] = -FLT_MAX;
+        totals[r] = 0;
     }
     Sums sums[MAX_VALUE_TILES];
     FOR_EACH(tile, VALUE_TILES) sums[tile] = 0;
@@ -186,11 +234,27 @@ KERNEL matrix_attention(ATTENTION_PARAMETERS, global uint4 *queries) {
         barrier(CLK_LOCAL_MEM_FENCE);
         if (!any_in_stage(seen, in_window)) continue;
         const bool has_bias = any_in_stage(biased, in_window);
-        stage_keys(key_tiles, k_cache, start, end);
-        stage_values(value_tiles, v_cache, start, end, first_value, (local const uchar *)seen + in_window / 8);
+        local const uchar *seen_keys = (local const uchar *)seen + in_window / 8;
+        stage_keys(key_tiles, k_cache, start, end, seen_keys, key_gain, largest);
+        stage_values(value_tiles, v_cache, start, end, first_value, seen_keys, value_gain, largest + 1);
         fetch_rows_early(k_cache, cache_bytes(KEY_SIZE, SOURCE_TYPE), start + COLUMNS, end);
         fetch_rows_early(v_cache, cache_bytes(VALUE_SIZE, SECOND_TYPE), start + COLUMNS, end);
         barrier(CLK_LOCAL_MEM_FENCE);
+
+        const float new_key_gain = gain_after(largest[0], SOURCE_TYPE), new_value_gain = gain_after(largest[1], SECOND_TYPE);
+        if (HAS_QUANTIZED_CACHE && (new_key_gain != key_gain || new_value_gain != value_gain)) {
+            // These keys have overflowed, and are staged again.
+            FOR_EACH(r, LANE_ROWS) factors[r] *= key_gain * inverse_power(new_key_gain);
+            FOR_EACH(tile, VALUE_TILES) sums[tile] *= new_value_gain * inverse_power(value_gain);
+            key_gain = new_key_gain;
+            value_gain = new_value_gain;
+            start -= COLUMNS;
+            continue;
+        }
+        if (has_bias) {
+            move_infinities_to_keys(value_tiles, key_tiles);
+            barrier(CLK_LOCAL_MEM_FENCE);
+        }
 
         Sums scores[MAX_SCORE_TILES];
         FOR_EACH(s, COLUMNS / 8) scores[s] = 0;
@@ -249,15 +313,21 @@ KERNEL matrix_attention(ATTENTION_PARAMETERS, global uint4 *queries) {
     }
 
     FOR_EACH(r, LANE_ROWS) {
-        const float total = row_sum(totals[r]), inverse = total == 0 ? 0 : 1 / total;
+        const float total_of_keys = row_sum(totals[r]);
         const uint query = own_query + lane_row(r), token = query / size.w;
         if (query > last_query) continue;
+        // The sink joins last. As a first base it would push the weights of much lower scores out of F16's range.
+        const uint head = kv_head * size.w + query - token * size.w;
+        const float sink = sinks && split == 0 ? fmin(sinks[head] * M_LOG2E_F, FLT_MAX) : -INFINITY;
+        const float base = fmax(bases[r], sink), decay = exp2(bases[r] - base);
+        const float total = total_of_keys * decay + exp2(sink - base);
+        const float inverse = decay * inverse_power(value_gain) / total;
         const ulong head_row = (((ulong)sequence * size.x + token) * heads.x + kv_head) * size.w + query - token * size.w;
         const ulong row = head_row * get_num_groups(1) + split;
         global float *own = result + row * VALUE_SIZE + first_value + LANE_PART * PART;
         FOR_EACH(tile, VALUE_TILES) if (VALUE_SIZE % ROWS == 0 || first_value + 8 * tile < VALUE_SIZE) {
             FOR_EACH(i, PART) own[8 * tile + i] = total == 0 ? 0 : sums[tile][r * PART + i] * inverse;
         }
-        if (split_weights && first_value == 0 && LANE_PART == 0) split_weights[row] = bases[r] * M_LN2_F + log(total);
+        if (split_weights && first_value == 0 && LANE_PART == 0) split_weights[row] = base * M_LN2_F + log(total);
     }
 }

@@ -6,9 +6,10 @@ KERNEL mix_experts(global const float *experts, global const float *weights, glo
                    global float *result, Extent extent, uint count) {
     const uint4 at = unravel(global_item(), extent);
     if (at.w >= extent.s3) return;
+    weights += (ulong)at.y * count;
+    experts += (ulong)at.y * count * extent.s0 + at.x;
     float sum = 0;
 #pragma unroll 8
-    for (uint expert = at.y * count; expert < (at.y + 1) * count; expert++)
-        sum += experts[expert * extent.s0 + at.x] * weights[expert];
+    for (uint expert = 0; expert < count; expert++) sum += experts[(ulong)expert * extent.s0] * weights[expert];
     result[global_item()] = addend ? sum + addend[global_item()] : sum;
 }

@@ -1,5 +1,5 @@
-// Turns a product's input into TARGET_TYPE for the matrix units. A group takes a column, and divides it by a power of
-// two so that F16 cannot overflow. DEPTH is the run of `place_in_column`.
+// Turns a product's input into TARGET_TYPE for the matrix units. A group takes a column, gives it a gain of its
+// own, and writes the inverse of that to `scales`. DEPTH is the run of `place_in_column`.
 // Unless MODE is 0, the input is function MODE - 1 of the sources, and is stored in no other form.
 // With INDEXED, the columns are the (slot, token) pairs in the order that `sort_by_expert` found.
 // A group has no more sub-groups than those have lanes.
@@ -32,23 +32,22 @@ KERNEL to_halves(Source input, Strides strides, Source second, Strides second_st
     at.z %= size.z;
     const SharedSource values = input + row_offset(at, strides), others = second + row_offset(at, second_strides);
 
-    float scale = 1;
+    float gain = 1;
     if (TARGET_TYPE == TYPE_F16) {
         float4 peaks = 0;
         for (uint first = 8 * ITEM; first < size.x; first += 8 * GROUP_SIZE) {
             const float8 eight = fabs(eight_of_input(values, strides.x, others, first, size.x, parameters));
             peaks = fmax(peaks, fmax(eight.lo, eight.hi));
         }
-        scale = half_range_scale(group_max(fmax(fmax(peaks.x, peaks.y), fmax(peaks.z, peaks.w)), slots));
+        gain = half_gain(group_max(fmax(fmax(peaks.x, peaks.y), fmax(peaks.z, peaks.w)), slots));
     }
-    if (ITEM == 0) scales[number] = scale;
+    if (ITEM == 0) scales[number] = inverse_power(gain);
 
     const uint padded = (size.x + STAGE_VALUES - 1) / STAGE_VALUES * STAGE_VALUES;
     halves += (ulong)matrix * size.y * padded / 4;
     for (uint first = 8 * ITEM; first < padded; first += 8 * GROUP_SIZE) {
         float8 eight = 0;
-        if (first < size.x)
-            eight = eight_of_input(values, strides.x, others, first, size.x, parameters) * inverse_power(scale);
+        if (first < size.x) eight = eight_of_input(values, strides.x, others, first, size.x, parameters) * gain;
         FOR_EACH(side, 2) {
             const uint place = place_in_column(first + 4 * side, DEPTH);
             halves[((place / LINE_VALUES * size.y + column) * LINE_VALUES + place % LINE_VALUES) / 4] =

@@ -60,6 +60,13 @@ impl Weights {
 }
 
 impl WeightPart {
+    /// Consecutive parts of at most `rows` rows, which must be whole strips.
+    pub fn chunks(self, rows: u64) -> impl Iterator<Item = Self> {
+        assert!(rows.is_multiple_of(STRIP_ROWS));
+        let chunk = move |first| Self { first_row: self.first_row + first, rows: rows.min(self.rows - first), ..self };
+        (0..self.rows).step_by(rows as usize).map(chunk)
+    }
+
     /// Passes only the pointer, to a call that already knows this format and has weights in this layout.
     pub fn pass_beside(self, call: Call) -> Call {
         assert_eq!(call.variant.constant(Constant::Interleaved), u32::from(self.is_interleaved));

@@ -19,7 +19,8 @@ pub fn solve_triangle(node: &Node) -> Selection<Operation> {
             .pointer(binder.output(&result)?)
             .sizes([size])
             .sizes([columns]);
-        binder.push(group_for_each(call, parts, GROUP_COLUMNS))
+        let work = cost::arithmetic(cost::product_of([size, size, GROUP_COLUMNS, parts.iter().product()]));
+        binder.push(group_for_each(call, parts, GROUP_COLUMNS).costing(work))
     })
 }
 
@@ -43,6 +44,8 @@ pub fn outer_product(node: &Node) -> Selection<Operation> {
             .strided(binder.output(&result)?, result.strides)
             .sizes([length, height, rows, 0])
             .sizes([inner / first_inner, outer / first_outer]);
-        push_over(binder, call, Extent([length.div_ceil(8), height.div_ceil(item_rows), inner, outer]))
+        // For each row an item unpacks eight values, and multiplies them with each of its own.
+        let work = cost::arithmetic(rows * 8 * (item_rows + 4));
+        push_over_costing(binder, call, Extent([length.div_ceil(8), height.div_ceil(item_rows), inner, outer]), work)
     })
 }

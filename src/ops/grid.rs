@@ -1,6 +1,7 @@
 //! Ways to lay a launch over a tensor of any size.
 
 use super::*;
+use crate::driver::Work;
 use crate::kernels::{Call, Constant, Extent};
 
 /// The origin and the sizes of each of the boxes, of at most `most` places, that cover `sizes`.
@@ -22,6 +23,15 @@ fn boxes(sizes: [u64; 4], most: u64) -> impl Iterator<Item = ([u64; 4], [u64; 4]
 pub fn push_over(binder: &mut Binder, call: Call, extent: Extent) -> Result<()> {
     boxes(extent.0, MAX_ITEMS)
         .try_for_each(|(origin, sizes)| binder.push(call.clone().sizes(origin).over(Extent(sizes))))
+}
+
+/// The same for a kernel whose items do more than move a few values, or touch only a part of its arguments.
+pub fn push_over_costing(binder: &mut Binder, call: Call, extent: Extent, item_work: Work) -> Result<()> {
+    let most = cost::most_in_a_launch(cost::product_of(extent.0).min(MAX_ITEMS), item_work, &binder.device);
+    boxes(extent.0, most).try_for_each(|(origin, sizes)| {
+        let work = cost::repeated(item_work, sizes.iter().product());
+        binder.push(call.clone().sizes(origin).over(Extent(sizes)).costing(work))
+    })
 }
 
 /// Adds an extent, and launches a group for each of its places.

@@ -2,6 +2,7 @@
 
 use super::rope::Rotation;
 use super::*;
+use crate::driver::Work;
 use crate::kernels::{Call, Constant, Kernel};
 
 /// Where a stream's heads go, as in `spirv/heads.cl`.
@@ -83,6 +84,8 @@ impl Heads {
         }
         let heads = self.streams.iter().map(|stream| stream.source.shape[1]).sum();
         let call = self.rotation.pass_to(call, binder)?.grid([heads, tokens, 1], if head_size <= 64 { 32 } else { 64 });
-        binder.push(call)
+        // Of the caches, it touches only these tokens' rows.
+        let value_work = Work { operations: 64, matrix_operations: 0, bytes: 8 };
+        binder.push(call.costing(cost::repeated(value_work, cost::product_of([head_size, heads, tokens]))))
     }
 }

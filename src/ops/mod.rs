@@ -8,6 +8,9 @@
 mod algebra;
 mod attention;
 mod binder;
+mod cost;
+#[cfg(test)]
+mod cost_tests;
 mod elementwise;
 mod experts;
 mod fusion;
@@ -39,7 +42,7 @@ use crate::config;
 use crate::error::Result;
 use crate::ggml::{Host, Node, Tensor, Type};
 use crate::kernels::MAX_ITEMS;
-use grid::{Parts, group_for_each, push_over, require_groups};
+use grid::{Parts, group_for_each, push_over, push_over_costing, require_groups};
 
 /// More than any device holds, and few enough that sizes in bytes cannot overflow. Strides of zero allow any number.
 const MAX_ELEMENTS: u64 = 1 << 40;

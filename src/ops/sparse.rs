@@ -38,14 +38,25 @@ pub fn index_scores(node: &Node) -> Selection<Operation> {
             .constant(Constant::KeySize, size)
             .constant(Constant::Depth, item_queries)
             .constant(Constant::Rows, padded_heads)
-            .constant(Constant::Columns, tile_tokens)
-            .strided(binder.input(&queries)?, queries.strides)
-            .strided(binder.input(&keys)?, keys.strides)
-            .strided(binder.input(&weights)?, weights.strides)
-            .strided(binder.input(&mask)?, mask.strides)
-            .strided(binder.output(&result)?, result.strides)
-            .sizes([heads, count, tokens, mask.shape[3]]);
-        binder.push(group_for_each(call, tiles(item_queries), 256))
+            .constant(Constant::Columns, tile_tokens);
+
+        let [across, down, ..] = tiles(item_queries);
+        let row_work = cost::arithmetic(cost::product_of([2 * TILE_QUERIES, size, count, sequences]));
+        let at_once = cost::most_in_a_launch(down, row_work, &binder.device) * tile_tokens;
+        for first in (0..tokens).step_by(at_once as usize) {
+            let own_tokens = at_once.min(tokens - first);
+            let own_down = own_tokens.div_ceil(tile_tokens);
+            let call = (call.clone())
+                .strided(binder.input(&queries)?.after(first * queries.strides[2]), queries.strides)
+                .strided(binder.input(&keys)?, keys.strides)
+                .strided(binder.input(&weights)?.after(first * weights.strides[1]), weights.strides)
+                .strided(binder.input(&mask)?.after(first * mask.strides[1]), mask.strides)
+                .strided(binder.output(&result)?.after(first * result.strides[1]), result.strides)
+                .sizes([heads, count, own_tokens, mask.shape[3]])
+                .costing(cost::repeated(row_work, own_down));
+            binder.push(group_for_each(call, [across, own_down, 1, sequences], 256))?;
+        }
+        Ok(())
     })
 }
 

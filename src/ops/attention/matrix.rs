@@ -1,7 +1,7 @@
 //! Attention for many queries, on the matrix units.
 
 use super::{Attention, Method};
-use crate::driver::{Capabilities, MatrixUnits};
+use crate::driver::{Capabilities, MatrixUnits, Work};
 use crate::ggml::{Tensor, Type};
 use crate::kernels::{Call, Constant, Kernel, Tile};
 use crate::ops::is_wide;
@@ -16,8 +16,6 @@ const ANY_MASK: u32 = 2;
 
 const FEWEST_TOKENS: u64 = 9;
 const FEWEST_SPLIT_KEYS: u64 = 256;
-/// Operations that a core does in a launch: a quarter of a second at a quarter of Lunar Lake's peak.
-const WORK_PER_CORE: u64 = 250_000_000_000;
 
 impl Attention {
     pub(super) fn suits_matrix_units(&self) -> bool {
@@ -68,7 +66,7 @@ impl Attention {
             split_keys,
             group_queries: group_queries(default_items),
             group_scratch: 2 * group_queries(default_items) * key_size.next_multiple_of(16),
-            work_per_launch: WORK_PER_CORE * device.cores,
+            value_work: Work { matrix_operations: 1, ..Work::default() },
         }
     }
 }

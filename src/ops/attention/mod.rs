@@ -5,6 +5,7 @@ mod vector;
 
 use super::soft_max::{alibi, require_mask, require_sinks};
 use super::*;
+use crate::driver::{Capabilities, Work};
 use crate::ggml::Type;
 use crate::kernels::{Call, Constant, Kernel, Tile};
 use crate::memory::Scratch;
@@ -36,8 +37,8 @@ struct Method {
     group_queries: u64,
     /// Bytes that each group needs for itself.
     group_scratch: u64,
-    /// A driver resets a GPU whose kernel runs for long.
-    work_per_launch: u64,
+    /// Of one query with one value of K or V.
+    value_work: Work,
 }
 
 /// As in `spirv/caches.h`.
@@ -100,12 +101,17 @@ impl Attention {
         self.k.shape[2] * self.q.shape[3]
     }
 
+    /// Of the groups that share one tile of queries.
+    fn tile_work(&self, method: &Method) -> Work {
+        let values = cost::product_of([method.group_queries, self.keys(), self.k.shape[0] + self.v.shape[0]]);
+        cost::repeated(method.value_work, values)
+    }
+
     /// How much of the grid's first and third dimension one launch takes.
-    fn launch_size(&self, method: &Method) -> [u64; 2] {
+    fn launch_size(&self, method: &Method, device: &Capabilities) -> [u64; 2] {
         let [across, splits, matrices] = method.tiles[0].groups;
-        let work = 2 * method.group_queries * self.keys() * (self.k.shape[0] + self.v.shape[0]);
         let by_scratch = MAX_SCRATCH_PER_LAUNCH.checked_div(method.group_scratch * splits).unwrap_or(u64::MAX);
-        let most = (method.work_per_launch / work).min(by_scratch).max(1);
+        let most = cost::most_in_a_launch(across * matrices, self.tile_work(method), device).min(by_scratch).max(1);
         [(most / matrices).clamp(1, across), most.min(matrices)]
     }
 
@@ -118,7 +124,8 @@ impl Attention {
             None => self.vector_method(&binder.device),
         };
         let ([across, splits, matrices], [launch_across, launch_matrices]) =
-            (method.tiles[0].groups, self.launch_size(&method));
+            (method.tiles[0].groups, self.launch_size(&method, &binder.device));
+        let tile_work = self.tile_work(&method);
 
         // The scratch has the groups' own bytes, with room for a larger tile, then the splits' means and weights.
         let own_bytes = 2 * method.group_scratch * launch_across * splits * launch_matrices;
@@ -157,8 +164,10 @@ impl Attention {
 
         for first_matrix in (0..matrices).step_by(launch_matrices as usize) {
             for first in (0..across).step_by(launch_across as usize) {
-                let call = call.clone().sizes([first, first_matrix]).pointer(last_argument);
                 let groups = [launch_across.min(across - first), splits, launch_matrices.min(matrices - first_matrix)];
+                let bytes = cost::product_of([groups[2], keys, k.row_bytes() + v.row_bytes()]);
+                let work = Work { bytes, ..cost::repeated(tile_work, groups[0] * groups[2]) };
+                let call = call.clone().sizes([first, first_matrix]).pointer(last_argument).costing(work);
                 binder.push(match groups == method.tiles[0].groups && method.tiles.len() > 1 {
                     true => {
                         let [queries, keys] = [self.shared_queries(), keys].map(u64::next_power_of_two);

@@ -4,7 +4,7 @@ use super::{Attention, MAX_SPLITS, Method};
 use crate::driver::Capabilities;
 use crate::ggml::Tensor;
 use crate::kernels::{Call, Constant, Kernel, Tile};
-use crate::ops::is_wide;
+use crate::ops::{cost, is_wide};
 
 // As in `spirv/attention.cl`.
 const TILE: u64 = 128;
@@ -14,8 +14,6 @@ const MAX_QUERY_VALUES: u64 = 2304;
 const GROUPS_PER_CORE: u64 = 2;
 /// Up to this many keys, the launch that merges splits costs more than they save.
 const FEWEST_KEYS_TO_SPLIT: u64 = 2 * TILE;
-/// Operations that a core does in a launch: a quarter of a second at a seventh of Tiger Lake's peak.
-const WORK_PER_CORE: u64 = 12_000_000_000;
 
 /// Whether a work-group has room for this many queries.
 pub fn holds(queries: u64, item_queries: u64, k: &Tensor, v: &Tensor) -> bool {
@@ -23,6 +21,13 @@ pub fn holds(queries: u64, item_queries: u64, k: &Tensor, v: &Tensor) -> bool {
 }
 
 impl Attention {
+    /// Whether each run of this many queries has one row of the mask, as the heads of one token mostly do.
+    fn share_a_mask_row(&self, queries: u64) -> bool {
+        let Some(mask) = self.mask.filter(|_| queries > 1) else { return true };
+        let (tokens, token_queries) = (self.q.shape[1], self.q.shape[2] / self.k.shape[2]);
+        mask.shape[2] == 1 && (tokens == 1 || token_queries.is_multiple_of(queries))
+    }
+
     pub(super) fn vector_method(&self, device: &Capabilities) -> Method {
         let Self { k, v, .. } = self;
         let (size, keys, shared_queries, matrices) = (k.shape[0], self.keys(), self.shared_queries(), self.matrices());
@@ -47,6 +52,7 @@ impl Attention {
         let depth = (size / 8 / (items / TILE)).trailing_zeros().min(most.ilog2());
         let groups = [shared_queries.div_ceil(queries), keys.div_ceil(split_keys), matrices];
         let call = Call::new(Kernel::Attention)
+            .constant(Constant::Mode, !self.share_a_mask_row(item_queries.min(queries)))
             .constant(Constant::SourceWide, is_wide(k, 8))
             .constant(Constant::SecondWide, is_wide(v, 8));
         Method {
@@ -62,7 +68,8 @@ impl Attention {
             split_keys,
             group_queries: queries,
             group_scratch: 0,
-            work_per_launch: WORK_PER_CORE * device.cores,
+            // Unpacking and the soft-max take about as long as the multiplications.
+            value_work: cost::arithmetic(2),
         }
     }
 }

@@ -49,7 +49,7 @@ pub fn transposed(node: &Node) -> Selection<Operation> {
 }
 
 fn count(extent: Extent) -> u64 {
-    extent.0.into_iter().fold(1, u64::saturating_mul)
+    cost::product_of(extent.0)
 }
 
 impl Convolution {
@@ -102,6 +102,17 @@ impl Convolution {
         let call = image.pass_to(call, binder.input(&image.tensor)?);
         let call = target.pass_to(call, binder.output(&target.tensor)?);
         let call = self.sliding.pass_to(self.extents().into_iter().fold(call, Call::extent));
-        binder.push(call.tiled(self.tile(binder.device)))
+
+        let (tile, [taps, ..]) = (self.tile(binder.device), self.extents().map(count));
+        let [across, down, _] = tile.groups;
+        // Finding a tap in the image takes about as long as the multiplications with it.
+        let column_work = cost::arithmetic(cost::product_of([2, taps, tile.items * tile.rows * tile.columns, down]));
+        let at_once = cost::most_in_a_launch(across, column_work, &binder.device);
+        for first in (0..across).step_by(at_once as usize) {
+            let groups = [at_once.min(across - first), down, 1];
+            let work = cost::repeated(column_work, groups[0]);
+            binder.push(call.clone().sizes([first]).tiled(Tile { groups, ..tile }).costing(work))?;
+        }
+        Ok(())
     }
 }

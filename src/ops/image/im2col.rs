@@ -2,7 +2,7 @@
 
 use super::geometry::{Sliding, Volume, one_patch_high, one_pixel_high};
 use super::*;
-use crate::driver::DeviceSpan;
+use crate::driver::{DeviceSpan, Work};
 use crate::kernels::{Call, Constant, Extent, Kernel};
 
 /// The patches that an item takes: neighbours share their arithmetic and their cache lines.
@@ -30,11 +30,11 @@ fn unfold(image: Volume, [width, height, depth]: [u64; 3], sliding: Sliding, tar
 
     unfused(move |binder| {
         let spans = [binder.input(&image.tensor)?, binder.output(&target)?];
-        push(binder, &image, patch, sliding, &target, spans)
+        push(binder, &image, patch, sliding, &target, spans, None)
     })
 }
 
-/// `spans` are the image's and the target's.
+/// `spans` are the image's and the target's. With the image's `peak`, the values get the gain that fits them into F16.
 pub fn push(
     binder: &mut Binder,
     image: &Volume,
@@ -42,6 +42,7 @@ pub fn push(
     sliding: Sliding,
     target: &Tensor,
     spans: [DeviceSpan; 2],
+    peak: Option<DeviceSpan>,
 ) -> Result<()> {
     let ([.., images], [values, across, down, layers]) = (image.shape, target.shape);
     let call = Call::new(Kernel::Im2col)
@@ -52,6 +53,13 @@ pub fn push(
         .strided(spans[1], target.strides)
         .sizes([across])
         .extent(Extent(patch))
-        .extent(Extent([layers / images, images, 1, 1]));
-    push_over(binder, sliding.pass_to(call), Extent([values, across.div_ceil(PATCHES_EACH), down, layers]))
+        .extent(Extent([layers / images, images, 1, 1]))
+        .pointer(peak);
+    let work = Work { operations: 16 * PATCHES_EACH, matrix_operations: 0, bytes: 8 * PATCHES_EACH };
+    push_over_costing(
+        binder,
+        sliding.pass_to(call),
+        Extent([values, across.div_ceil(PATCHES_EACH), down, layers]),
+        work,
+    )
 }

@@ -1,11 +1,13 @@
 //! Convolutions with F16 filters on the matrix units. The patches of some lines of the result go to scratch, and are the
-//! rows of a product with the filters. They are BF16, since the activations of image decoders overflow F16.
+//! rows of a product with the filters. They are F16, and since the activations of image decoders overflow that, each
+//! image first gets a gain that suits its largest pixel.
 
 use super::convolution::Convolution;
 use super::geometry::Volume;
 use super::*;
-use crate::driver::MatrixUnits;
+use crate::driver::{DeviceSpan, MatrixUnits};
 use crate::ggml::Type;
+use crate::kernels::{Call, Constant, Extent, Kernel};
 use crate::memory::{Scratch, Weights};
 use crate::ops::product::bind_made_rows;
 
@@ -16,6 +18,22 @@ const FEWEST_POSITIONS: u64 = 64;
 const FEWEST_FILTERS: u64 = 16;
 /// Each plane takes launches of its own.
 const MAX_PLANES: u64 = 256;
+/// The groups that share the search for an image's peak, and the items of each.
+const PEAK_GROUPS: u64 = 256;
+/// The peak and the groups' own lie before the patches.
+const PEAK_BYTES: u64 = 2048;
+
+/// Leaves the largest finite magnitude of `image` at the start of `room`, and gives that place.
+fn push_peak(binder: &mut Binder, image: &Volume, pixels: DeviceSpan, room: DeviceSpan) -> Result<DeviceSpan> {
+    let (peak, group_peaks) = (room.part(0, 4), room.part(4, 4 * PEAK_GROUPS));
+    let call = |kind: Type| Call::new(Kernel::Peak).constant(Constant::SourceType, kind.0);
+    let [x, y, z, channel, _] = image.strides;
+    let search = call(image.tensor.kind).strided(pixels, [x, y, z, channel]).extent(Extent(image.first_four()));
+    binder.push(search.pointer(group_peaks).grid([PEAK_GROUPS, 1, 1], PEAK_GROUPS))?;
+    let merge = call(Type::F32).strided(group_peaks, [4, 0, 0, 0]).extent(Extent([PEAK_GROUPS, 1, 1, 1]));
+    binder.push(merge.pointer(peak).grid([1; 3], PEAK_GROUPS))?;
+    Ok(peak)
+}
 
 impl Convolution {
     fn taps(&self) -> u64 {
@@ -28,7 +46,9 @@ impl Convolution {
             (self.filter.tensor, self.taps(), self.target.shape);
         let is_product = self.phases.is_none() && filter.is_packed() && self.target.tensor.is_packed();
         let fills_tiles = taps.is_multiple_of(8) && across * down >= FEWEST_POSITIONS && filters >= FEWEST_FILTERS;
-        let is_bounded = taps * filters.max(across) <= MAX_VALUES && layers * images <= MAX_PLANES;
+        let is_bounded = taps * filters.max(across) <= MAX_VALUES
+            && layers * images <= MAX_PLANES
+            && cost::product_of(self.image.first_four()) <= MAX_ITEMS;
         (filter.kind == Type::F16 && is_product && fills_tiles && is_bounded)
             .then(|| down.div_ceil(down.div_ceil(MAX_VALUES / (taps * across))))
     }
@@ -39,25 +59,31 @@ impl Convolution {
         let [width, height, depth, channels, _] = self.image.shape;
         let one_image = Volume { shape: [width, height, depth, channels, 1], ..self.image };
         let positions = across * down * layers;
+        let scratch = binder.memory.scratch(Scratch::Patches, PEAK_BYTES + 2 * taps * across * lines)?;
+        let (room_for_peak, room_for_patches) = (scratch.part(0, PEAK_BYTES), scratch.after(PEAK_BYTES));
 
-        for (image, layer) in (0..images * layers).map(|plane| (plane / layers, plane % layers)) {
-            for first in (0..down).step_by(lines as usize) {
-                let patches = Tensor::packed(Type::BF16, [taps, across, lines.min(down - first), 1], 0);
-                let scratch = binder.memory.scratch(Scratch::Patches, 2 * patches.elements())?;
-                // Less padding moves the windows on to these lines.
-                let mut sliding = self.sliding;
-                for (d, steps) in [(1, first), (2, layer)] {
-                    sliding.padding[d] = sliding.padding[d].wrapping_sub(sliding.stride[d].wrapping_mul(steps as i32));
+        for image in 0..images {
+            let pixels = binder.input(&self.image.tensor)?.after(image * self.image.strides[4]);
+            let peak = push_peak(binder, &one_image, pixels, room_for_peak)?;
+            for layer in 0..layers {
+                for first in (0..down).step_by(lines as usize) {
+                    let patches = Tensor::packed(Type::F16, [taps, across, lines.min(down - first), 1], 0);
+                    // Less padding moves the windows on to these lines.
+                    let mut sliding = self.sliding;
+                    for (d, steps) in [(1, first), (2, layer)] {
+                        let distance = sliding.stride[d].wrapping_mul(steps as i32);
+                        sliding.padding[d] = sliding.padding[d].wrapping_sub(distance);
+                    }
+                    let spans = [pixels, room_for_patches];
+                    im2col::push(binder, &one_image, self.filter.first_four(), sliding, &patches, spans, Some(peak))?;
+
+                    let rows = Tensor::packed(Type::F16, [taps, patches.rows(), 1, 1], 0);
+                    let start = image * filters * positions + (layer * down + first) * across;
+                    let location = self.target.tensor.location + 4 * start;
+                    let all = Tensor::packed(Type::F32, [positions, filters, 1, 1], location);
+                    let result = Tensor { shape: [patches.rows(), filters, 1, 1], ..all };
+                    bind_made_rows(binder, units, Weights::plain(rows, room_for_patches), peak, input, result)?;
                 }
-                let pixels = binder.input(&self.image.tensor)?.after(image * self.image.strides[4]);
-                im2col::push(binder, &one_image, self.filter.first_four(), sliding, &patches, [pixels, scratch])?;
-
-                let rows = Tensor::packed(Type::BF16, [taps, patches.rows(), 1, 1], 0);
-                let start = image * filters * positions + (layer * down + first) * across;
-                let all =
-                    Tensor::packed(Type::F32, [positions, filters, 1, 1], self.target.tensor.location + 4 * start);
-                let result = Tensor { shape: [patches.rows(), filters, 1, 1], ..all };
-                bind_made_rows(binder, units, (Weights::plain(rows, scratch), rows.kind), input, result)?;
             }
         }
         Ok(())

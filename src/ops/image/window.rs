@@ -2,6 +2,7 @@
 
 use super::geometry::{Sliding, one_patch_high, one_pixel_high};
 use super::*;
+use crate::driver::Work;
 use crate::ggml::Type;
 use crate::kernels::{Call, Constant, Extent, Kernel};
 
@@ -67,7 +68,16 @@ fn fold(source: Tensor, size: [u64; 2], sliding: Sliding, target: Tensor) -> Sel
     Window { reduction: Reduction::ColumnsOfPatches, size, sliding }.backward(source, None, target)
 }
 
+/// Of an item that looks at this many pixels. Its neighbours find most of them in the cache.
+fn work_of(pixels: u64) -> Work {
+    Work { operations: pixels.saturating_mul(16), matrix_operations: 0, bytes: 8 }
+}
+
 impl Window {
+    fn taps(&self) -> u64 {
+        cost::product_of(self.size)
+    }
+
     /// The parameters are the kind of pooling, and then sizes, strides and paddings.
     fn pooling(node: &Node, dimensions: usize) -> Selection<Self> {
         let reduction = match (node.parameters[0], dimensions) {
@@ -108,7 +118,8 @@ impl Window {
                 .sizes(self.size)
                 .strided(binder.output(&target)?, target.strides);
             let [first, a, b, c] = if channels_first { target.permuted([2, 0, 1, 3]).shape } else { target.shape };
-            push_over(binder, self.sliding.pass_to(call), Extent([first * lanes, a, b, c]))
+            let work = work_of(self.taps().div_ceil(lanes));
+            push_over_costing(binder, self.sliding.pass_to(call), Extent([first * lanes, a, b, c]), work)
         })
     }
 
@@ -133,7 +144,15 @@ impl Window {
                 .value([padding[0], padding[1]])
                 .extent(Extent([stride[0], stride[1], dilation[0], dilation[1]].map(|step| step.unsigned_abs().into())))
                 .strided(binder.output(&target)?, target.strides);
-            push_over(binder, call, Extent(target.shape))
+            // To find a maximum's pixel, each window that covers it is searched whole.
+            let search = if self.reduction == Reduction::Maximum { self.taps() } else { 1 };
+            let covering = |d: usize| self.size[d].saturating_mul(dilation[d] as u64).div_ceil(stride[d] as u64);
+            let visits = cost::product_of([
+                covering(0).min(source.shape[first]),
+                covering(1).min(source.shape[first + 1]),
+                search,
+            ]);
+            push_over_costing(binder, call, Extent(target.shape), work_of(visits))
         })
     }
 }

@@ -1,12 +1,25 @@
 //! GET_ROWS and SET_ROWS. Without ids, they are the copies out of and into quantized formats.
 
 use super::*;
+use crate::driver::Work;
 use crate::ggml::Type;
 use crate::kernels::{Call, Constant, Extent, Kernel};
 
 /// Ids have no dimension of their own for the values of a row.
 fn by_row(ids: Tensor) -> Tensor {
     ids.permuted([3, 0, 1, 2])
+}
+
+/// Of one value. The table that rows come from or go to may be far larger than what a launch touches.
+fn work_to_store(kind: Type) -> Work {
+    let operations = match kind.name() {
+        // These search a grid of hundreds of points for every eight values, at each of several scales.
+        "iq1_s" | "iq1_m" | "iq2_xxs" | "iq2_xs" | "iq2_s" | "iq3_xxs" | "iq3_s" => 20_000,
+        // These try some twenty scales.
+        _ if kind.block_values() > 32 => 500,
+        _ => 32,
+    };
+    Work { operations, matrix_operations: 0, bytes: 8 }
 }
 
 #[derive(Clone)]
@@ -47,7 +60,7 @@ impl GetRows {
             .strided(binder.optional(&self.ids)?, self.ids.map_or([0; 4], |ids| ids.strides))
             .strided(binder.output(result)?, result.strides)
             .sizes([source.shape[0], source.shape[1]]);
-        push_over(binder, call, Extent::in_runs(result.shape, 8))
+        push_over_costing(binder, call, Extent::in_runs(result.shape, 8), cost::repeated(work_to_store(result.kind), 8))
     }
 }
 
@@ -98,6 +111,11 @@ impl SetRows {
             .extent(Extent::of_rows(ids.shape))
             .strided(binder.output(target)?, target_strides)
             .sizes([target.shape[1]]);
-        push_over(binder, call, Extent::in_runs(source.shape, run))
+        push_over_costing(
+            binder,
+            call,
+            Extent::in_runs(source.shape, run),
+            cost::repeated(work_to_store(target.kind), run),
+        )
     }
 }

@@ -35,7 +35,8 @@ pub fn get_rows_back(node: &Node) -> Selection<Operation> {
         let (call, run) = summing(Kernel::GetRowsBack, &source, &target, binder)?;
         let call = call.pointer(binder.input(&ids)?).value(ids.strides[0]).sizes([ids.shape[0]]);
         let call = call.strided(binder.output(&target)?, run_strides(&target, run));
-        push_over(binder, call, Extent::in_runs(target.shape, run))
+        // Every item compares every id.
+        push_over_costing(binder, call, Extent::in_runs(target.shape, run), cost::arithmetic(4 * ids.shape[0] + 16))
     })
 }
 

@@ -1,21 +1,27 @@
 //! Products on the matrix units whose first operand is no tensor of the graph, but rows that an op has just made.
 
 use super::Product;
-use crate::driver::MatrixUnits;
+use crate::driver::{DeviceSpan, MatrixUnits};
 use crate::error::Result;
 use crate::ggml::{Tensor, Type};
 use crate::memory::Weights;
 use crate::ops::Binder;
 
-/// `rows` are of `kind`, F16 or BF16. `result` has packed rows, and may be a part of a wider matrix.
+/// `rows` are F16, with the gain for `peak`. `result` has packed rows, and may be a part of a wider matrix.
 pub fn bind_made_rows(
     binder: &mut Binder,
     units: MatrixUnits,
-    (rows, kind): (Weights, Type),
+    rows: Weights,
+    peak: DeviceSpan,
     input: Tensor,
     result: Tensor,
 ) -> Result<()> {
     // A product takes the distance between its result's columns from the number of its weights' rows.
-    let weights = Tensor::packed(kind, [input.shape[0], result.strides[1] / 4, 1, 1], 0);
-    Product { weights, input, ids: None, addend: None, result, input_precision: 0 }.bind_on(units, rows, binder)
+    let weights = Tensor::packed(Type::F16, [input.shape[0], result.strides[1] / 4, 1, 1], 0);
+    Product { weights, input, ids: None, addend: None, result, input_precision: 0 }.bind_on(
+        units,
+        rows,
+        Some(peak),
+        binder,
+    )
 }

@@ -1,8 +1,8 @@
 //! Products of many columns on the matrix units, in half floats with F32 sums.
 
 use super::routing::Routing;
-use super::tiles::{Work, default_first};
-use super::{Product, STAGE_VALUES};
+use super::tiles::{Tiling, default_first};
+use super::{Product, STAGE_VALUES, cost};
 use crate::driver::{DeviceSpan, MatrixUnits};
 use crate::error::Result;
 use crate::ggml::Type;
@@ -48,6 +48,8 @@ impl Product {
         let kind = self.weights.kind;
         let allows = |precision| self.input_precision == 0 || self.input_precision >= precision;
         let is_precise = match kind {
+            // The input would be rounded to BF16, which has three bits fewer than F16.
+            Type::BF16 if self.input.kind == Type::F16 => false,
             Type::BF16 => allows(PRECISION_BF16) && self.input_precision != PRECISION_F16,
             _ => (kind == Type::F16 || kind.is_quantized()) && allows(PRECISION_F16),
         };
@@ -59,13 +61,21 @@ impl Product {
         wanted.min(units.most_columns())
     }
 
-    pub(super) fn bind_on(&self, units: MatrixUnits, weights: Weights, binder: &mut Binder) -> Result<()> {
+    /// With `peak`, the weights are floats that have been given the gain for that magnitude.
+    pub(super) fn bind_on(
+        &self,
+        units: MatrixUnits,
+        weights: Weights,
+        peak: Option<DeviceSpan>,
+        binder: &mut Binder,
+    ) -> Result<()> {
         let columns = self.tile_columns(units);
         let routing = self.routing(columns, binder)?;
         let halves = self.halves(routing, None, binder)?;
-        for part in weights.parts() {
-            let work = Work { routing, ..Work::new(self, part, binder.device) };
-            let (mut tiles, splits) = tiles(&work, units, columns);
+        let row_work = self.row_work(Kernel::MatrixProduct, columns, routing);
+        for (part, work) in cost::launches(weights, row_work, binder.device) {
+            let tiling = Tiling { routing, ..Tiling::new(self, part, binder.device) };
+            let (mut tiles, splits) = tiles(&tiling, units, columns);
             let result = binder.output(&self.result)?.after(4 * part.first_row);
             let (addend, addend_stride) = self.addend(binder, part.first_row)?;
             let parts =
@@ -77,13 +87,13 @@ impl Product {
             };
             tiles.iter_mut().for_each(|tile| tile.groups[2] *= splits);
 
-            let mut call = Call::new(Kernel::MatrixProduct);
+            let mut call = Call::new(Kernel::MatrixProduct).costing(work);
             if self.weights.kind.is_float() {
                 call = call.constant(Constant::SourceType, self.weights.kind.0);
                 call = call.constant(Constant::SourceWide, is_wide(&self.weights, 8));
             }
             let call = self.parameters(call, part, (halves.values, halves.strides), target, routing, binder)?;
-            binder.push(work.offer_these(call.pointer(halves.scales).sizes([splits]), tiles))?;
+            binder.push(tiling.offer_these(call.pointer(halves.scales).sizes([splits]).pointer(peak), tiles))?;
             if parts.is_some() {
                 let call =
                     Call::new(Kernel::SumSplits).pointer(parts).sizes([splits]).pointer(result).sizes([self.rows()]);
@@ -140,9 +150,9 @@ impl Product {
 }
 
 /// The tiles, in which `rows` are a sub-group's, and the number of parts into which the rows' length is split.
-fn tiles(work: &Work, units: MatrixUnits, columns: u64) -> (Vec<Tile>, u64) {
+fn tiles(tiling: &Tiling, units: MatrixUnits, columns: u64) -> (Vec<Tile>, u64) {
     let tile = |items: u64, rows: u64, columns, depth| Tile {
-        groups: work.groups(items / units.lanes() * rows, columns),
+        groups: tiling.groups(items / units.lanes() * rows, columns),
         items,
         rows,
         columns,
@@ -155,14 +165,14 @@ fn tiles(work: &Work, units: MatrixUnits, columns: u64) -> (Vec<Tile>, u64) {
         tile(128, if units == MatrixUnits::Mma && columns >= 64 { 32 } else { 16 }, columns, reads_ahead.into());
 
     let sub_groups = default.groups.iter().product::<u64>() * default.items / units.lanes();
-    let may_split = work.product.matrices() == 1 && work.routing.is_none();
-    let most_splits = if may_split { work.product.weights.shape[0] / STAGE_VALUES / FEWEST_SPLIT_STAGES } else { 1 };
-    let splits = (work.device.cores * units.sub_groups_per_core() / sub_groups).min(most_splits).max(1);
+    let may_split = tiling.product.matrices() == 1 && tiling.routing.is_none();
+    let most_splits = if may_split { tiling.product.weights.shape[0] / STAGE_VALUES / FEWEST_SPLIT_STAGES } else { 1 };
+    let splits = (tiling.device.cores * units.sub_groups_per_core() / sub_groups).min(most_splits).max(1);
 
     // Sorting has fixed an expert's columns.
-    let widths = [columns / 2, columns, 2 * columns].into_iter().filter(|&width| match work.routing {
+    let widths = [columns / 2, columns, 2 * columns].into_iter().filter(|&width| match tiling.routing {
         Some(_) => width == columns,
-        None => (16..=128).contains(&width) && width < 2 * work.product.columns(),
+        None => (16..=128).contains(&width) && width < 2 * tiling.product.columns(),
     });
     let shapes = widths.flat_map(|columns| [1, 2].map(|tiles| (tiles * units.tile_rows(), columns)));
     let fitting = shapes.filter(|(rows, columns)| rows * columns / units.lanes() <= 128);

@@ -2,6 +2,7 @@
 //! last one accepts everything.
 
 mod activated;
+mod cost;
 mod made_rows;
 mod matrix;
 mod pieces;
@@ -19,7 +20,7 @@ use crate::ggml::Type;
 use crate::kernels::{Call, Constant, Kernel, Tile};
 use crate::memory::WeightPart;
 use routing::Routing;
-use tiles::Work;
+use tiles::Tiling;
 
 const MAX_VECTOR_COLUMNS: u64 = 8;
 /// As in `spirv/halves.h`.
@@ -51,7 +52,7 @@ struct Method {
     kernel: Kernel,
     accepts: fn(&Product) -> bool,
     /// The default first.
-    tiles: fn(&Work) -> Vec<Tile>,
+    tiles: fn(&Tiling) -> Vec<Tile>,
 }
 
 /// In order of preference.
@@ -195,18 +196,23 @@ impl Product {
             return pieces.iter().try_for_each(|piece| piece.bind(binder));
         }
         if let Some(units) = binder.device.matrix_units.filter(|_| self.suits_matrix_units()) {
-            return self.bind_on(units, weights, binder);
+            return self.bind_on(units, weights, None, binder);
         }
         let method = METHODS.iter().find(|method| (method.accepts)(self)).unwrap_or(&GENERAL);
-        let tile_columns = if self.is_integer() { self.expert_columns().min(32) } else { tiles::FLOAT_TILE };
+        let tile_columns = match method.kernel {
+            Kernel::MatMat => self.expert_columns().min(32),
+            Kernel::MatMatFloat => tiles::FLOAT_TILE,
+            _ => self.columns(),
+        };
         let (routing, input) = (self.routing(tile_columns, binder)?, self.bind_input(binder)?);
-        for part in weights.parts() {
-            let mut call = self.call(method.kernel, part, input, routing, binder)?;
+        let row_work = self.row_work(method.kernel, tile_columns, routing);
+        for (part, work) in cost::launches(weights, row_work, binder.device) {
+            let mut call = self.call(method.kernel, part, input, routing, binder)?.costing(work);
             if method.kernel == Kernel::MatVec {
                 call = vector::with_nothing_fused(call);
             }
-            let work = Work { routing, ..Work::new(self, part, binder.device) };
-            binder.push(work.offer(call, method.tiles))?;
+            let tiling = Tiling { routing, ..Tiling::new(self, part, binder.device) };
+            binder.push(tiling.offer(call, method.tiles))?;
         }
         Ok(())
     }

@@ -1,12 +1,10 @@
-//! Cuts a large product into smaller ones, so that its scratch stays bounded and no launch runs for long.
+//! Cuts a large product into smaller ones, so that its scratch stays bounded.
 
 use super::Product;
 use crate::ggml::Tensor;
 
 /// Of the input, which is copied to scratch in at most two bytes a value.
 const MAX_VALUES: u64 = 16 << 20;
-/// A fifth of a second on Tiger Lake's integer dot products.
-const MAX_MULTIPLICATIONS: u64 = 1 << 38;
 
 /// Splits one dimension at `place`.
 fn cut(tensor: Tensor, dimension: usize, place: u64) -> [Tensor; 2] {
@@ -21,7 +19,7 @@ impl Product {
     /// Two products that do the work of one that is too large.
     pub(in crate::ops) fn halved(&self) -> Option<[Self; 2]> {
         let values = self.result.rows().saturating_mul(self.weights.shape[0].next_multiple_of(super::STAGE_VALUES));
-        let is_large = values > MAX_VALUES || values * self.rows() > MAX_MULTIPLICATIONS;
+        let is_large = values > MAX_VALUES;
         // Cutting the outermost dimension leaves both results packed.
         let dimension =
             (1..4).rev().find(|&d| self.result.shape[d] > 1).filter(|_| is_large && !self.has_few_columns())?;

@@ -15,7 +15,7 @@ const ITEMS_PER_CORE: u64 = 1024;
 /// As in `spirv/mat_mat_float.cl`.
 pub const FLOAT_TILE: u64 = 64;
 
-pub struct Work<'a> {
+pub struct Tiling<'a> {
     pub product: &'a Product,
     pub rows: u64,
     pub is_interleaved: bool,
@@ -23,7 +23,7 @@ pub struct Work<'a> {
     pub routing: Option<Routing>,
 }
 
-impl<'a> Work<'a> {
+impl<'a> Tiling<'a> {
     pub fn new(product: &'a Product, part: WeightPart, device: Capabilities) -> Self {
         Self { product, rows: part.rows, is_interleaved: part.is_interleaved, device, routing: None }
     }
@@ -50,36 +50,36 @@ pub fn default_first(default: Tile, all: impl Iterator<Item = Tile>) -> Vec<Tile
     [default].into_iter().chain(all.filter(|tile| *tile != default)).collect()
 }
 
-pub fn mat_vec(work: &Work) -> Vec<Tile> {
-    vector_tiles(work, &[STRIP_ROWS, 2 * STRIP_ROWS], 1)
+pub fn mat_vec(tiling: &Tiling) -> Vec<Tile> {
+    vector_tiles(tiling, &[STRIP_ROWS, 2 * STRIP_ROWS], 1)
 }
 
-pub fn gated_mat_vec(work: &Work) -> Vec<Tile> {
-    vector_tiles(work, &[2 * GatedProduct::GROUP_ROWS], 2)
+pub fn gated_mat_vec(tiling: &Tiling) -> Vec<Tile> {
+    vector_tiles(tiling, &[2 * GatedProduct::GROUP_ROWS], 2)
 }
 
 /// A group has one strip of each of a token's experts.
-pub fn mixing_mat_vec(work: &Work) -> Vec<Tile> {
-    let ([_, _, experts, tokens], alone) = (work.product.result.shape, mat_vec(work)[0]);
+pub fn mixing_mat_vec(tiling: &Tiling) -> Vec<Tile> {
+    let ([_, _, experts, tokens], alone) = (tiling.product.result.shape, mat_vec(tiling)[0]);
     let tile =
         |slices: u64| Tile { groups: [alone.groups[0], 1, tokens], items: STRIP_ROWS * experts * slices, ..alone };
     // Whole sub-groups of any width.
     let all =
         [1, 2, 4, 8].map(tile).into_iter().filter(|tile| tile.items <= MAX_ITEMS && tile.items.is_multiple_of(32));
     let is_useful = |tile: &Tile| {
-        let fits_device = tile.items * tile.groups[0] * tokens <= work.device.cores * ITEMS_PER_CORE;
+        let fits_device = tile.items * tile.groups[0] * tokens <= tiling.device.cores * ITEMS_PER_CORE;
         fits_device && tile.items <= experts * alone.items
     };
     let default = all.clone().rfind(is_useful).or(all.clone().next());
     default_first(default.expect("two slices for each expert fit"), all)
 }
 
-fn vector_tiles(work: &Work, group_rows: &[u64], operands: u64) -> Vec<Tile> {
-    let Work { product, device, .. } = work;
+fn vector_tiles(tiling: &Tiling, group_rows: &[u64], operands: u64) -> Vec<Tile> {
+    let Tiling { product, device, .. } = tiling;
     let (length, block_values, columns) =
         (product.weights.shape[0], product.weights.kind.block_values(), product.columns());
     let tile = |rows, slices, depth| Tile {
-        groups: work.groups(rows / operands, columns),
+        groups: tiling.groups(rows / operands, columns),
         items: rows * slices,
         rows,
         columns,
@@ -89,11 +89,11 @@ fn vector_tiles(work: &Work, group_rows: &[u64], operands: u64) -> Vec<Tile> {
     // A slice has at least 128 values, or it would spend longer on the reduction than on its weights. A plain row's
     // slices are lanes of one sub-group.
     let useful = (length / block_values.max(128)).next_power_of_two().max(4);
-    let most_slices = |rows: u64| useful.min(MAX_ITEMS / rows).min(if work.is_interleaved { 32 } else { 16 });
+    let most_slices = |rows: u64| useful.min(MAX_ITEMS / rows).min(if tiling.is_interleaved { 32 } else { 16 });
 
     let filling =
-        1 << (device.cores * ITEMS_PER_CORE / (work.rows * operands * product.matrices())).max(8 / operands).ilog2();
-    let slices = most_slices(group_rows[0]).min(if work.is_interleaved { filling } else { 16 });
+        1 << (device.cores * ITEMS_PER_CORE / (tiling.rows * operands * product.matrices())).max(8 / operands).ilog2();
+    let slices = most_slices(group_rows[0]).min(if tiling.is_interleaved { filling } else { 16 });
     // Enough loads in flight to cover memory's latency, as far as the registers go. With more columns, arithmetic
     // covers it. A long block decodes its scales once only if it is taken whole.
     let is_long = block_values > UNIT_VALUES;
@@ -119,33 +119,33 @@ fn vector_tiles(work: &Work, group_rows: &[u64], operands: u64) -> Vec<Tile> {
     let default = tile(group_rows[0], slices, depth);
 
     // A plain row's slices must fit in a sub-group, and the wider that is, the fewer registers an item has.
-    let widths = device.other_sub_groups().iter().filter(|&&lanes| work.is_interleaved || lanes >= slices);
+    let widths = device.other_sub_groups().iter().filter(|&&lanes| tiling.is_interleaved || lanes >= slices);
     let other_widths = widths.map(|&lanes| Tile { lanes, depth: (depth * 16 / lanes.max(16)).max(1), ..default });
     // The floats of a whole long block would spill.
     let in_floats = Tile { float_dot: true, depth: depth.min(2), ..default };
     default_first(default, all.chain(other_widths).chain([in_floats]))
 }
 
-pub fn mat_mat(work: &Work) -> Vec<Tile> {
+pub fn mat_mat(tiling: &Tiling) -> Vec<Tile> {
     let tile = |(items, rows, columns)| Tile {
-        groups: work.groups(items * rows, columns),
+        groups: tiling.groups(items * rows, columns),
         items,
         rows,
         columns,
         ..Tile::default()
     };
     // Sorting has fixed an expert's columns.
-    let fixed = work.routing.map(|routing| routing.tile_columns);
+    let fixed = tiling.routing.map(|routing| routing.tile_columns);
     let fits = |tile: &Tile| {
-        tile.rows * tile.columns <= work.device.item_registers / 2
+        tile.rows * tile.columns <= tiling.device.item_registers / 2
             && fixed.is_none_or(|columns| columns == tile.columns)
     };
     // The largest tile that has the columns for it, and leaves work for every core.
     let suits = |tile: &Tile| {
-        tile.columns < 2 * work.product.columns() && tile.groups.iter().product::<u64>() >= 3 * work.device.cores
+        tile.columns < 2 * tiling.product.columns() && tile.groups.iter().product::<u64>() >= 3 * tiling.device.cores
     };
     // Beside its sums, a row takes about 16 registers for its weights. With small registers two rows would spill.
-    let has_room = |tile: &Tile| tile.rows * (tile.columns + 16) <= work.device.item_registers * 3 / 4;
+    let has_room = |tile: &Tile| tile.rows * (tile.columns + 16) <= tiling.device.item_registers * 3 / 4;
     let largest_first = [(128, 2, 32), (128, 2, 16), (128, 1, 32)].map(tile);
     let default = largest_first.into_iter().filter(fits).filter(has_room).find(suits);
 
@@ -155,15 +155,15 @@ pub fn mat_mat(work: &Work) -> Vec<Tile> {
     default_first(default.unwrap_or(tile((128, 1, fixed.unwrap_or(16)))), all.map(tile).filter(fits))
 }
 
-pub fn mat_vec_float(work: &Work) -> Vec<Tile> {
-    let (columns, sub_group) = (work.product.columns(), work.device.sub_group());
+pub fn mat_vec_float(tiling: &Tiling) -> Vec<Tile> {
+    let (columns, sub_group) = (tiling.product.columns(), tiling.device.sub_group());
     // A few long rows, such as a router's, get a whole group each.
-    let are_few = work.rows * work.product.matrices() * sub_group < work.device.cores * ITEMS_PER_CORE / 4;
+    let are_few = tiling.rows * tiling.product.matrices() * sub_group < tiling.device.cores * ITEMS_PER_CORE / 4;
     let (items, rows) =
-        if are_few && work.product.weights.shape[0] >= 1024 { (256, 1) } else { (128, 128 / sub_group) };
-    vec![Tile { groups: work.groups(rows, columns), items, rows, columns, ..Tile::default() }]
+        if are_few && tiling.product.weights.shape[0] >= 1024 { (256, 1) } else { (128, 128 / sub_group) };
+    vec![Tile { groups: tiling.groups(rows, columns), items, rows, columns, ..Tile::default() }]
 }
 
-pub fn mat_mat_float(work: &Work) -> Vec<Tile> {
-    vec![Tile { groups: work.groups(FLOAT_TILE, FLOAT_TILE), items: 256, rows: 0, columns: 0, ..Tile::default() }]
+pub fn mat_mat_float(tiling: &Tiling) -> Vec<Tile> {
+    vec![Tile { groups: tiling.groups(FLOAT_TILE, FLOAT_TILE), items: 256, rows: 0, columns: 0, ..Tile::default() }]
 }

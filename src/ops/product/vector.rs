@@ -1,6 +1,6 @@
 //! Several products with one input of few columns, in one launch of `mat_vec`.
 
-use super::tiles::{self, Work};
+use super::tiles::{self, Tiling};
 use super::{Product, Target};
 use crate::error::Result;
 use crate::ggml::Type;
@@ -69,9 +69,9 @@ impl SiblingProducts {
             call = part.pass_beside(call).output(binder.output(&product.result)?);
             call = call.pointer(addend).sizes([product.rows(), addend_stride]);
         }
-        let call = no_shares(no_function(call));
         let rows = self.0.iter().map(Product::rows).sum();
-        binder.push(Work { rows, ..Work::new(first, parts[0], binder.device) }.offer(call, tiles::mat_vec))
+        let call = no_shares(no_function(call)).costing(first.vector_work(rows));
+        binder.push(Tiling { rows, ..Tiling::new(first, parts[0], binder.device) }.offer(call, tiles::mat_vec))
     }
 }
 
@@ -99,7 +99,8 @@ impl GatedProduct {
         let call = parts[1].pass_beside(call).pointer(None).pointer(None).sizes([0, 0]);
         let call = no_sibling(call).value(self.parameters).output(binder.quantized_output(&first.result)?);
         let call = no_shares(call).constant(Constant::HasSecond, true).constant(Constant::Mode, self.function.number);
-        binder.push(Work::new(first, parts[0], binder.device).offer(call, tiles::gated_mat_vec))
+        let call = call.costing(first.vector_work(2 * first.rows()));
+        binder.push(Tiling::new(first, parts[0], binder.device).offer(call, tiles::gated_mat_vec))
     }
 }
 
@@ -124,7 +125,7 @@ impl MixedProduct {
             Target { addend: (binder.optional(&mix.addend)?, stride), span: binder.output(&mix.result)?, stride };
         let call = product.parameters(Call::new(Kernel::MatVec), part, input, target, None, binder)?;
         let call = no_function(no_sibling(no_sibling(call))).pointer(binder.input(&mix.weights)?);
-        let call = call.constant(Constant::Indexed, product.result.shape[2]);
-        binder.push(Work::new(product, part, binder.device).offer(call, tiles::mixing_mat_vec))
+        let call = call.constant(Constant::Indexed, product.result.shape[2]).costing(product.vector_work(part.rows));
+        binder.push(Tiling::new(product, part, binder.device).offer(call, tiles::mixing_mat_vec))
     }
 }

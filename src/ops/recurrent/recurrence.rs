@@ -1,6 +1,7 @@
 //! The one form that all layers with a matrix of state take: the arguments of `spirv/recurrence.cl`.
 
 use super::*;
+use crate::driver::Work;
 
 const ITEMS: u64 = 128;
 const LARGEST_KEY: u64 = 256;
@@ -142,6 +143,9 @@ impl Recurrence {
             .value(self.scale)
             .sizes([rows, tokens, rows * heads / self.decays.shape[1], self.states.shape[3]])
             .sizes([queries[1], sequences / queries[3], keys[1], sequences / keys[3]]);
-        binder.push(group_for_each(call, self.groups(), ITEMS))
+        // Each value of the state takes up to eight operations a token, and moves once for each snapshot.
+        let value_work = Work { operations: 8 * tokens, matrix_operations: 0, bytes: 4 + 4 * self.snapshots.count };
+        let work = cost::repeated(value_work, self.snapshot_values());
+        binder.push(group_for_each(call, self.groups(), ITEMS).costing(work))
     }
 }
