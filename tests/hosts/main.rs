@@ -13,6 +13,7 @@ mod mistakes;
 mod models;
 mod ops;
 mod plans;
+mod results;
 mod run;
 mod servers;
 mod small_models;

@@ -1,0 +1,281 @@
+// Runs random graphs on SYCL0 and on the CPU, and shrinks one whose results differ.
+//
+// ggml's allocator places the device's results, so they share addresses. The CPU's each have memory of their own. Every
+// graph runs with three sets of inputs, by when it is being replayed, and in three ways: whole, through a scheduler whose
+// callback stops to read nodes, and split between the device and the CPU.
+//
+// usage: differential FIRST_SEED COUNT
+#include "differential/pieces.h"
+
+typedef enum { REFERENCE, WHOLE, WITH_CALLBACK, SPLIT, WAYS } Way;
+static const char *const WAY_NAMES[] = {"on the CPU", "whole", "with a callback", "split with the CPU"};
+enum { RUNS = 3 };
+
+// Of the squared error, relative to the squared values. Each quantized product adds about 1e-4 on the CPU, a graph has
+// dozens, and a step that reads or writes the wrong bytes gives about 1.
+static const double TOLERANCE = 1e-2;
+
+static ggml_backend_t device, cpu;
+static Weights device_weights, cpu_weights;
+static ggml_gallocr_t allocators[WAYS];
+static ggml_backend_sched_t schedulers[WAYS];
+static Graph graphs[WAYS];
+
+static char failure[256];
+static double largest_error;
+static long compared, device_nodes;
+
+static Recipe draw_recipe(uint64_t seed) {
+    reseed(seed);
+    // From 33 tokens on a wide value is too large for the ring, and from 5 on the results of eight wide experts.
+    Recipe recipe = {.seed = seed, .tokens = ONE_OF(1, 1, 5, 5, 12, 40, 40)};
+    recipe.width = ONE_OF(NARROW, NARROW, WIDE);
+    recipe.count = 3 + below(recipe.tokens > 12 ? 7 : MOST_PIECES - 2);
+    for (int i = 0; i < recipe.count; i++) {
+        recipe.pieces[i].seed = seed * MOST_PIECES + i + 0x5eed00000000u;
+        recipe.pieces[i].is_watched = one_in(4);
+        recipe.pieces[i].is_reordered = one_in(2);
+    }
+    return recipe;
+}
+
+static bool is_view(Tensor node) {
+    return node->op == GGML_OP_VIEW || node->op == GGML_OP_RESHAPE || node->op == GGML_OP_PERMUTE || node->op == GGML_OP_TRANSPOSE;
+}
+
+// Whether an op in place changes the bytes after the node has computed them.
+static bool is_overwritten(const Graph *g, Tensor node) {
+    Tensor owner = node->view_src ? node->view_src : node;
+    for (Tensor later = ggml_get_next_tensor(g->c, node); later; later = ggml_get_next_tensor(g->c, later)) {
+        if (later->view_src == owner && !is_view(later)) return true;
+    }
+    return false;
+}
+
+static bool is_comparable(const Graph *g, Tensor node) {
+    return node->op != GGML_OP_NONE && node->type == GGML_TYPE_F32 && ggml_is_contiguous(node) && !is_overwritten(g, node);
+}
+
+// A random one of the latest tensors.
+static Tensor recent_tensor(Graph *g) {
+    Tensor all[MOST_TENSORS];
+    int count = 0;
+    for (Tensor t = ggml_get_first_tensor(g->c); t; t = ggml_get_next_tensor(g->c, t)) all[count++] = t;
+    return all[count - 1 - below(count < 12 ? count : 12)];
+}
+
+// Makes a result in the middle of a piece an output, or gives it one more reader.
+static void watch(Graph *g) {
+    Tensor node = recent_tensor(g);
+    if (node->view_src || !is_comparable(g, node)) return;
+    for (int v = 0; v < g->value_count; v++) g->is_read[v] |= g->values[v] == node;
+    if (one_in(2)) node = ggml_scale(g->c, node, 2);
+    ggml_set_output(node);
+    compare_later(g, node);
+}
+
+static void build(Graph *g, const Recipe *recipe, Weights *weights) {
+    const struct ggml_init_params room = {MOST_TENSORS * ggml_tensor_overhead() + ggml_graph_overhead(), NULL, true};
+    *g = (Graph){.recipe = recipe, .weights = weights, .kept = ggml_init(room), .c = ggml_init(room)};
+    g->nodes = ggml_new_graph(g->c);
+    for (int i = 0; i < recipe->count; i++) {
+        if (recipe->pieces[i].is_left_out) continue;
+        const int first_value = g->value_count, first_output = g->output_count;
+        reseed(recipe->pieces[i].seed);
+        PIECES[draw_piece()].build(g);
+        if (recipe->pieces[i].is_watched) watch(g);
+        // Most pieces enter the graph in their turn. The rest wait for a reader, so they interleave with later ones.
+        reseed(~recipe->pieces[i].seed);
+        if (recipe->pieces[i].is_reordered && one_in(2)) {
+            Tensor early = recent_tensor(g);
+            if (early->op != GGML_OP_NONE) emit(g, early);
+            continue;
+        }
+        for (int v = first_value; v < g->value_count; v++) emit(g, g->values[v]);
+        for (int o = first_output; o < g->output_count; o++) emit(g, g->outputs[o]);
+    }
+    // Hosts read what nothing else reads, and do not always flag it.
+    reseed(recipe->seed);
+    for (int v = 0; v < g->value_count; v++) {
+        if (g->is_read[v]) continue;
+        if (one_in(2)) ggml_set_output(g->values[v]);
+        compare_later(g, g->values[v]);
+    }
+    for (int o = 0; o < g->output_count; o++) emit(g, g->outputs[o]);
+    g->kept_buffer = ggml_backend_alloc_ctx_tensors(g->kept, weights->backend);
+}
+
+static float *floats_of(Tensor tensor) {
+    void *bytes = malloc(ggml_nbytes(tensor));
+    ggml_backend_tensor_get(tensor, bytes, 0, ggml_nbytes(tensor));
+    if (tensor->type == GGML_TYPE_F32) return bytes;
+    float *values = malloc(ggml_nelements(tensor) * sizeof(float));
+    ggml_get_type_traits(tensor->type)->to_float(bytes, values, ggml_nelements(tensor));
+    free(bytes);
+    return values;
+}
+
+// Row by row, since one wrong token or cell would vanish in the sum over all.
+static void compare(Way way, Tensor ours, Tensor reference) {
+    float *a = floats_of(ours), *b = floats_of(reference);
+    const int64_t count = ggml_nelements(ours), length = ours->ne[0] < HEAD ? count : ours->ne[0];
+    double mean_size = 0, worst = 0;
+    for (int64_t i = 0; i < count; i++) mean_size += (double)b[i] * b[i] * length / count;
+    CHECK(isfinite(mean_size) && mean_size > 0);
+    for (int64_t first = 0; first < count && !isnan(worst); first += length) {
+        double error = 0, size = 0;
+        for (int64_t i = first; i < first + length; i++) error += (double)(a[i] - b[i]) * (a[i] - b[i]), size += (double)b[i] * b[i];
+        error /= fmax(size, mean_size);
+        if (!(error <= worst)) worst = error;
+    }
+    if (worst <= TOLERANCE) largest_error = fmax(largest_error, worst);
+    else if (!*failure) snprintf(failure, sizeof failure, "run %s, %s is off by %.2g", WAY_NAMES[way], ours->name, worst);
+    compared++;
+    free(a), free(b);
+}
+
+static Tensor in_reference(const Graph *g, Tensor tensor) {
+    return (Tensor)((char *)ggml_get_mem_buffer(graphs[REFERENCE].c) + ((char *)tensor - (char *)ggml_get_mem_buffer(g->c)));
+}
+
+// The same nodes in every run, so that the parts between them repeat.
+static bool is_drawn(const Graph *g, Tensor node, int one_of) {
+    reseed(g->recipe->seed + ((char *)node - (char *)ggml_get_mem_buffer(g->c)));
+    return one_in(one_of);
+}
+
+// Reads the node, as llama-eval-callback does, and a product's input, as llama-imatrix does.
+static bool inspect(Tensor node, bool is_asking, void *graph) {
+    const Graph *g = graph;
+    const bool is_product = node->op == GGML_OP_MUL_MAT || node->op == GGML_OP_MUL_MAT_ID;
+    if (is_asking) return is_drawn(g, node, is_product ? 4 : 16);
+    if (is_comparable(g, node) && !is_view(node) && node->op != GGML_OP_CPY && node->op != GGML_OP_SET_ROWS) {
+        compare(WITH_CALLBACK, node, in_reference(g, node));
+    }
+    if (is_product && is_comparable(g, node->src[1])) compare(WITH_CALLBACK, node->src[1], in_reference(g, node->src[1]));
+    return true;
+}
+
+// A node that writes into another tensor must run where that lies.
+static ggml_backend_t backend_for(const Graph *g, Way way, Tensor node) {
+    Tensor owner = node->view_src ? node->view_src : node;
+    if (owner->op == GGML_OP_NONE) return owner->buffer ? device : cpu;
+    return way == SPLIT && is_drawn(g, owner, 8) ? cpu : device;
+}
+
+static void allocate(Graph *g, Way way) {
+    for (int i = 0; i < ggml_graph_n_nodes(g->nodes); i++) {
+        Tensor node = ggml_graph_node(g->nodes, i);
+        // An output keeps its memory, and no fusion of the CPU's leaves it out.
+        if (way == REFERENCE) ggml_set_output(node);
+        else CHECK(ggml_backend_supports_op(device, node));
+        device_nodes += way == WHOLE;
+    }
+    if (!schedulers[way]) {
+        CHECK(ggml_gallocr_reserve(allocators[way], g->nodes) && ggml_gallocr_alloc_graph(allocators[way], g->nodes));
+        return;
+    }
+    ggml_backend_sched_reset(schedulers[way]);
+    for (int i = 0; i < ggml_graph_n_nodes(g->nodes); i++) {
+        Tensor node = ggml_graph_node(g->nodes, i);
+        ggml_backend_sched_set_tensor_backend(schedulers[way], node, backend_for(g, way, node));
+    }
+    ggml_backend_sched_set_eval_callback(schedulers[way], way == WITH_CALLBACK ? inspect : NULL, g);
+    CHECK(ggml_backend_sched_alloc_graph(schedulers[way], g->nodes));
+}
+
+static void run(Way way, int number) {
+    Graph *g = &graphs[way];
+    reseed(g->recipe->seed * RUNS + number);
+    const int first_cell = below(CACHE_CELLS - g->recipe->tokens + 1);
+    for (int i = 0; i < g->input_count; i++) fill_input(g->inputs[i], g->contents[i], first_cell, g->recipe->tokens);
+    if (schedulers[way]) CHECK(ggml_backend_sched_graph_compute(schedulers[way], g->nodes) == GGML_STATUS_SUCCESS);
+    else CHECK(ggml_backend_graph_compute(g->weights->backend, g->nodes) == GGML_STATUS_SUCCESS);
+    for (int o = 0; way != REFERENCE && o < g->output_count; o++) compare(way, g->outputs[o], graphs[REFERENCE].outputs[o]);
+}
+
+static void print_graph(const Graph *g) {
+    for (int i = 0; i < ggml_graph_n_nodes(g->nodes); i++) {
+        Tensor node = ggml_graph_node(g->nodes, i);
+        printf("  %s = %s [%ld, %ld, %ld] at %p%s of", node->name, ggml_op_desc(node), node->ne[0], node->ne[1],
+               node->ne[2], node->data, node->flags & GGML_TENSOR_FLAG_OUTPUT ? ", an output," : "");
+        for (int s = 0; s < GGML_MAX_SRC && node->src[s]; s++) printf(" (%s)", node->src[s]->name);
+        putchar('\n');
+    }
+}
+
+static bool passes(const Recipe *recipe, bool is_printed) {
+    *failure = 0;
+    for (Way way = 0; way < WAYS; way++) {
+        build(&graphs[way], recipe, way == REFERENCE ? &cpu_weights : &device_weights);
+        allocate(&graphs[way], way);
+    }
+    for (int number = 0; number < RUNS && !*failure; number++) {
+        for (Way way = 0; way < WAYS; way++) run(way, number);
+    }
+    if (is_printed) print_graph(&graphs[WHOLE]);
+    for (Graph *g = graphs; g < graphs + WAYS; g++) ggml_backend_buffer_free(g->kept_buffer), ggml_free(g->kept), ggml_free(g->c);
+    return !*failure;
+}
+
+// Keeps the change if the recipe still fails with it.
+static bool fails_with(Recipe *recipe, bool *setting, bool value) {
+    if (*setting == value) return false;
+    *setting = value;
+    if (!passes(recipe, false)) return true;
+    *setting = !value;
+    return false;
+}
+
+static void shrink(Recipe *recipe) {
+    int left = recipe->count;
+    for (bool has_shrunk = true; has_shrunk;) {
+        has_shrunk = false;
+        for (int i = recipe->count - 1; i >= 0; i--) {
+            if (left > 1 && fails_with(recipe, &recipe->pieces[i].is_left_out, true)) has_shrunk = true, left--;
+            if (recipe->pieces[i].is_left_out) continue;
+            has_shrunk |= fails_with(recipe, &recipe->pieces[i].is_watched, false);
+            has_shrunk |= fails_with(recipe, &recipe->pieces[i].is_reordered, false);
+        }
+    }
+    printf("seed %lu fails, and still does with %d of its %d pieces:", recipe->seed, left, recipe->count);
+    for (int i = 0; i < recipe->count; i++) {
+        reseed(recipe->pieces[i].seed);
+        if (!recipe->pieces[i].is_left_out) printf(" %s", PIECES[draw_piece()].name);
+    }
+    putchar('\n');
+    passes(recipe, true);
+    puts(failure);
+}
+
+int main(int argc, char **argv) {
+    CHECK(argc == 3);
+    ggml_backend_load_all();
+    CHECK((device = ggml_backend_init_by_name("SYCL0", NULL)) && (cpu = ggml_backend_init_by_name("CPU", NULL)));
+    ggml_backend_set_n_threads_t set_threads = ggml_backend_reg_get_proc_address(ggml_backend_reg_by_name("CPU"), "ggml_backend_set_n_threads");
+    set_threads(cpu, 1);
+    const struct ggml_init_params room = {MOST_WEIGHTS * ggml_tensor_overhead(), NULL, true};
+    device_weights = (Weights){.backend = device, .context = ggml_init(room)};
+    cpu_weights = (Weights){.backend = cpu, .context = ggml_init(room)};
+    for (Way way = 0; way < WAYS; way++) {
+        if (way <= WHOLE) allocators[way] = ggml_gallocr_new(ggml_backend_get_default_buffer_type(way == WHOLE ? device : cpu));
+        else schedulers[way] = ggml_backend_sched_new((ggml_backend_t[]){device, cpu}, NULL, 2, GGML_DEFAULT_GRAPH_SIZE, false, false);
+    }
+
+    const uint64_t first = strtoull(argv[1], NULL, 10), count = strtoull(argv[2], NULL, 10);
+    int failures = 0;
+    for (uint64_t seed = first; seed < first + count; seed++) {
+        // A crash leaves this as the last line.
+        fprintf(stderr, "seed %lu\n", seed);
+        Recipe recipe = draw_recipe(seed);
+        if (!passes(&recipe, false)) failures++, shrink(&recipe);
+        fflush(stdout);
+    }
+    printf("%lu graphs passed and %d failed; %ld nodes, %ld comparisons, the largest error %.1e\n", count - failures,
+           failures, device_nodes, compared, largest_error);
+
+    for (Way way = 0; way < WAYS; way++) ggml_gallocr_free(allocators[way]), ggml_backend_sched_free(schedulers[way]);
+    for (int i = 0; i < cpu_weights.count; i++) ggml_backend_buffer_free(cpu_weights.buffers[i]), ggml_backend_buffer_free(device_weights.buffers[i]);
+    ggml_backend_free(device), ggml_backend_free(cpu);
+    return failures > 0;
+}

@@ -1,0 +1,95 @@
+//! Results that a suite of single ops does not check: whole random graphs, extreme values, and what hosts read unasked.
+
+use crate::run::{CProgram, DEBIAN, NEWEST, Outcome, Run, is_long, model};
+
+/// Each place takes seeds of its own.
+fn random_graphs(place: &str, first_seed: u64) -> Outcome {
+    let (program, count) =
+        (CProgram::build("differential", DEBIAN, &["-O2".into()]), if is_long() { 3400 } else { 100 });
+    let outcome =
+        Run::on(place, DEBIAN).with([program.path.clone(), first_seed.to_string(), count.to_string()]).succeeds();
+    print!("{place}: {}", outcome.stdout);
+    assert!(outcome.stdout.starts_with(&format!("{count} graphs passed and 0 failed;")));
+    outcome
+}
+
+fn assert_ran(outcome: &Outcome, kernels: &[&str]) {
+    for kernel in kernels {
+        assert!(outcome.count(&format!("kernel.{kernel}")) > 0, "{kernel} never ran");
+    }
+}
+
+const FUSED_AND_RECURRENT: [&str; 6] = ["heads", "route", "mix_experts", "causal_convolution", "recurrence", "mat_vec"];
+
+#[test]
+fn random_graphs_match_the_cpu_through_opencl() {
+    random_graphs("cpu", 0);
+}
+
+#[test]
+fn random_graphs_match_the_cpu_with_matrix_units() {
+    let outcome = random_graphs("sim:bmg", 10_000);
+    assert_ran(&outcome, &FUSED_AND_RECURRENT);
+    assert_ran(&outcome, &["matrix_product", "matrix_attention"]);
+}
+
+#[test]
+fn random_graphs_match_the_cpu_without_matrix_units() {
+    let outcome = random_graphs("sim:mtl", 20_000);
+    assert_ran(&outcome, &FUSED_AND_RECURRENT);
+    assert_ran(&outcome, &["mat_mat", "attention"]);
+}
+
+/// On both widths of XMX, whose kernels differ, and with `--long` without XMX too.
+fn extremes(kind: &str, cases: u32, kernels: &[&str]) {
+    let program = CProgram::build("extremes", DEBIAN, &[]);
+    for chip in &["bmg", "dg2", "mtl"][..if is_long() { 3 } else { 2 }] {
+        let outcome = Run::on(&format!("sim:{chip}"), DEBIAN).with([&program.path, kind]).succeeds();
+        assert_eq!(outcome.stdout, format!("{cases} cases passed and 0 failed\n"));
+        assert_eq!(outcome.logged("the matrix units are turned off"), [""; 0]);
+        if *chip != "mtl" {
+            assert_ran(&outcome, kernels);
+        }
+    }
+}
+
+#[test]
+fn weights_of_any_size_are_multiplied_rightly() {
+    extremes("products", 91, &["matrix_product", "mat_vec"]);
+}
+
+#[test]
+fn attention_takes_any_size_and_sink_and_ignores_hidden_cells() {
+    extremes("attention", 124, &["matrix_attention", "attention"]);
+}
+
+#[test]
+fn convolutions_keep_the_precision_of_f16_at_any_size() {
+    extremes("convolutions", 2, &["peak", "matrix_product"]);
+}
+
+#[test]
+fn embeddings_that_an_old_llama_cpp_does_not_flag_are_there_to_read() {
+    let program = CProgram::build("unflagged", NEWEST, &[]);
+    let (status, outcome) = Run::on("sim:bmg", NEWEST).with([&program.path]).ends();
+    assert_eq!((status, &*outcome.stdout), (0, "passed\n"), "{}", outcome.stderr);
+    assert_ran(&outcome, &["norm", "mat_vec"]);
+}
+
+#[test]
+fn a_sum_of_more_than_four_billion_values_of_experts_is_right() {
+    let program = CProgram::build("many_experts", DEBIAN, &[]);
+    let outcome = Run::on("sim:bmg", DEBIAN).with(["ZE_SIM_MEMORY_MIB=40000", &program.path]).succeeds();
+    assert_eq!((&*outcome.stdout, outcome.count("kernel.mix_experts")), ("passed\n", 1));
+}
+
+#[test]
+fn sampling_on_the_device_declines_no_node() {
+    // The prompt's first batches have no logits, which the samplers' graph then pads.
+    let outcome = Run::on("driver:bmg", DEBIAN)
+        .with(["GGML_SYCL_DEBUG=1", "llama-completion", "-v", "-no-cnv", "-m", &model("smol-q4_0.gguf")])
+        .with(["-bs", "-ub", "4", "-n", "0", "-p", "One, two, three, four, five, six"])
+        .succeeds();
+    assert_eq!(outcome.logged("ggml-sycl: declined "), [""; 0]);
+    assert!(outcome.logged("ggml-sycl: node PAD").iter().any(|node| node.contains(", 0, 1, 1] nb")));
+}
