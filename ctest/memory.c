@@ -3,6 +3,7 @@
 // usage: memory ask MIB   allocates that many tensors of 1 MiB; prints the free MiB before and after, or "refused"
 //        memory full KIB  computes a product with only that much of the device's memory left
 //        memory huge 0    works on a tensor of more than 4 GiB
+//        memory move MIB  uploads, copies, downloads and fills a tensor of that size, each in one call
 #include "check.h"
 
 static ggml_backend_t backend;
@@ -102,6 +103,33 @@ static void huge(struct ggml_context *context) {
     ggml_backend_buffer_free(buffer);
 }
 
+static void move(struct ggml_context *context, size_t bytes) {
+    const size_t count = bytes / sizeof(int32_t);
+    struct ggml_tensor *first = ggml_new_tensor_1d(context, GGML_TYPE_I32, count), *second = ggml_dup_tensor(context, first);
+    ggml_backend_buffer_t buffer = ggml_backend_alloc_ctx_tensors(context, backend);
+    // Any other memory of the host's would pass through the staging slots, in small pieces.
+    ggml_backend_buffer_t pinned = ggml_backend_buft_alloc_buffer(ggml_backend_dev_host_buffer_type(ggml_backend_get_device(backend)), bytes);
+    CHECK(buffer && pinned);
+    uint32_t *words = ggml_backend_buffer_get_base(pinned);
+
+    for (size_t i = 0; i < count; i++) words[i] = i;
+    ggml_backend_tensor_set_async(backend, first, words, 0, bytes);
+    ggml_backend_synchronize(backend);
+    memset(words, 0, bytes);
+    ggml_backend_tensor_copy(first, second);
+    ggml_backend_tensor_get_async(backend, second, words, 0, bytes);
+    ggml_backend_synchronize(backend);
+    for (size_t i = 0; i < count; i++) CHECK(words[i] == i);
+
+    ggml_backend_tensor_memset(second, 0x5a, 0, bytes);
+    ggml_backend_tensor_get_async(backend, second, words, 0, bytes);
+    ggml_backend_synchronize(backend);
+    for (size_t i = 0; i < count; i++) CHECK(words[i] == 0x5a5a5a5a);
+    puts("passed");
+    ggml_backend_buffer_free(pinned);
+    ggml_backend_buffer_free(buffer);
+}
+
 int main(int argc, char **argv) {
     CHECK(argc == 3);
     ggml_backend_load_all();
@@ -110,6 +138,7 @@ int main(int argc, char **argv) {
     if (strcmp(argv[1], "ask") == 0) ask(context, atoi(argv[2]));
     if (strcmp(argv[1], "full") == 0) full(context, (size_t)atoi(argv[2]) << 10);
     if (strcmp(argv[1], "huge") == 0) huge(context);
+    if (strcmp(argv[1], "move") == 0) move(context, (size_t)atoi(argv[2]) << 20);
     ggml_free(context);
     ggml_backend_free(backend);
 }

@@ -8,8 +8,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 use std::{mem, ops::Range};
 
-/// Drivers change to another, less tried way of filling at 4 GiB.
-const LARGEST_FILL: u64 = 2 << 30;
+/// Of one copy or fill. NVIDIA's OpenCL has hung in a fill of 2 GiB, and Intel's drivers change to another, less tried
+/// kernel at 4 GiB.
+const LARGEST_TRANSFER: u64 = 512 << 20;
 
 /// Everything is queued in one order, so no operation needs to name another.
 #[derive(Clone)]
@@ -102,40 +103,50 @@ impl Gpu {
         self.driver().build(kernel, code)
     }
 
+    /// # Safety
+    /// Both ranges must stay valid until the queue has done with them, even if this fails halfway.
+    unsafe fn transfer(&self, to: u64, from: u64, size: u64) -> Result<()> {
+        for offset in (0..size).step_by(LARGEST_TRANSFER as usize) {
+            // SAFETY: the piece lies in the caller's ranges.
+            unsafe { self.driver().copy(to + offset, from + offset, LARGEST_TRANSFER.min(size - offset)) }?;
+        }
+        Ok(())
+    }
+
     pub fn copy(&self, to: DeviceSpan, from: DeviceSpan) -> Result<()> {
         // SAFETY: spans lie in allocations, and `part` checks that the target is long enough.
-        unsafe { self.driver().copy(to.part(0, from.size).address, from.address, from.size) }
+        unsafe { self.transfer(to.part(0, from.size).address, from.address, from.size) }
     }
 
     pub fn upload(&self, to: DeviceSpan, from: &PinnedMemory, offset: u64) -> Result<()> {
         // SAFETY: a span lies in an allocation, and `at` checks the pinned range.
-        unsafe { self.driver().copy(to.address, from.at(offset, to.size), to.size) }
+        unsafe { self.transfer(to.address, from.at(offset, to.size), to.size) }
     }
 
     pub fn download(&self, to: &PinnedMemory, offset: u64, from: DeviceSpan) -> Result<()> {
         // SAFETY: a span lies in an allocation, and `at` checks the pinned range.
-        unsafe { self.driver().copy(to.at(offset, from.size), from.address, from.size) }
+        unsafe { self.transfer(to.at(offset, from.size), from.address, from.size) }
     }
 
     /// Waits for the copy.
     pub fn upload_unpinned(&self, to: DeviceSpan, from: Vec<u8>) -> Result<()> {
         let to = to.part(0, from.len() as u64);
         // SAFETY: a span lies in an allocation, and `outlast` keeps the bytes.
-        unsafe { self.driver().copy(to.address, from.as_ptr() as u64, to.size) }?;
-        self.outlast(from).map(drop)
+        let queued = unsafe { self.transfer(to.address, from.as_ptr() as u64, to.size) };
+        self.outlast(queued, from).map(drop)
     }
 
     /// Waits for the copy.
     pub fn download_unpinned(&self, from: DeviceSpan) -> Result<Vec<u8>> {
         let mut bytes = vec![0; from.size as usize];
         // SAFETY: as in `upload_unpinned`.
-        unsafe { self.driver().copy(bytes.as_mut_ptr() as u64, from.address, from.size) }?;
-        self.outlast(bytes)
+        let queued = unsafe { self.transfer(bytes.as_mut_ptr() as u64, from.address, from.size) };
+        self.outlast(queued, bytes)
     }
 
     /// Keeps memory alive until the queue has done with it, which may be never.
-    fn outlast<T>(&self, memory: T) -> Result<T> {
-        let Err(error) = self.finish() else { return Ok(memory) };
+    fn outlast<T>(&self, queued: Result<()>, memory: T) -> Result<T> {
+        let Err(error) = queued.and_then(|()| self.finish()) else { return Ok(memory) };
         if !self.drain() {
             mem::forget(memory);
         }
@@ -150,12 +161,16 @@ impl Gpu {
     /// Copies from the start of another device's allocation. Its owner waits for the copy before changing it.
     pub fn copy_from_peer(&self, to: DeviceSpan, from: &Allocation) -> Result<()> {
         from.note_reader(self.index(), Reader { device: Arc::downgrade(&self.0), is_stuck: self.0.is_stuck.clone() });
-        // SAFETY: spans lie in allocations, `part` checks the length, and `from` outlasts its readers.
-        unsafe { self.driver().copy_from_peer(to.address, from.gpu().driver(), from.span().part(0, to.size)) }
+        for (offset, piece) in to.chunks(LARGEST_TRANSFER) {
+            let source = from.span().part(offset, piece.size);
+            // SAFETY: spans lie in allocations, `part` checks the length, and `from` outlasts its readers.
+            unsafe { self.driver().copy_from_peer(piece.address, from.gpu().driver(), source) }?;
+        }
+        Ok(())
     }
 
     pub fn fill(&self, span: DeviceSpan, byte: u8) -> Result<()> {
-        span.chunks(LARGEST_FILL).try_for_each(|(_, part)| self.driver().fill(part, byte))
+        span.chunks(LARGEST_TRANSFER).try_for_each(|(_, part)| self.driver().fill(part, byte))
     }
 
     pub fn launch(&self, launch: &Launch) -> Result<()> {

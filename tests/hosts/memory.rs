@@ -45,7 +45,17 @@ fn a_tensor_beyond_4_gib_works_on_both_sides_of_the_boundary() {
     let outcome = memory(&CProgram::build("memory", NEWEST, &[]), "sim:dg2", "", ["huge", "0"]);
     assert_eq!(outcome.stdout, "passed\n");
     assert!(outcome.count("kernel.elementwise") > 0 && outcome.count("kernel.get_rows") > 0);
-    assert_eq!(outcome.count("calls.zeCommandListAppendMemoryFill"), 3, "pieces of 2 GiB");
+    assert_eq!(outcome.count("calls.zeCommandListAppendMemoryFill"), 9, "pieces of 512 MiB");
+}
+
+#[test]
+fn long_copies_and_fills_go_in_pieces_far_below_2_gib() {
+    let outcome = memory(&CProgram::build("memory", NEWEST, &[]), "sim:bmg", "", ["move", "513"]);
+    assert_eq!(outcome.stdout, "passed\n");
+    assert_eq!(outcome.count("bytes.largest_transfer"), 512 << 20);
+    for direction in ["to_device", "on_device", "to_host"] {
+        assert!(outcome.count(&format!("bytes.{direction}")) >= 513 << 20, "{:?}", outcome.counts);
+    }
 }
 
 #[test]

@@ -17,17 +17,19 @@ pub enum Total {
     OnDevice,
     FromPeer,
     Pageable,
+    LargestTransfer,
     WidestContext,
     Faults,
     Violations,
 }
 
-const TOTAL_KEYS: [&str; 8] = [
+const TOTAL_KEYS: [&str; 9] = [
     "bytes.to_device",
     "bytes.to_host",
     "bytes.on_device",
     "bytes.from_peer",
     "bytes.pageable",
+    "bytes.largest_transfer",
     "most_devices_in_a_context",
     "faults",
     "violations",

@@ -53,6 +53,7 @@ impl Executor {
                 self.finish()?;
                 // SAFETY: the range is alive, and was checked to be in bounds when appended.
                 fill(unsafe { slice::from_raw_parts_mut(pointer_to(destination, bytes)?, bytes) }, pattern);
+                REPORT.lock().raise(Total::LargestTransfer, bytes);
                 Ok(())
             }
             Command::Launch(ref launch) => {
@@ -79,6 +80,7 @@ impl Executor {
 
 fn count_copy(source: MemoryKind, destination: MemoryKind, is_from_peer: bool, bytes: usize) {
     let mut report = REPORT.lock();
+    report.raise(Total::LargestTransfer, bytes);
     match (source, destination) {
         _ if is_from_peer => report.add(Total::FromPeer, bytes),
         (MemoryKind::Device, MemoryKind::Device) => report.add(Total::OnDevice, bytes),
