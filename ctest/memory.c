@@ -1,9 +1,10 @@
 // SYCL0's memory at its limits.
 //
-// usage: memory ask MIB   allocates that many tensors of 1 MiB; prints the free MiB before and after, or "refused"
-//        memory full KIB  computes a product with only that much of the device's memory left
-//        memory huge 0    works on a tensor of more than 4 GiB
-//        memory move MIB  uploads, copies, downloads and fills a tensor of that size, each in one call
+// usage: memory ask MIB      allocates that many tensors of 1 MiB; prints the free MiB before and after, or "refused"
+//        memory full KIB     computes a product with only that much of the device's memory left
+//        memory huge 0       works on a tensor of more than 4 GiB
+//        memory move MIB     uploads, copies, downloads and fills a tensor of that size, each in one call
+//        memory churn TIMES  fills and copies 128 MiB that often, without waiting
 #include "check.h"
 
 static ggml_backend_t backend;
@@ -130,6 +131,21 @@ static void move(struct ggml_context *context, size_t bytes) {
     ggml_backend_buffer_free(buffer);
 }
 
+static void churn(struct ggml_context *context, int times) {
+    struct ggml_tensor *first = ggml_new_tensor_1d(context, GGML_TYPE_I8, 128 << 20), *second = ggml_dup_tensor(context, first);
+    ggml_backend_buffer_t buffer = ggml_backend_alloc_ctx_tensors(context, backend);
+    CHECK(buffer);
+    for (int turn = 1; turn <= times; turn++) {
+        ggml_backend_tensor_memset(first, turn, 0, ggml_nbytes(first));
+        ggml_backend_tensor_copy(first, second);
+    }
+    uint8_t last;
+    ggml_backend_tensor_get(second, &last, ggml_nbytes(second) - 1, 1);
+    CHECK(last == times);
+    puts("passed");
+    ggml_backend_buffer_free(buffer);
+}
+
 int main(int argc, char **argv) {
     CHECK(argc == 3);
     ggml_backend_load_all();
@@ -139,6 +155,7 @@ int main(int argc, char **argv) {
     if (strcmp(argv[1], "full") == 0) full(context, (size_t)atoi(argv[2]) << 10);
     if (strcmp(argv[1], "huge") == 0) huge(context);
     if (strcmp(argv[1], "move") == 0) move(context, (size_t)atoi(argv[2]) << 20);
+    if (strcmp(argv[1], "churn") == 0) churn(context, atoi(argv[2]));
     ggml_free(context);
     ggml_backend_free(backend);
 }

@@ -1,12 +1,15 @@
 //! An open device: its one queue, and the waits for it.
 
+use super::backlog::{Backlog, Remedy};
 use super::ledger::Ledger;
-use super::{Allocation, Code, DeviceSpan, Driver, Launch, PinnedMemory, Program, Recording, Replayable, Ticket, wait};
+use super::{Allocation, Code, DeviceInfo, DeviceSpan, Driver, Launch, PinnedMemory, Program, Ticket, Work};
+use super::{wait, work};
 use crate::config;
 use crate::error::{Error, Result};
+use parking_lot::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
-use std::{mem, ops::Range};
+use std::{mem, ops::Range, time::Duration};
 
 /// Of one copy or fill. NVIDIA's OpenCL has hung in a fill of 2 GiB, and Intel's drivers change to another, less tried
 /// kernel at 4 GiB.
@@ -18,7 +21,10 @@ pub struct Gpu(Arc<Shared>);
 
 struct Shared {
     driver: Box<dyn Driver>,
+    info: DeviceInfo,
     ledger: Ledger,
+    /// Never held during a wait.
+    backlog: Mutex<Backlog>,
     /// The last ticket that was seen to be done.
     done: AtomicU64,
     /// Once a wait has run out of time, no other is begun.
@@ -52,10 +58,18 @@ impl Shared {
         Ok(())
     }
 
+    fn flush(&self) -> Result<Ticket> {
+        // The lock keeps out work that is queued after the flush.
+        let mut backlog = self.backlog.lock();
+        let ticket = self.driver.flush()?;
+        backlog.close_batch(ticket);
+        Ok(ticket)
+    }
+
     fn drain(&self) -> bool {
         // A second attempt outlasts a driver that ran out of memory for a moment.
         (0..2).any(|_| {
-            let last = self.driver.flush().ok().or_else(|| self.driver.submitted());
+            let last = self.flush().ok().or_else(|| self.driver.submitted());
             last.is_some_and(|last| matches!(self.wait(last), Ok(()) | Err(Error::Lost { .. })))
         })
     }
@@ -68,9 +82,10 @@ impl Drop for Shared {
 }
 
 impl Gpu {
-    pub(super) fn new(driver: impl Driver, index: usize) -> Self {
-        let (done, is_stuck) = Default::default();
-        Self(Arc::new(Shared { driver: Box::new(driver), ledger: Ledger::new(index), done, is_stuck }))
+    pub(super) fn new(driver: impl Driver, info: &DeviceInfo, index: usize) -> Self {
+        let (backlog, done, is_stuck) = Default::default();
+        let (driver, ledger) = (Box::new(driver), Ledger::new(index));
+        Self(Arc::new(Shared { driver, info: info.clone(), ledger, backlog, done, is_stuck }))
     }
 
     pub(super) fn driver(&self) -> &dyn Driver {
@@ -103,12 +118,34 @@ impl Gpu {
         self.driver().build(kernel, code)
     }
 
+    pub(super) fn estimate(&self, work: Work) -> Duration {
+        work.time_on(&self.0.info.capabilities)
+    }
+
+    /// Waits until the backlog has room for work of this length, which `queue` then gives the driver. All work goes
+    /// through here.
+    pub(super) fn paced(&self, time: Duration, queue: impl FnOnce() -> Result<()>) -> Result<()> {
+        loop {
+            let done = Ticket(self.0.done.load(Ordering::Acquire));
+            let Some(remedy) = self.0.backlog.lock().remedy(time, done) else { break };
+            match remedy {
+                Remedy::Flush => self.flush().map(drop)?,
+                Remedy::Wait(ticket) => self.wait(ticket)?,
+            }
+        }
+        // Counted afterwards, so that another thread's flush cannot put it under too early a ticket.
+        let queued = queue();
+        self.0.backlog.lock().add(time);
+        queued
+    }
+
     /// # Safety
     /// Both ranges must stay valid until the queue has done with them, even if this fails halfway.
     unsafe fn transfer(&self, to: u64, from: u64, size: u64) -> Result<()> {
         for offset in (0..size).step_by(LARGEST_TRANSFER as usize) {
+            let size = LARGEST_TRANSFER.min(size - offset);
             // SAFETY: the piece lies in the caller's ranges.
-            unsafe { self.driver().copy(to + offset, from + offset, LARGEST_TRANSFER.min(size - offset)) }?;
+            self.paced(work::time_to_move(size), || unsafe { self.driver().copy(to + offset, from + offset, size) })?;
         }
         Ok(())
     }
@@ -164,21 +201,21 @@ impl Gpu {
         for (offset, piece) in to.chunks(LARGEST_TRANSFER) {
             let source = from.span().part(offset, piece.size);
             // SAFETY: spans lie in allocations, `part` checks the length, and `from` outlasts its readers.
-            unsafe { self.driver().copy_from_peer(piece.address, from.gpu().driver(), source) }?;
+            let copy = || unsafe { self.driver().copy_from_peer(piece.address, from.gpu().driver(), source) };
+            self.paced(work::time_to_move(piece.size), copy)?;
         }
         Ok(())
     }
 
     pub fn fill(&self, span: DeviceSpan, byte: u8) -> Result<()> {
-        span.chunks(LARGEST_TRANSFER).try_for_each(|(_, part)| self.driver().fill(part, byte))
+        for (_, piece) in span.chunks(LARGEST_TRANSFER) {
+            self.paced(work::time_to_move(piece.size), || self.driver().fill(piece, byte))?;
+        }
+        Ok(())
     }
 
     pub fn launch(&self, launch: &Launch) -> Result<()> {
-        self.driver().launch(launch)
-    }
-
-    pub fn record(&self, launches: &[Launch]) -> Result<Box<dyn Recording>> {
-        Ok(Box::new(Recorded { launches: self.driver().record(launches)?, gpu: self.clone() }))
+        self.paced(self.estimate(launch.work), || self.driver().launch(launch))
     }
 
     /// Runs the launches, and gives each one's time on the device in nanoseconds after the first began.
@@ -187,7 +224,7 @@ impl Gpu {
     }
 
     pub fn flush(&self) -> Result<Ticket> {
-        self.driver().flush()
+        self.0.flush()
     }
 
     pub fn is_done(&self, ticket: Ticket) -> Result<bool> {
@@ -205,17 +242,5 @@ impl Gpu {
     /// Waits until nothing runs any more, be it because the device is lost. False if that is not certain.
     pub(super) fn drain(&self) -> bool {
         self.0.drain()
-    }
-}
-
-struct Recorded {
-    launches: Box<dyn Replayable>,
-    gpu: Gpu,
-}
-
-impl Recording for Recorded {
-    fn replay(&mut self) -> Result<()> {
-        self.gpu.wait(self.launches.last_run())?;
-        self.launches.replay()
     }
 }

@@ -1,10 +1,12 @@
 //! The two drivers behind one trait, and the safe types that the layers above use instead of it.
 
+mod backlog;
 mod gpu;
 mod ledger;
 mod level_zero;
 mod memory;
 mod opencl;
+mod recording;
 mod reservation;
 mod selector;
 mod wait;
@@ -12,6 +14,7 @@ mod work;
 
 pub use gpu::Gpu;
 pub use memory::{Allocation, DeviceSpan, PinnedMemory};
+pub use recording::Recording;
 pub use reservation::Reservation;
 pub use work::Work;
 
@@ -142,12 +145,7 @@ impl Launch {
     }
 }
 
-/// Launches that can be queued again and again.
-pub trait Recording: Send {
-    fn replay(&mut self) -> Result<()>;
-}
-
-/// A driver's side of a [`Recording`].
+/// A driver's side of one part of a [`Recording`].
 trait Replayable: Send {
     /// What must be done before the next replay.
     fn last_run(&self) -> Ticket {
@@ -186,6 +184,7 @@ trait Driver: Any + Send + Sync {
     fn launch(&self, launch: &Launch) -> Result<()>;
     fn record(&self, launches: &[Launch]) -> Result<Box<dyn Replayable>>;
     /// Runs the launches on `gpu`, which is this driver, and gives each one's time in nanoseconds after the first began.
+    /// Each must be queued through [`Gpu::paced`].
     fn time(&self, gpu: &Gpu, launches: &[Launch]) -> Result<Vec<Range<u64>>>;
     /// Starts whatever has been queued.
     fn flush(&self) -> Result<Ticket>;

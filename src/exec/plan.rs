@@ -14,7 +14,7 @@ pub struct Plan {
     /// All that the plan was made from, besides the memory's state.
     pub graph: Graph,
     launches: Vec<Launch>,
-    recording: Option<Box<dyn Recording>>,
+    recording: Option<Recording>,
     has_run: bool,
     /// Present while profiling.
     labels: Option<Vec<Label>>,

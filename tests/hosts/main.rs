@@ -3,6 +3,7 @@
 mod abi;
 mod architectures;
 mod devices;
+mod drivers;
 mod failures;
 mod flags;
 mod generated;

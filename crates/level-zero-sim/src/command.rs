@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::cpu::CpuKernel;
 
+#[derive(Clone)]
 pub enum Command {
     Copy { destination: Place, source: Place, bytes: usize },
     CopyFromPeer { destination: Place, source: Place, bytes: usize },
@@ -12,6 +13,7 @@ pub enum Command {
     Launch(Launch),
 }
 
+#[derive(Clone)]
 pub struct Launch {
     pub name: Arc<str>,
     pub kernel: CpuKernel,

@@ -18,18 +18,24 @@ pub enum Total {
     FromPeer,
     Pageable,
     LargestTransfer,
+    BusyMicroseconds,
+    BacklogMicroseconds,
+    Cancelled,
     WidestContext,
     Faults,
     Violations,
 }
 
-const TOTAL_KEYS: [&str; 9] = [
+const TOTAL_KEYS: [&str; 12] = [
     "bytes.to_device",
     "bytes.to_host",
     "bytes.on_device",
     "bytes.from_peer",
     "bytes.pageable",
     "bytes.largest_transfer",
+    "microseconds.busy",
+    "microseconds.longest_backlog",
+    "cancelled",
     "most_devices_in_a_context",
     "faults",
     "violations",

@@ -94,11 +94,12 @@ impl Driver for LevelZeroDriver {
         let stamps = gpu.allocate_pinned(size_of_val(&*ticks) as u64)?;
         for (launch, offset) in launches.iter().zip((0..).step_by(16)) {
             // SAFETY: `at` checks the ranges, and pinned memory outlasts the queue.
-            self.queue.lock().append(|list| unsafe {
+            let timed = |list: &mut CommandList| unsafe {
                 list.write_timestamp(stamps.at(offset, 8))?;
                 list.launch(launch)?;
                 list.write_timestamp(stamps.at(offset + 8, 8))
-            })?;
+            };
+            gpu.paced(gpu.estimate(launch.work), || self.queue.lock().append(timed))?;
         }
         gpu.finish()?;
         stamps.read(0, bytemuck::cast_slice_mut(&mut ticks));

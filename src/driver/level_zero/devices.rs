@@ -51,7 +51,7 @@ impl Adapter for Device {
     }
 
     fn open(&self, index: usize) -> Result<Gpu> {
-        Ok(Gpu::new(LevelZeroDriver::new(self)?, index))
+        Ok(Gpu::new(LevelZeroDriver::new(self)?, &self.info, index))
     }
 }
 

@@ -148,7 +148,8 @@ impl Driver for OpenCl {
         let start = |launch: &Launch| {
             let mut event = null_mut();
             let enqueue = |kernel: &Kernel| self.queue.launch(kernel, launch.groups, launch.group_size, &raw mut event);
-            launch.program_as::<ClProgram>().with_shared_kernel(&launch.arguments, enqueue)?;
+            let program = launch.program_as::<ClProgram>();
+            gpu.paced(gpu.estimate(launch.work), || program.with_shared_kernel(&launch.arguments, enqueue))?;
             Ok(Marker(Handle(event)))
         };
         let events: Vec<_> = launches.iter().map(start).collect::<Result<_>>()?;

@@ -48,7 +48,7 @@ impl Adapter for Device {
     }
 
     fn open(&self, index: usize) -> Result<Gpu> {
-        Ok(Gpu::new(context::OpenCl::open(self.id, &self.info)?, index))
+        Ok(Gpu::new(context::OpenCl::open(self.id, &self.info)?, &self.info, index))
     }
 }
 

@@ -22,6 +22,10 @@ pub struct Device {
 }
 
 impl Device {
+    pub fn engines(&self) -> u32 {
+        self.chip.slices * self.chip.cores_per_slice * self.chip.engines_per_core
+    }
+
     pub fn can_access(&self, peer: &Self) -> bool {
         let are_discrete = !self.chip.integrated && !peer.chip.integrated;
         self.id == peer.id || self.driver == peer.driver && are_discrete && !Quirk::NoPeerAccess.is_on()

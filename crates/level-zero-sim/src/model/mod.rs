@@ -1,5 +1,6 @@
 //! The driver's objects, and the rules for using them.
 
+mod clock;
 mod device;
 mod fence;
 mod kernel;

@@ -1,13 +1,17 @@
 //! Command queues. They only collect work: it runs when something waits for it.
 
+use std::time::Duration;
+
+use super::clock::Clock;
 use super::schedule::{Chain, Schedule, Step};
 use super::{Driver, Id, Owner, fence, list};
-use crate::error::{Result, require};
+use crate::error::{Error, Result, require};
 
 pub struct Queue {
     pub owner: Owner,
     is_synchronous: bool,
     schedule: Schedule,
+    clock: Clock,
     unfinished: Vec<Submission>,
 }
 
@@ -16,11 +20,25 @@ struct Submission {
     id: Id,
     lists: Vec<Id>,
     fence: Option<Id>,
+    /// When it counts as done. Intel's driver knows only the last submission that finished, so one that the watchdog
+    /// cancels has no end until a later one gives it its own.
+    end: Option<Duration>,
+}
+
+impl Queue {
+    /// A wait for cancelled work would never end. It answers "not ready" at once instead.
+    fn pass_time_until_done(&mut self, id: Id) -> Result {
+        let submission = self.unfinished.iter().find(|submission| submission.id == id);
+        let end = submission.expect("only unfinished work is waited for").end;
+        self.clock.wait_until(end);
+        if end.is_some() { Ok(()) } else { Err(Error::NotReady) }
+    }
 }
 
 impl Driver {
     pub fn create_queue(&mut self, owner: Owner, is_synchronous: bool) -> Id {
-        self.queues.insert(Queue { owner, is_synchronous, schedule: Schedule::default(), unfinished: Vec::new() })
+        let (schedule, clock, unfinished) = Default::default();
+        self.queues.insert(Queue { owner, is_synchronous, schedule, clock, unfinished })
     }
 
     pub fn destroy_queue(&mut self, id: Id) -> Result {
@@ -44,15 +62,20 @@ impl Driver {
             self.arm_fence(fence, id, submission)?;
         }
 
-        let queue = self.queues.get_mut(id)?;
         // An empty chain, so that even an empty list has a step to wait for.
-        queue.schedule.push(submission, &[Step::Chain(Chain::default())]);
+        let mut steps = vec![Step::Chain(Chain::default())];
         for &list in &lists {
             let list = self.lists.get_mut(list)?;
             list.state = list::State::Running;
-            queue.schedule.push(submission, &list.steps);
+            steps.extend_from_slice(&list.steps);
         }
-        queue.unfinished.push(Submission { id: submission, lists, fence });
+        let queue = self.queues.get_mut(id)?;
+        let end = queue.clock.book(queue.owner.device, &mut steps);
+        queue.schedule.push(submission, &steps);
+        for earlier in &mut queue.unfinished {
+            earlier.end = earlier.end.or(end);
+        }
+        queue.unfinished.push(Submission { id: submission, lists, fence, end });
         if queue.is_synchronous { self.wait_for_queue(id) } else { Ok(()) }
     }
 
@@ -81,12 +104,18 @@ impl Driver {
     }
 
     pub fn wait_for_queue(&mut self, id: Id) -> Result {
-        let due = self.queues.get_mut(id)?.schedule.take_all();
+        let queue = self.queues.get_mut(id)?;
+        if let Some(last) = queue.unfinished.last() {
+            queue.pass_time_until_done(last.id)?;
+        }
+        let due = queue.schedule.take_all();
         self.run(id, &due)
     }
 
     pub(super) fn wait_for_submission(&mut self, id: Id, submission: Id) -> Result {
-        let due = self.queues.get_mut(id)?.schedule.take_for(submission);
+        let queue = self.queues.get_mut(id)?;
+        queue.pass_time_until_done(submission)?;
+        let due = queue.schedule.take_for(submission);
         self.run(id, &due)
     }
 

@@ -14,3 +14,4 @@ mod modules;
 mod ordering;
 mod rejections;
 mod reports;
+mod watchdog;

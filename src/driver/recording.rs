@@ -1,0 +1,56 @@
+//! Launches that can be queued again and again.
+
+use super::{Gpu, Launch, Replayable, backlog};
+use crate::error::Result;
+use std::{ops::Range, time::Duration};
+
+pub struct Recording {
+    parts: Vec<Part>,
+    gpu: Gpu,
+}
+
+struct Part {
+    launches: Box<dyn Replayable>,
+    time: Duration,
+}
+
+/// What fits in the backlog stays whole, so that even a large model's token on a small chip is one submission.
+fn cut(times: &[Duration]) -> Vec<Range<usize>> {
+    let longest = if times.iter().sum::<Duration>() <= backlog::LIMIT { backlog::LIMIT } else { backlog::BATCH };
+    let (mut parts, mut filled) = (Vec::<Range<usize>>::new(), Duration::ZERO);
+    for (index, &time) in times.iter().enumerate() {
+        match parts.last_mut() {
+            Some(part) if filled + time <= longest => {
+                part.end += 1;
+                filled += time;
+            }
+            _ => {
+                parts.push(index..index + 1);
+                filled = time;
+            }
+        }
+    }
+    parts
+}
+
+impl Gpu {
+    pub fn record(&self, launches: &[Launch]) -> Result<Recording> {
+        let times: Vec<_> = launches.iter().map(|launch| self.estimate(launch.work)).collect();
+        let mut parts = Vec::new();
+        for range in cut(&times) {
+            let time = times[range.clone()].iter().sum();
+            parts.push(Part { launches: self.driver().record(&launches[range])?, time });
+        }
+        Ok(Recording { parts, gpu: self.clone() })
+    }
+}
+
+impl Recording {
+    pub fn replay(&mut self) -> Result<()> {
+        for Part { launches, time } in &mut self.parts {
+            self.gpu.wait(launches.last_run())?;
+            self.gpu.paced(*time, || launches.replay())?;
+        }
+        Ok(())
+    }
+}
