@@ -93,14 +93,15 @@ static size_t describe_hardware(void *reply) {
 }
 
 static size_t describe_topology(void *reply) {
+    const uint64_t working_cores = (1ull << (chip->cores - chip->fused_cores)) - 1;
     // Each is a drm_xe_query_topology_mask with a mask of eight bytes.
     const struct {
         uint16_t tile, type;
         uint32_t bytes;
         uint64_t mask;
     } masks[] = {
-        {0, DRM_XE_TOPO_DSS_GEOMETRY, 8, (1ull << chip->cores) - 1},
-        {0, DRM_XE_TOPO_DSS_COMPUTE, 8, (1ull << chip->cores) - 1},
+        {0, DRM_XE_TOPO_DSS_GEOMETRY, 8, working_cores},
+        {0, DRM_XE_TOPO_DSS_COMPUTE, 8, working_cores},
         {0, DRM_XE_TOPO_EU_PER_DSS, 8, (1ull << chip->eus_per_core) - 1},
     };
     memcpy(reply, masks, sizeof masks);

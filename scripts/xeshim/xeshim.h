@@ -26,7 +26,7 @@ struct chip {
     struct {
         uint16_t major, minor, revision;
     } graphics_ip; // zero on chips from before this register
-    uint32_t slices, cores, eus_per_core, threads_per_eu;
+    uint32_t slices, cores, fused_cores, eus_per_core, threads_per_eu;
     uint32_t local_memory_kib;
     uint32_t vram_gib; // zero on integrated chips
     uint32_t compute_engines;

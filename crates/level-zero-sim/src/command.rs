@@ -7,10 +7,17 @@ use crate::cpu::CpuKernel;
 #[derive(Clone)]
 pub enum Command {
     Copy { destination: Place, source: Place, bytes: usize },
-    CopyFromPeer { destination: Place, source: Place, bytes: usize },
+    CopyFromPeer { destination: Place, source: Place, bytes: usize, damage: Option<Damage> },
     Timestamp { destination: Place },
     Fill { destination: Place, pattern: Box<[u8]>, bytes: usize },
     Launch(Launch),
+}
+
+#[derive(Clone, Copy)]
+pub enum Damage {
+    SecondHalf,
+    /// Whatever the source keeps compressed.
+    Compressible,
 }
 
 #[derive(Clone)]

@@ -31,22 +31,28 @@ const FAULTS: [(&str, Fault); 5] = [
 pub enum Quirk {
     Spills,
     AllFree,
+    DeferredBacking,
     NoMemoryModules,
     SmallAllocations,
     NoPeerAccess,
     CorruptPeerCopies,
+    CompressedPeerCopies,
+    FusedCores,
     NoCompiler,
     NpuFirst,
     Tiles,
 }
 
-const QUIRKS: [(&str, Quirk); 9] = [
+const QUIRKS: [(&str, Quirk); 12] = [
     ("spills", Quirk::Spills),
     ("all-free", Quirk::AllFree),
+    ("deferred-backing", Quirk::DeferredBacking),
     ("no-memory-modules", Quirk::NoMemoryModules),
     ("small-allocations", Quirk::SmallAllocations),
     ("no-peer-access", Quirk::NoPeerAccess),
     ("corrupt-peer-copies", Quirk::CorruptPeerCopies),
+    ("compressed-peer-copies", Quirk::CompressedPeerCopies),
+    ("fused-cores", Quirk::FusedCores),
     ("no-compiler", Quirk::NoCompiler),
     ("npu-first", Quirk::NpuFirst),
     ("tiles", Quirk::Tiles),

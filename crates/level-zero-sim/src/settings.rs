@@ -16,6 +16,8 @@ pub struct Settings {
     pub chips: Vec<Vec<&'static Chip>>,
     /// Replaces each chip's own size.
     pub memory: Option<u64>,
+    /// What other processes hold of each device's memory.
+    pub taken_memory: u64,
     pub failures: Vec<Rule>,
     pub quirks: Vec<Quirk>,
     /// Kernels whose launches are counted, and do nothing.
@@ -46,6 +48,7 @@ impl Settings {
                 .map(|chips| chips.split(',').map(parse_chip).collect())
                 .collect::<Result<_>>()?,
             memory: number("ZE_SIM_MEMORY_MIB")?.map(|mebibytes| mebibytes << 20),
+            taken_memory: number("ZE_SIM_TAKEN_MIB")?.unwrap_or(0) << 20,
             failures: list("ZE_SIM_FAIL", Rule::parse)?,
             wrong_kernels: list("ZE_SIM_WRONG_KERNEL", |name| Ok(name.trim().to_owned()))?,
             quirks: list("ZE_SIM_QUIRKS", Quirk::parse)?,

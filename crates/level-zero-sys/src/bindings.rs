@@ -320,6 +320,7 @@ pub type ze_kernel_desc_t = _ze_kernel_desc_t;
 pub type ze_group_count_t = _ze_group_count_t;
 pub type ze_physical_mem_desc_t = _ze_physical_mem_desc_t;
 pub type ze_relaxed_allocation_limits_exp_desc_t = _ze_relaxed_allocation_limits_exp_desc_t;
+pub type ze_eu_count_ext_t = _ze_eu_count_ext_t;
 pub type ze_pci_address_ext_t = _ze_pci_address_ext_t;
 pub type ze_pci_speed_ext_t = _ze_pci_speed_ext_t;
 pub type ze_pci_ext_properties_t = _ze_pci_ext_properties_t;
@@ -844,6 +845,22 @@ pub struct _ze_relaxed_allocation_limits_exp_desc_t {
     pub flags: ze_relaxed_allocation_limits_exp_flags_t,
 }
 impl Default for _ze_relaxed_allocation_limits_exp_desc_t {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct _ze_eu_count_ext_t {
+    pub stype: ze_structure_type_t,
+    pub pNext: *const ::core::ffi::c_void,
+    pub numTotalEUs: u32,
+}
+impl Default for _ze_eu_count_ext_t {
     fn default() -> Self {
         let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
         unsafe {

@@ -69,6 +69,11 @@ pub unsafe extern "C" fn get_properties(device: ze_device_handle_t, out: *mut ze
             {
                 (*extension).ipVersion = device.chip.ip_version;
             }
+            if let Some(extension) = find_extension::<ze_eu_count_ext_t>(chain) {
+                // Intel's driver 23.43 counts all engines once for each slice.
+                let times = if driver.api_version <= ZE_API_VERSION_1_3 { device.chip.slices } else { 1 };
+                (*extension).numTotalEUs = device.engines() * times;
+            }
             if offers(driver.api_version, ZE_DEVICE_USABLEMEM_SIZE_PROPERTIES_EXT_NAME)
                 && let Some(extension) = find_extension::<ze_device_usablemem_size_ext_properties_t>(chain)
             {

@@ -37,6 +37,7 @@ tagged! {
     ze_device_usablemem_size_ext_properties_t = ZE_STRUCTURE_TYPE_DEVICE_USABLEMEM_SIZE_EXT_PROPERTIES,
     ze_driver_properties_t = ZE_STRUCTURE_TYPE_DRIVER_PROPERTIES,
     ze_external_memmap_sysmem_ext_desc_t = ZE_STRUCTURE_TYPE_EXTERNAL_MEMMAP_SYSMEM_EXT_DESC,
+    ze_eu_count_ext_t = ZE_STRUCTURE_TYPE_EU_COUNT_EXT,
     ze_physical_mem_desc_t = ZE_STRUCTURE_TYPE_PHYSICAL_MEM_DESC,
     zes_mem_state_t = ZES_STRUCTURE_TYPE_MEM_STATE,
     zes_pci_properties_t = ZES_STRUCTURE_TYPE_PCI_PROPERTIES,

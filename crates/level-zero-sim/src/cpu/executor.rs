@@ -9,9 +9,8 @@ use cl3::kernel::{set_kernel_arg, set_kernel_arg_svm_pointer};
 
 use super::{Runtime, failed};
 use crate::chip::TICK_NANOSECONDS;
-use crate::command::{Argument, Command, Launch, MemoryKind, Place};
+use crate::command::{Argument, Command, Damage, Launch, MemoryKind, Place};
 use crate::error::{Result, require};
-use crate::faults::Quirk;
 use crate::pages;
 use crate::report::{REPORT, Total};
 use crate::settings::Settings;
@@ -28,15 +27,15 @@ impl Executor {
     /// The allocations that `command` names must stay alive until [`Executor::finish`] has returned.
     pub unsafe fn run(&mut self, device: usize, command: &Command) -> Result {
         match *command {
-            Command::Copy { destination, source, bytes } | Command::CopyFromPeer { destination, source, bytes } => {
+            Command::Copy { destination, source, bytes } | Command::CopyFromPeer { destination, source, bytes, .. } => {
                 self.finish()?;
                 let (from, to) = (pointer_to(source, bytes)?, pointer_to(destination, bytes)?);
                 // SAFETY: both ranges are alive, and were checked to be in bounds and apart when appended.
                 unsafe { ptr::copy_nonoverlapping(from, to, bytes) };
                 let is_from_peer = matches!(command, Command::CopyFromPeer { .. });
-                if is_from_peer && bytes > 0 && Quirk::CorruptPeerCopies.is_on() {
+                if let Command::CopyFromPeer { damage: Some(damage), .. } = *command {
                     // SAFETY: as above.
-                    unsafe { slice::from_raw_parts_mut(to, bytes)[bytes / 2..].fill(0) };
+                    spoil(unsafe { slice::from_raw_parts_mut(to, bytes) }, damage);
                 }
                 count_copy(source.kind, destination.kind, is_from_peer, bytes);
                 Ok(())
@@ -75,6 +74,18 @@ impl Executor {
             flushed?;
         }
         Ok(())
+    }
+}
+
+fn spoil(bytes: &mut [u8], damage: Damage) {
+    match damage {
+        Damage::SecondHalf => bytes.split_at_mut(bytes.len() / 2).1.fill(0),
+        Damage::Compressible => {
+            // A block counts as compressed if it repeats one word.
+            for block in bytes.chunks_exact_mut(256).filter(|block| block[4..] == block[..252]) {
+                block.iter_mut().for_each(|byte| *byte = !*byte);
+            }
+        }
     }
 }
 

@@ -18,12 +18,15 @@ pub struct Device {
     pub bus: u32,
     pub chip: &'static Chip,
     pub memory: u64,
+    /// By other processes.
+    pub taken_memory: u64,
     pub is_npu: bool,
 }
 
 impl Device {
     pub fn engines(&self) -> u32 {
-        self.chip.slices * self.chip.cores_per_slice * self.chip.engines_per_core
+        let fused_off = if Quirk::FusedCores.is_on() { 2 } else { 0 };
+        (self.chip.slices * self.chip.cores_per_slice - fused_off) * self.chip.engines_per_core
     }
 
     pub fn can_access(&self, peer: &Self) -> bool {
@@ -42,6 +45,7 @@ pub fn list(settings: &Settings) -> (Vec<Id>, Vec<Device>) {
         bus: index as u32 + 1,
         chip,
         memory: settings.memory.unwrap_or(chip.memory),
+        taken_memory: settings.taken_memory,
         is_npu: false,
     };
     let (mut handles, mut devices) = (Vec::new(), Vec::new());

@@ -3,7 +3,6 @@
 use std::ffi::CStr;
 use std::sync::Arc;
 
-use super::memory::Backing;
 use super::{Driver, Id, Owner};
 use crate::command::{Argument, Launch};
 use crate::cpu::CpuKernel;
@@ -124,7 +123,7 @@ impl Driver {
         // Intel's driver makes only the mapping at the pointer resident, and the kernel may read on.
         let mut later = self.mappings_from(allocation).skip(1);
         require!(
-            later.all(|mapping| matches!(mapping.backing, Backing::Mapping { is_resident: true, .. })),
+            later.all(|mapping| mapping.is_resident),
             ZE_RESULT_ERROR_INVALID_ARGUMENT,
             "a mapping after {allocation} was not made resident"
         );

@@ -1,11 +1,12 @@
 //! Command lists.
 
 use std::collections::BTreeSet;
+use std::mem;
 use std::sync::Arc;
 
 use super::schedule::Step;
 use super::{Driver, Id, Owner};
-use crate::command::Command;
+use crate::command::{Command, Damage};
 use crate::error::{Result, require, violation};
 use crate::faults::Quirk;
 
@@ -96,7 +97,13 @@ impl Driver {
         let device = device.ok_or_else(|| violation!(ZE_RESULT_ERROR_INVALID_ARGUMENT, "{from:#x} is on no peer"))?;
         let (written, destination) = self.translate(owner, to, bytes)?;
         let (read, source) = self.translate(Owner { context, device }, from, bytes)?;
-        self.open_list(id)?.push(Command::CopyFromPeer { destination, source, bytes }, [written, read]);
+        let is_known_to_peer = mem::replace(&mut self.allocations.get_mut(read)?.was_read_by_peer, true);
+        let damage = if Quirk::CorruptPeerCopies.is_on() {
+            Some(Damage::SecondHalf)
+        } else {
+            (Quirk::CompressedPeerCopies.is_on() && is_known_to_peer).then_some(Damage::Compressible)
+        };
+        self.open_list(id)?.push(Command::CopyFromPeer { destination, source, bytes, damage }, [written, read]);
         Ok(())
     }
 

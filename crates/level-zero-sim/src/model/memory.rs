@@ -17,6 +17,9 @@ pub struct Allocation {
     pub address: usize,
     pub size: usize,
     pub backing: Backing,
+    /// A block takes the device's memory only then.
+    pub is_resident: bool,
+    pub was_read_by_peer: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -24,15 +27,19 @@ pub enum Backing {
     Block,
     Mapping {
         physical: Id,
-        is_resident: bool,
     },
     /// The application's own memory.
     Imported,
 }
 
 impl Allocation {
+    pub fn new(context: Id, device: Option<Id>, address: usize, size: usize, backing: Backing) -> Self {
+        let is_resident = backing == Backing::Block && !Quirk::DeferredBacking.is_on();
+        Self { context, device, address, size, backing, is_resident, was_read_by_peer: false }
+    }
+
     pub fn physical(&self) -> Option<Id> {
-        if let Backing::Mapping { physical, .. } = self.backing { Some(physical) } else { None }
+        if let Backing::Mapping { physical } = self.backing { Some(physical) } else { None }
     }
 
     pub fn overlaps(&self, address: usize, size: usize) -> bool {
@@ -82,7 +89,9 @@ impl Driver {
         if Quirk::SmallAllocations.is_on() && request.size as u64 > owner.device.memory / 2 {
             return Err(Error::Refused(ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY));
         }
-        self.check_room(owner.device, request.size)?;
+        if !Quirk::DeferredBacking.is_on() {
+            self.check_room(owner.device, request.size)?;
+        }
         self.allocate(owner.context, Some(owner.device.id), request)
     }
 
@@ -111,36 +120,52 @@ impl Driver {
             ZE_RESULT_ERROR_INVALID_ARGUMENT,
             "the {size} bytes at {address:#x} overlap memory that the driver knows"
         );
-        self.allocations.insert(Allocation { context, device: None, address, size, backing: Backing::Imported });
+        self.allocations.insert(Allocation::new(context, None, address, size, Backing::Imported));
         Ok(address)
     }
 
     /// Memory that is resident on a peer takes as much of the host's again, so only its own device is allowed.
     pub fn make_resident(&mut self, owner: Owner, address: usize, size: usize) -> Result {
         let (id, _) = self.translate(owner, address, size)?;
-        if let Backing::Mapping { is_resident, .. } = &mut self.allocations.get_mut(id)?.backing {
-            *is_resident = true;
+        self.back(id)?;
+        self.allocations.get_mut(id)?.is_resident = true;
+        Ok(())
+    }
+
+    /// Finds the memory for a block whose backing was deferred. Anything else is left as it is.
+    pub(super) fn back(&mut self, id: Id) -> Result {
+        if let Ok(&Allocation { device: Some(device), size, backing: Backing::Block, is_resident: false, .. }) =
+            self.allocations.get(id)
+        {
+            self.check_room(self.device(device)?, size)?;
+            self.allocations.get_mut(id)?.is_resident = true;
         }
         Ok(())
     }
 
     fn allocate(&mut self, context: Id, device: Option<Id>, request: &Request) -> Result<usize> {
-        let allocation = Allocation { context, device, address: 0, size: request.size, backing: Backing::Block };
+        let allocation = Allocation::new(context, device, 0, request.size, Backing::Block);
         self.pool.take(allocation.kind(), request.size, request.alignment, |address| {
             self.allocations.insert(Allocation { address, ..allocation })
         })
     }
 
-    fn free_memory(&self, device: Device) -> u64 {
-        let is_here = |block: &&Allocation| block.device == Some(device.id) && block.backing == Backing::Block;
+    fn used_memory(&self, device: Device) -> usize {
+        let is_here = |block: &&Allocation| {
+            block.device == Some(device.id) && block.backing == Backing::Block && block.is_resident
+        };
         let physical = self.physical.values().filter(|physical| physical.owner.device.id == device.id);
         let sizes = self.allocations.values().filter(is_here).map(|block| block.size).chain(physical.map(|p| p.size));
-        device.memory.saturating_sub(sizes.sum::<usize>() as u64)
+        sizes.sum()
+    }
+
+    fn free_memory(&self, device: Device) -> u64 {
+        device.memory.saturating_sub(device.taken_memory + self.used_memory(device) as u64)
     }
 
     /// The bytes allocated on all devices, and pinned on the host.
     pub fn held_memory(&self) -> [usize; 2] {
-        let on_devices = self.devices.iter().map(|device| (device.memory - self.free_memory(*device)) as usize);
+        let on_devices = self.devices.iter().map(|device| self.used_memory(*device));
         let on_host = self.allocations.values().filter(|allocation| allocation.device.is_none());
         [on_devices.sum(), on_host.map(|allocation| allocation.size).sum()]
     }

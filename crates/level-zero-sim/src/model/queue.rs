@@ -57,6 +57,11 @@ impl Driver {
 
     pub fn submit(&mut self, id: Id, lists: Vec<Id>, fence: Option<Id>) -> Result {
         self.check_lists(self.queues.get(id)?.owner, &lists)?;
+        for &list in &lists {
+            for resource in self.lists.get(list)?.resources.clone() {
+                self.back(resource)?;
+            }
+        }
         let submission = Id::fresh();
         if let Some(fence) = fence {
             self.arm_fence(fence, id, submission)?;

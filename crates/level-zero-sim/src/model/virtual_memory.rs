@@ -78,9 +78,9 @@ impl Driver {
             ZE_RESULT_ERROR_INVALID_ARGUMENT,
             "the {size} bytes at {address:#x} are not reserved, or are mapped already"
         );
-        let (device, backing) = (Some(physical.owner.device.id), Backing::Mapping { physical: id, is_resident: false });
+        let (device, backing) = (Some(physical.owner.device.id), Backing::Mapping { physical: id });
         self.pool.set_mapped(address, size, true)?;
-        self.allocations.insert(Allocation { context, device, address, size, backing });
+        self.allocations.insert(Allocation::new(context, device, address, size, backing));
         Ok(())
     }
 
