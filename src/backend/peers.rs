@@ -7,7 +7,7 @@
 use super::OpenDevice;
 use crate::config;
 use crate::driver::{Allocation, Gpu, Ticket};
-use crate::error::{Result, if_room};
+use crate::error::Result;
 use crate::ggml::Location;
 use crate::memory::Rows;
 use std::collections::{HashMap, VecDeque};
@@ -17,6 +17,7 @@ use tracing::{debug, warn};
 
 const CHUNK_BYTES: u64 = 8 << 20;
 const OUTBOXES: usize = 2;
+const KINDS_OF_DATA: usize = 3;
 const THROUGH_THE_HOST: u64 = 2;
 
 /// What a device keeps as the source of copies.
@@ -24,7 +25,7 @@ const THROUGH_THE_HOST: u64 = 2;
 pub struct Peers {
     /// By the target's index.
     is_direct: HashMap<usize, bool>,
-    /// The one used last comes last.
+    /// The one used last comes last. There are none unless copies to some target go direct.
     outboxes: VecDeque<Outbox>,
 }
 
@@ -40,53 +41,84 @@ impl Outbox {
     }
 }
 
-/// Drivers have claimed access to a peer, and then delivered other bytes.
-fn arrives_intact(target: &Gpu, source: &Gpu) -> Result<bool> {
-    let words = 0..CHUNK_BYTES / 8;
-    let sent: Vec<u8> = words.flat_map(|word| word.wrapping_mul(0x9e37_79b9_7f4a_7c15).to_le_bytes()).collect();
-    let (from, to) = (source.allocate(CHUNK_BYTES)?, target.allocate(CHUNK_BYTES)?);
-    source.upload_unpinned(from.span(), sent.clone())?;
-    target.fill(to.span(), 0)?;
-    target.copy_from_peer(to.span(), &from)?;
-    Ok(target.download_unpinned(to.span())? == sent)
-}
-
-fn may_go_direct(target: &OpenDevice, source: &OpenDevice) -> bool {
-    let route = format!("copies from SYCL{} to SYCL{} go", source.index, target.index);
-    let is_offered = config::get().peer_copies.0 != THROUGH_THE_HOST
-        && target.is_discrete
-        && source.is_discrete
-        && target.gpu.reaches(&source.gpu);
-    let verdict = is_offered.then(|| arrives_intact(&target.gpu, &source.gpu));
-    match &verdict {
-        None => debug!("{route} through the host"),
-        Some(Ok(true)) => debug!("{route} direct"),
-        Some(Ok(false)) => warn!("{route} through the host, since a direct test copy arrived damaged"),
-        Some(Err(error)) => {
-            warn!(
-                "{route} through the host, since a direct test copy failed: {error}; GGML_SYCL_DEV2DEV_MEMCPY=2 skips it"
-            )
-        }
-    }
-    matches!(verdict, Some(Ok(true)))
+/// Stretches of noise, of zeros and of a mask's -inf. From one round to the next, each moves on to the next kind.
+fn test_data(round: usize) -> Vec<u8> {
+    const STRETCH_WORDS: usize = 16 << 10;
+    let word = |index: usize| match (index / STRETCH_WORDS + round) % KINDS_OF_DATA {
+        0 => ((index + round) as u32).wrapping_mul(0x9e37_79b9),
+        1 => 0,
+        _ => f32::NEG_INFINITY.to_bits(),
+    };
+    bytemuck::cast_slice(&(0..CHUNK_BYTES as usize / 4).map(word).collect::<Vec<_>>()).to_vec()
 }
 
 impl Peers {
-    /// An outbox that nothing reads. Nothing if there is no room for one.
-    fn idle_outbox(&mut self, source: &OpenDevice) -> Result<Option<&mut Outbox>> {
-        let may_grow = self.outboxes.len() < OUTBOXES;
-        match may_grow.then(|| if_room(source.gpu.allocate(CHUNK_BYTES))).transpose()?.flatten() {
-            Some(memory) => self.outboxes.push_back(Outbox { memory, reader: Default::default() }),
-            None => self.outboxes.rotate_left(self.outboxes.len().min(1)),
+    /// The outbox that was used longest ago, once nothing reads it.
+    fn idle_outbox(&mut self) -> Result<&mut Outbox> {
+        self.outboxes.rotate_left(1);
+        let outbox = self.outboxes.back_mut().expect("the test of a route has made the outboxes");
+        outbox.await_reader()?;
+        Ok(outbox)
+    }
+
+    /// Drivers have claimed access to a peer, and then delivered other bytes. Intel's 26.14 and 26.18 undo Xe2's
+    /// compression of a source only when a peer first reads it. So the test takes the way of real copies, through the
+    /// real outboxes, several times each, and with data that compresses.
+    fn test_copies_arrive(&mut self, target: &Gpu, source: &Gpu) -> Result<bool> {
+        while self.outboxes.len() < OUTBOXES {
+            self.outboxes.push_back(Outbox { memory: source.allocate(CHUNK_BYTES)?, reader: Default::default() });
         }
-        self.outboxes.back_mut().map(|outbox| outbox.await_reader().map(|()| outbox)).transpose()
+        let (from, to) = (source.allocate(CHUNK_BYTES)?, target.allocate(CHUNK_BYTES)?);
+        for round in 0..KINDS_OF_DATA {
+            let sent = test_data(round);
+            source.upload_unpinned(from.span(), sent.clone())?;
+            for _ in 0..OUTBOXES {
+                let outbox = &self.idle_outbox()?.memory;
+                source.copy(outbox.span(), from.span())?;
+                source.finish()?;
+                // So that a copy which delivers nothing cannot pass with what the one before it left.
+                target.fill(to.span(), 0x55)?;
+                target.copy_from_peer(to.span(), outbox)?;
+                if target.download_unpinned(to.span())? != sent {
+                    return Ok(false);
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    /// Settled at the first copy to each target.
+    fn goes_direct(&mut self, target: &OpenDevice, source: &OpenDevice) -> bool {
+        if let Some(&is_direct) = self.is_direct.get(&target.index) {
+            return is_direct;
+        }
+        let route = format!("copies from SYCL{} to SYCL{} go", source.index, target.index);
+        let is_offered = config::get().peer_copies.0 != THROUGH_THE_HOST
+            && target.is_discrete
+            && source.is_discrete
+            && target.gpu.reaches(&source.gpu);
+        let verdict = is_offered.then(|| self.test_copies_arrive(&target.gpu, &source.gpu));
+        match &verdict {
+            None => debug!("{route} through the host"),
+            Some(Ok(true)) => debug!("{route} direct"),
+            Some(Ok(false)) => warn!("{route} through the host, since a direct test copy arrived damaged"),
+            Some(Err(error)) => warn!(
+                "{route} through the host, since a direct test copy failed: {error}; GGML_SYCL_DEV2DEV_MEMCPY=2 skips it"
+            ),
+        }
+        let is_direct = matches!(verdict, Some(Ok(true)));
+        self.is_direct.insert(target.index, is_direct);
+        if !self.is_direct.values().any(|is_direct| *is_direct) {
+            self.outboxes.clear();
+        }
+        is_direct
     }
 }
 
 fn copy_chunk(target: &Arc<OpenDevice>, to: Location, source: &OpenDevice, from: Range<Location>) -> Result<()> {
     let (size, peers) = (from.end - from.start, &mut *source.peers.lock());
-    let is_direct = *peers.is_direct.entry(target.index).or_insert_with(|| may_go_direct(target, source));
-    if let Some(outbox) = is_direct.then(|| peers.idle_outbox(source)).transpose()?.flatten() {
+    if peers.goes_direct(target, source) {
+        let outbox = peers.idle_outbox()?;
         source.transfer(|memory| memory.copy_out(outbox.memory.span(), from))?;
         source.wait(source.flush()?)?;
         target.transfer(|memory| memory.copy_from_peer(to..to + size, &outbox.memory))?;

@@ -3,6 +3,9 @@
 use crate::run::{CProgram, DEBIAN, HOSTS, Outcome, Run};
 use crate::small_models::{SmallModel, Toy};
 
+/// What a route takes before it carries a tensor.
+const TEST_COPIES: u64 = 6;
+
 fn debugging(place: &str) -> Run {
     Run::on(place, DEBIAN).with(["GGML_SYCL_DEBUG=1"])
 }
@@ -30,7 +33,7 @@ fn each_way_to_split_a_model_over_two_unequal_cards_matches_the_cpu() {
     let layers = split("layer");
     assert!(layers.stderr.contains("pipeline parallelism enabled"));
     assert!(calls(&layers, "cpy_tensor_async") >= 6 && layers.stderr.contains("from SYCL0 to SYCL1 go direct"));
-    assert!(layers.count("calls.zeCommandListAppendMemoryCopyFromContext") > 6);
+    assert!(layers.count("calls.zeCommandListAppendMemoryCopyFromContext") >= TEST_COPIES + 6);
 
     let tensors = split("tensor");
     assert!(calls(&tensors, "comm_allreduce_tensor: n=2 done=true") >= 6 * 2 * model.layers);
@@ -72,9 +75,21 @@ fn a_model_matches_the_cpu_where_cards_cannot_copy_from_each_other() {
 }
 
 #[test]
+fn a_mask_reaches_another_card_again_and_again_where_compressed_memory_would_not() {
+    let program = CProgram::build("masks", DEBIAN, &[]);
+    for (quirk, route) in [("", "go direct"), ("compressed-peer-copies", "go through the host, since a direct test")] {
+        let outcome = debugging("sim:bmg,bmg").with([&format!("ZE_SIM_QUIRKS={quirk}"), &program.path]).succeeds();
+        assert_eq!(outcome.stdout, "passed\n");
+        assert!(outcome.stderr.contains(route), "{}", outcome.stderr);
+        let direct_copies = outcome.count("calls.zeCommandListAppendMemoryCopyFromContext");
+        assert_eq!(direct_copies, if quirk.is_empty() { TEST_COPIES + 5 } else { 3 });
+    }
+}
+
+#[test]
 fn copies_go_through_the_host_unless_both_cards_are_discrete_and_reach_each_other() {
     let toy = Toy::build();
-    assert!(toy.is_right("sim:dg2,bmg", &[]).count("bytes.from_peer") > 0);
+    assert!(toy.is_right("sim:dg2,bmg", &[]).count("bytes.from_peer") > TEST_COPIES * (8 << 20));
     for (place, setting) in [
         ("sim:dg2+bmg", "ZE_SIM_QUIRKS="),
         ("sim:lnl,bmg", "ZE_SIM_QUIRKS="),
