@@ -1,6 +1,7 @@
 // SYCL0's memory at its limits.
 //
 // usage: memory ask MIB      allocates that many tensors of 1 MiB; prints the free MiB before and after, or "refused"
+//        memory grab MIB     allocates up to four buffers of that size and writes to each; prints how many it got
 //        memory full KIB     computes a product with only that much of the device's memory left
 //        memory huge 0       works on a tensor of more than 4 GiB
 //        memory move MIB     uploads, copies, downloads and fills a tensor of that size, each in one call
@@ -29,6 +30,23 @@ static void ask(struct ggml_context *context, int mebibytes) {
     ggml_backend_buffer_t buffer = ggml_backend_alloc_ctx_tensors(context, backend);
     printf(buffer ? "%zu %zu\n" : "%zu refused\n", before >> 20, free_bytes() >> 20);
     ggml_backend_buffer_free(buffer);
+}
+
+// As llama.cpp loads a model: nothing is written until every buffer has been granted.
+static void grab(struct ggml_context *context, size_t bytes) {
+    ggml_backend_buffer_t buffers[4];
+    size_t granted = 0;
+    while (granted < COUNT(buffers) && (buffers[granted] = ggml_backend_alloc_buffer(backend, bytes))) granted++;
+    for (size_t i = 0; i < granted; i++) {
+        struct ggml_tensor *tensor = ggml_new_tensor_1d(context, GGML_TYPE_I32, 1);
+        CHECK(ggml_backend_tensor_alloc(buffers[i], tensor, ggml_backend_buffer_get_base(buffers[i])) == GGML_STATUS_SUCCESS);
+        int32_t value;
+        ggml_backend_tensor_set(tensor, &(int32_t){7}, 0, sizeof value);
+        ggml_backend_tensor_get(tensor, &value, 0, sizeof value);
+        CHECK(value == 7);
+    }
+    printf("%zu\n", granted);
+    while (granted) ggml_backend_buffer_free(buffers[--granted]);
 }
 
 static void full(struct ggml_context *context, size_t left) {
@@ -152,6 +170,7 @@ int main(int argc, char **argv) {
     CHECK((backend = ggml_backend_init_by_name("SYCL0", NULL)));
     struct ggml_context *context = new_context();
     if (strcmp(argv[1], "ask") == 0) ask(context, atoi(argv[2]));
+    if (strcmp(argv[1], "grab") == 0) grab(context, (size_t)atoi(argv[2]) << 20);
     if (strcmp(argv[1], "full") == 0) full(context, (size_t)atoi(argv[2]) << 10);
     if (strcmp(argv[1], "huge") == 0) huge(context);
     if (strcmp(argv[1], "move") == 0) move(context, (size_t)atoi(argv[2]) << 20);

@@ -46,15 +46,13 @@ impl Device {
         self.defect.get().is_some()
     }
 
-    /// The least of what is measured and what our own use leaves, since some drivers always say that all is free.
     pub fn free_memory(&self) -> u64 {
         let measured = match self.info().kind {
             DeviceKind::Discrete => self.adapter.free_memory(),
             DeviceKind::Integrated | DeviceKind::Cpu => host_memory::available(Path::new("/")),
         };
         let open = self.open.lock().upgrade();
-        let estimate = self.info().memory.saturating_sub(open.map_or(0, |device| device.gpu.allocated()));
-        measured.map_or(estimate, |measured| measured.min(estimate))
+        self.info().free_memory(measured, open.map_or(0, |device| device.gpu.allocated()))
     }
 
     /// Hosts spread a model over buffers of this size. Allocations have failed at two thirds of the driver's limit.

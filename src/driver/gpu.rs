@@ -2,7 +2,9 @@
 
 use super::backlog::{Backlog, Remedy};
 use super::ledger::Ledger;
-use super::{Allocation, Code, DeviceInfo, DeviceSpan, Driver, Launch, PinnedMemory, Program, Ticket, Work};
+use super::{
+    Allocation, Code, DeviceInfo, DeviceKind, DeviceSpan, Driver, Launch, PinnedMemory, Program, Ticket, Work,
+};
 use super::{wait, work};
 use crate::config;
 use crate::error::{Error, Result};
@@ -108,10 +110,11 @@ impl Gpu {
 
     /// Drivers move what does not fit to the host's memory without a word, and everything then crawls.
     pub(super) fn admit(&self, size: u64) -> Result<()> {
-        match config::get().check_free_memory.then(|| self.driver().free_memory()).flatten() {
-            Some(free) if free < size => Err(Error::NotFree { free }),
-            _ => Ok(()),
+        if self.0.info.kind != DeviceKind::Discrete || !config::get().check_free_memory {
+            return Ok(());
         }
+        let free = self.0.info.free_memory(self.driver().free_memory(), self.allocated());
+        if size <= free { Ok(()) } else { Err(Error::NotFree { free }) }
     }
 
     pub fn build(&self, kernel: &str, code: Code) -> Result<Arc<dyn Program>> {

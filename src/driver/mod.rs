@@ -51,6 +51,14 @@ pub struct DeviceInfo {
     pub capabilities: Capabilities,
 }
 
+impl DeviceInfo {
+    /// The lesser of what is measured and what our own use leaves. On i915 without `CAP_PERFMON`, and under WSL2, Intel's
+    /// driver always says that all is free.
+    pub fn free_memory(&self, measured: Option<u64>, ours: u64) -> u64 {
+        self.memory.saturating_sub(ours).min(measured.unwrap_or(u64::MAX))
+    }
+}
+
 /// What the choice of kernels depends on.
 #[derive(Clone, Copy, Debug)]
 pub struct Capabilities {

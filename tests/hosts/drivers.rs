@@ -1,6 +1,7 @@
 //! What the drivers and kernels that people have do, as far as the simulated driver plays it.
 
 use crate::run::{CProgram, DEBIAN, Outcome, Run, model};
+use crate::small_models::Toy;
 
 const SECOND: u64 = 1_000_000;
 const SUBMISSIONS: &str = "calls.zeCommandQueueExecuteCommandLists";
@@ -64,4 +65,43 @@ fn a_generated_token_is_one_list_even_with_a_large_model_on_a_small_chip() {
     let program = CProgram::build("slow", DEBIAN, &[]);
     let [fewer, more] = [3, 5].map(|runs| slow_graph(&program, &[], 20, runs).count(SUBMISSIONS));
     assert_eq!(more - fewer, 2 * 4, "a run's input, its two graphs and its result");
+}
+
+#[test]
+fn an_arc_a_keeps_its_matrix_units_under_a_driver_that_does_not_name_them() {
+    let toy = Toy::build();
+    for (place, has_units) in [("sim:dg2", true), ("sim:mtl", false)] {
+        let outcome = toy.is_right(place, &["ZE_SIM_API_VERSION=1.3"]);
+        let [on_units, without] = ["matrix_product", "mat_mat"].map(|name| outcome.count(&format!("kernel.{name}")));
+        assert_eq!((on_units > 0, without > 0), (has_units, !has_units), "{place}");
+        assert_eq!(outcome.logged("the matrix units are turned off"), [""; 0]);
+    }
+}
+
+#[test]
+fn only_iris_xe_gets_barriers_from_a_driver_that_has_in_order_lists() {
+    let toy = Toy::build();
+    for (place, has_barriers) in [("sim:tgllp", true), ("sim:mtl", false)] {
+        let outcome = toy.is_right(place, &[]);
+        let [barriers, launches, lists] = ["AppendBarrier", "AppendLaunchKernel", "Close"]
+            .map(|call| outcome.count(&format!("calls.zeCommandList{call}")));
+        assert!(launches > lists, "{:?}", outcome.counts);
+        assert!(if has_barriers { barriers > launches } else { barriers == lists }, "{place}: {:?}", outcome.counts);
+    }
+}
+
+#[test]
+fn cores_that_are_fused_off_are_not_counted() {
+    let program = CProgram::build("memory", DEBIAN, &[]);
+    for (place, setting, cores) in [
+        ("sim:bmg", "ZE_SIM_QUIRKS=fused-cores", "18"),
+        ("sim:dg2", "ZE_SIM_API_VERSION=1.3", "32"),
+        ("driver:bmg", "XESHIM_DEVICE=b570", "18"),
+        ("driver:bmg", "XESHIM_DEVICE=bmg", "20"),
+        ("driver:tgllp", "XESHIM_DEVICE=tgllp", "6"),
+    ] {
+        let outcome = Run::on(place, DEBIAN).with([setting, &program.path, "ask", "1"]).succeeds();
+        let row = outcome.logged("ggml-sycl: | SYCL0 |")[0];
+        assert_eq!(row.split('|').nth(3).unwrap().trim(), cores, "{place} {setting}");
+    }
 }

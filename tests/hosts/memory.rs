@@ -59,7 +59,7 @@ fn long_copies_and_fills_go_in_pieces_far_below_2_gib() {
 }
 
 #[test]
-fn only_measured_free_memory_refuses_what_a_driver_would_spill() {
+fn what_a_driver_would_spill_is_refused_however_free_memory_is_told() {
     let program = CProgram::build("memory", NEWEST, &[]);
     let (refused, spilled) = ("256 refused\n", "256 0\n");
     for (settings, mebibytes, expected) in [
@@ -68,8 +68,9 @@ fn only_measured_free_memory_refuses_what_a_driver_would_spill() {
         ("ZE_SIM_QUIRKS=spills GGML_SYCL_BMG_VRAM_CHECK=off", "300", spilled),
         ("ZE_SIM_QUIRKS=spills ZE_SIM_API_VERSION=1.14", "300", refused),
         ("ZE_SIM_QUIRKS=spills ZE_SIM_API_VERSION=1.5 ZES_ENABLE_SYSMAN=1", "300", refused),
-        ("ZE_SIM_QUIRKS=spills ZE_SIM_API_VERSION=1.14 ZE_SIM_FAIL=zesMemoryGetState:1+:unsupported", "300", spilled),
-        ("ZE_SIM_QUIRKS=spills,no-memory-modules ZE_SIM_API_VERSION=1.14", "300", spilled),
+        ("ZE_SIM_QUIRKS=spills ZE_SIM_API_VERSION=1.14 ZE_SIM_FAIL=zesMemoryGetState:1+:unsupported", "300", refused),
+        ("ZE_SIM_QUIRKS=spills,no-memory-modules ZE_SIM_API_VERSION=1.14", "300", refused),
+        ("ZE_SIM_QUIRKS=spills,no-memory-modules ZE_SIM_API_VERSION=1.14", "200", "256 56\n"),
         ("ZE_SIM_QUIRKS=all-free", "200", "256 56\n"),
         ("ZE_SIM_QUIRKS=all-free", "300", refused),
         ("ZE_SIM_QUIRKS=small-allocations", "200", "256 56\n"),
@@ -77,6 +78,34 @@ fn only_measured_free_memory_refuses_what_a_driver_would_spill() {
         let outcome = memory(&program, "sim:bmg", &format!("ZE_SIM_MEMORY_MIB=256 {settings}"), ["ask", mebibytes]);
         assert_eq!(outcome.stdout, expected, "{settings}, {mebibytes} MiB\n{}", outcome.stderr);
         assert_eq!(outcome.stderr.contains("cannot allocate"), expected == refused);
+    }
+}
+
+#[test]
+fn a_full_card_is_noticed_when_a_buffer_is_asked_for_and_not_at_its_first_use() {
+    let program = CProgram::build("memory", NEWEST, &[]);
+    for (place, settings, granted) in [
+        // Only our own books can tell.
+        ("sim:dg2", "ZE_SIM_QUIRKS=all-free,spills", "2\n"),
+        // The driver's figure can, once the first buffer is resident.
+        ("sim:bmg", "ZE_SIM_QUIRKS=deferred-backing,spills ZE_SIM_TAKEN_MIB=100", "1\n"),
+        // Only making the second resident can.
+        ("sim:bmg", "ZE_SIM_QUIRKS=deferred-backing,all-free ZE_SIM_TAKEN_MIB=100", "1\n"),
+        ("sim:lnl", "ZE_SIM_QUIRKS=spills", "4\n"),
+    ] {
+        let outcome = memory(&program, place, &format!("ZE_SIM_MEMORY_MIB=256 {settings}"), ["grab", "100"]);
+        assert_eq!(outcome.stdout, granted, "{place} {settings}");
+    }
+}
+
+#[test]
+fn a_driver_that_would_copy_4_gib_wrongly_is_not_asked_for_them() {
+    let program = CProgram::build("memory", NEWEST, &[]);
+    // API 1.3 plays release 23.43, and 1.5 plays 24.35.
+    for (api, mebibytes, granted) in [("1.3", "4096", "0\n"), ("1.3", "4095", "4\n"), ("1.5", "4097", "3\n")] {
+        let outcome = memory(&program, "sim:dg2", &format!("ZE_SIM_API_VERSION={api}"), ["grab", mebibytes]);
+        assert_eq!(outcome.stdout, granted, "{mebibytes} MiB under API {api}");
+        assert_eq!(outcome.stderr.contains("need Intel's driver 24.22"), granted == "0\n");
     }
 }
 

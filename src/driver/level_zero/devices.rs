@@ -1,9 +1,10 @@
 //! Lists Intel's GPUs, without creating anything on them.
 
+use super::chip::{self, IpVersion};
 use super::context::LevelZeroDriver;
 use super::free_memory::Gauge;
 use super::{Handle, api, enumerate};
-use crate::driver::{Adapter, Capabilities, DeviceInfo, DeviceKind, Dialect, Gpu, MatrixUnits, pci_address};
+use crate::driver::{Adapter, Capabilities, DeviceInfo, DeviceKind, Dialect, Gpu, pci_address};
 use crate::error::{Error, Result};
 use level_zero_sys::*;
 use std::ffi::{CStr, c_char, c_void};
@@ -11,6 +12,8 @@ use std::{ptr::null_mut, sync::Arc};
 use tracing::warn;
 
 const INTEL: u32 = 0x8086;
+/// Intel's driver gives its version as 1.3 and a build number.
+const RELEASE_24_22: u32 = 0x0103_0000 + 29735;
 
 #[derive(Clone)]
 pub struct Device {
@@ -18,7 +21,11 @@ pub struct Device {
     pub handle: Handle<_ze_device_handle_t>,
     /// The group of queues that run kernels.
     pub compute_group: u32,
-    pub has_in_order_lists: bool,
+    /// Not on Gen12LP, where driver 26.27 flushes the data cache after each command of such a list. A barrier only stalls.
+    pub uses_in_order_lists: bool,
+    /// Before 24.22, on chips with engines of width 8, the driver's copies and fills cut the length of an allocation to
+    /// 32 bits, and skip the rest without a word.
+    pub mishandles_large_allocations: bool,
     /// Intel's legacy driver, which is frozen at API 1.5, gets ordinary allocations: nothing has tried its mappings.
     pub has_virtual_memory: bool,
     pub imports_host_memory: bool,
@@ -111,23 +118,6 @@ fn describe_all(
     adapters
 }
 
-/// Nothing for a driver that is too old to say: a chip without matrix units builds their instructions all the same.
-fn matrix_units(
-    device: ze_device_handle_t,
-    extensions: &[ze_driver_extension_properties_t],
-    width: u32,
-) -> Option<MatrixUnits> {
-    extensions.iter().find(|extension| text(&extension.name) == ZE_INTEL_DEVICE_MODULE_DP_PROPERTIES_EXP_NAME)?;
-    let stype = ZE_STRUCTURE_INTEL_DEVICE_MODULE_DP_EXP_PROPERTIES;
-    let mut products = ze_intel_device_module_dp_exp_properties_t { stype, ..Default::default() };
-    let stype = ZE_STRUCTURE_TYPE_DEVICE_MODULE_PROPERTIES;
-    let mut module = ze_device_module_properties_t { stype, pNext: (&raw mut products).cast(), ..Default::default() };
-    // SAFETY: the device is live, and both structures have their types set.
-    unsafe { ze!(zeDeviceGetModuleProperties(device, &mut module)) }.ok()?;
-    let units = if width == 8 { MatrixUnits::Xmx8 } else { MatrixUnits::Xmx16 };
-    (products.flags & ZE_INTEL_DEVICE_MODULE_EXP_FLAG_DPAS != 0).then_some(units)
-}
-
 /// Nothing for a device that is no Intel GPU.
 fn describe(driver: ze_driver_handle_t, device: ze_device_handle_t) -> Result<Option<Device>> {
     let core = properties(device, null_mut())?;
@@ -161,6 +151,7 @@ fn describe(driver: ze_driver_handle_t, device: ze_device_handle_t) -> Result<Op
     let ze_pci_address_ext_t { domain, bus, device: slot, function } = pci.address;
     let address = has_pci.then_some([domain, bus, slot, function]);
     let offers = |name: &CStr| extensions.iter().any(|extension| text(&extension.name) == name);
+    let (ip, width) = (IpVersion::of(device), core.physicalEUSimdWidth);
     let info = DeviceInfo {
         name,
         term: String::new(),
@@ -176,17 +167,18 @@ fn describe(driver: ze_driver_handle_t, device: ze_device_handle_t) -> Result<Op
         max_allocation: core.maxMemAllocSize,
         capabilities: Capabilities {
             dialect: Dialect::SpirV,
-            cores: (core.numSlices * core.numSubslicesPerSlice).max(1).into(),
+            cores: chip::cores(device, &core).into(),
             // A thread has 128 registers of the engine's width, and runs 16 items.
-            item_registers: (128 * core.physicalEUSimdWidth / 16).into(),
-            matrix_units: matrix_units(device, &extensions, core.physicalEUSimdWidth),
+            item_registers: (128 * width / 16).into(),
+            matrix_units: chip::matrix_units(device, offers(ZE_INTEL_DEVICE_MODULE_DP_PROPERTIES_EXP_NAME), ip, width),
         },
     };
     Ok(Some(Device {
         driver: Handle(driver),
         handle: Handle(device),
         compute_group,
-        has_in_order_lists: api_version >= ZE_API_VERSION_1_7,
+        uses_in_order_lists: api_version >= ZE_API_VERSION_1_7 && !ip.is_some_and(IpVersion::is_gen12lp),
+        mishandles_large_allocations: software.driverVersion < RELEASE_24_22 && width == 8,
         has_virtual_memory: api_version >= ZE_API_VERSION_1_7,
         imports_host_memory: integrated && offers(ZE_EXTERNAL_MEMORY_MAPPING_EXT_NAME),
         tick_nanoseconds: core.timerResolution,

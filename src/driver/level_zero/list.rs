@@ -19,7 +19,7 @@ impl CommandList {
         let description = ze_command_list_desc_t {
             stype: ZE_STRUCTURE_TYPE_COMMAND_LIST_DESC,
             commandQueueGroupOrdinal: context.device.compute_group,
-            flags: if context.device.has_in_order_lists { ZE_COMMAND_LIST_FLAG_IN_ORDER } else { 0 },
+            flags: if context.device.uses_in_order_lists { ZE_COMMAND_LIST_FLAG_IN_ORDER } else { 0 },
             ..Default::default()
         };
         // SAFETY: the context and its device are live.
@@ -32,7 +32,7 @@ impl CommandList {
     /// Lists on one queue may overlap, so even an in-order list starts with a barrier. Intel's driver skips that one,
     /// but waits for a list to end before it signals its fence, and every list of ours has a fence.
     fn order_next_command(&mut self) -> Result<()> {
-        if self.commands == 0 || !self.context.device.has_in_order_lists {
+        if self.commands == 0 || !self.context.device.uses_in_order_lists {
             // SAFETY: `&mut self` excludes other threads.
             unsafe { ze!(zeCommandListAppendBarrier(self.handle.0, null_mut(), 0, null_mut())) }?;
         }

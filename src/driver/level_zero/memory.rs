@@ -1,14 +1,16 @@
 //! Allocations and virtual memory of a context.
 
 use super::{Handle, context::Context};
-use crate::driver::MemoryKind;
-use crate::error::Result;
+use crate::driver::{DeviceKind, MemoryKind};
+use crate::error::{Error, Result};
 use level_zero_sys::*;
 use std::{ops::Range, ptr::null, ptr::null_mut};
 
 const ALIGNMENT: usize = 128;
 /// From this size on, Intel's driver uses large pages.
 const SMALLEST_MAPPING: usize = 2 << 20;
+/// The most that Intel's driver allows unasked on chips whose copies use 32-bit offsets.
+const LARGEST_SAFE_ALLOCATION: usize = (4 << 30) - (8 << 10);
 
 pub type Physical = Handle<_ze_physical_mem_handle_t>;
 
@@ -18,6 +20,9 @@ fn parts(range: &Range<u64>) -> (*mut std::ffi::c_void, usize) {
 
 impl Context {
     pub fn allocate(&self, kind: MemoryKind, size: usize) -> Result<u64> {
+        if self.device.mishandles_large_allocations && size > LARGEST_SAFE_ALLOCATION {
+            return Err(Error::Invalid("4 GiB in one piece need Intel's driver 24.22 or later".into()));
+        }
         // Intel's driver knows only the experimental form of this descriptor, and rejects the final one.
         let any_size = ze_relaxed_allocation_limits_exp_desc_t {
             stype: ZE_STRUCTURE_TYPE_RELAXED_ALLOCATION_LIMITS_EXP_DESC,
@@ -36,7 +41,13 @@ impl Context {
         unsafe {
             match kind {
                 MemoryKind::Device => {
-                    ze!(zeMemAllocDevice(context, &on_device, size, ALIGNMENT, device, &mut address))?
+                    ze!(zeMemAllocDevice(context, &on_device, size, ALIGNMENT, device, &mut address))?;
+                    // From 26.09 on, Battlemage takes the memory only at its first use. Until then it would count as
+                    // free, and a lack of it would fail a submission, and with that the device.
+                    if self.device.info.kind == DeviceKind::Discrete {
+                        ze!(zeContextMakeMemoryResident(context, device, address, size))
+                            .inspect_err(|_| self.free(address as u64))?;
+                    }
                 }
                 MemoryKind::Pinned => ze!(zeMemAllocHost(context, &on_host, size, ALIGNMENT, &mut address))?,
                 MemoryKind::Imported(start) => {

@@ -11,6 +11,7 @@ macro_rules! ze {
     };
 }
 
+mod chip;
 mod context;
 mod devices;
 mod free_memory;
