@@ -9,6 +9,7 @@ mod opencl;
 mod recording;
 mod reservation;
 mod selector;
+mod transfer;
 mod wait;
 mod work;
 
