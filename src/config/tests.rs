@@ -39,6 +39,23 @@ fn numbers_and_texts_lose_their_quotes_and_an_empty_value_counts_as_unset() {
 }
 
 #[test]
+fn paths_start_at_home_as_they_would_in_a_shell() {
+    let kernels = env::home_dir().unwrap().join("my kernels");
+    for text in ["~/my kernels", "\"~/my kernels\"\r", "$HOME/my kernels", " '${HOME}/my kernels'"] {
+        let config = with(&["SYCL_CACHE_DIR", "XDG_CACHE_HOME", "GGML_SYCL_PROFILE"].map(|name| (name, text)));
+        let paths = [config.sycl_cache_dir, config.xdg_cache_home, config.profile.0];
+        assert_eq!(paths.map(Option::unwrap), [kernels.as_path(); 3], "{text:?}");
+    }
+    for text in ["/disk/~", "./~", "/disk/$NOT_SET", "/costs 5$"] {
+        assert_eq!(with(&[("SYCL_CACHE_DIR", text)]).sycl_cache_dir.unwrap(), PathBuf::from(text));
+    }
+    for text in ["~ada/kernels", "$NOT_SET/kernels"] {
+        let config = with(&[("SYCL_CACHE_DIR", text)]);
+        assert!(config.sycl_cache_dir.is_none() && config.complaints[0].contains("may start with `~/`"), "{text:?}");
+    }
+}
+
+#[test]
 fn old_names_mean_the_opposite_and_yield_to_new_ones() {
     for (old, new) in [
         ("GGML_SYCL_DISABLE_OPT", "GGML_SYCL_ENABLE_OPT"),

@@ -1,6 +1,6 @@
 //! The types that a variable's text can give, read as people type them.
 
-use std::path::PathBuf;
+use std::{env, path::PathBuf};
 
 pub trait Value: Sized + PartialEq {
     const EXPECTED: &str;
@@ -82,11 +82,19 @@ impl Value for Option<String> {
     }
 }
 
+/// Docker and systemd pass `~` and `$HOME` on from an env file as they are. Nothing if the path still starts with such
+/// a word, since nobody wants a folder of that name.
+fn expanded(path: &str) -> Option<PathBuf> {
+    let home = || env::home_dir()?.into_os_string().into_string().ok();
+    let path = shellexpand::full_with_context_no_errors(path, home, |name| env::var(name).ok());
+    (!path.is_empty() && !path.starts_with(['~', '$'])).then(|| PathBuf::from(&*path))
+}
+
 impl Value for Option<PathBuf> {
-    const EXPECTED: &str = "a path";
+    const EXPECTED: &str = "a path, which may start with `~/` or with a variable that is set";
 
     fn parse(text: &str) -> Option<Self> {
-        Some(Some(text.into()))
+        expanded(text).map(Some)
     }
 
     /// A folder may have such a name.
@@ -104,12 +112,13 @@ impl Value for Option<PathBuf> {
 pub struct TraceFile(pub Option<PathBuf>);
 
 impl Value for TraceFile {
-    const EXPECTED: &str = "1, 0 or a path";
+    const EXPECTED: &str = "1, 0 or a path, which may start with `~/` or with a variable that is set";
 
     fn parse(text: &str) -> Option<Self> {
-        Some(Self(
-            bool::parse(text).map_or(Some(text), |is_on| is_on.then_some("ggml-sycl-trace.json")).map(Into::into),
-        ))
+        match bool::parse(text) {
+            Some(is_on) => Some(Self(is_on.then(|| "ggml-sycl-trace.json".into()))),
+            None => expanded(text).map(|path| Self(Some(path))),
+        }
     }
 
     fn show(&self) -> String {
