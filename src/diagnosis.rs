@@ -6,7 +6,7 @@ use crate::driver::{Adapter, Capabilities, MatrixUnits};
 use crate::error::{Error, Result};
 use crate::exec::matrix_check::Path;
 use crate::ggml::{Host, Type};
-use ggml_sycl_diagnosis::{DeviceReport, Report, Verdict, check_machine, missing_compiler, overlooked_cards};
+use ggml_sycl_diagnosis::{DeviceReport, Report, Verdict, check_machine, overlooked_cards, unusable_driver};
 use std::sync::OnceLock;
 use tracing::warn;
 
@@ -17,7 +17,7 @@ static NO_DEVICE: OnceLock<String> = OnceLock::new();
 /// Passes on what the drivers listed, unless it cannot work. An error gains the first broken link and its cure.
 pub fn examined(listed: Result<Vec<Box<dyn Adapter>>>) -> Result<Vec<Box<dyn Adapter>>> {
     let reason = match listed {
-        Ok(adapters) => match config::get().self_check.then(missing_compiler).flatten() {
+        Ok(adapters) => match unusable_driver() {
             Some(finding) => finding.to_string(),
             None => {
                 let addresses: Vec<_> = adapters.iter().map(|adapter| adapter.info().pci_address.as_deref()).collect();
@@ -52,7 +52,10 @@ pub fn report(open_devices: bool) -> String {
 /// A host makes these checks at its first prompt. They are those of a quantized model.
 fn check_matrix_units(device: &OpenDevice, capabilities: Capabilities) -> Result<()> {
     let product = |is_narrow| Path::Product { weights: Q8_0, is_narrow };
-    let paths = [product(true), product(false), Path::Attention];
+    let mut paths = vec![product(true), product(false)];
+    if config::get().flash_attention {
+        paths.push(Path::Attention);
+    }
     // The inner error must not count as the device's failure.
     device.transfer(|memory| Ok(paths.iter().try_for_each(|path| path.check(&device.gpu, memory, capabilities))))?
 }

@@ -12,6 +12,8 @@ const INTEL: u64 = 0x8086;
 const DISPLAY_CLASS: u64 = 0x03;
 /// All that the processor sees of a card's memory without Resizable BAR.
 const SMALL_BAR: u64 = 256 << 20;
+/// The library keeps a few seconds of work queued, by its own estimate. i915's default is twice this.
+const SHORTEST_REQUEST_TIMEOUT_MS: u32 = 10_000;
 
 pub struct Machine {
     root: PathBuf,
@@ -79,14 +81,17 @@ impl Machine {
     pub fn kernel_driver(&self, gpu: &Gpu) -> Result<String, Fault> {
         let release = self.kernel_release();
         let version: Vec<u32> = release.split(['.', '-']).take(2).map_while(|part| part.parse().ok()).collect();
-        let wanted = gpu.chip.map_or("xe", |chip| chip.kernel_driver);
+        let wanted = gpu.chip.map(|chip| chip.kernel_driver);
         match (gpu.kernel_driver().as_deref(), gpu.chip) {
             (Some(driver @ ("i915" | "xe")), _) => Ok(format!("{driver}, Linux {release}")),
             (Some(other), _) => Err(Fault::new(
                 format!("{gpu} is held by the kernel driver {other}"),
-                format!("sudo driverctl set-override {} {wanted}", gpu.address),
+                match wanted {
+                    Some(wanted) => format!("sudo driverctl set-override {} {wanted}", gpu.address),
+                    None => format!("sudo driverctl set-override {} xe, or i915 for an older chip", gpu.address),
+                },
             )),
-            (None, Some(Chip { kernel: kernel @ [major, minor], .. }))
+            (None, Some(Chip { kernel: Some(kernel @ [major, minor]), .. }))
                 if !version.is_empty() && *version < kernel[..] =>
             {
                 Err(Fault::new(
@@ -96,9 +101,26 @@ impl Machine {
             }
             (None, _) => Err(Fault::new(
                 format!("no kernel driver has taken {gpu}"),
-                format!("sudo modprobe {wanted}; if that fails, `sudo dmesg | grep -i {wanted}` names what is missing"),
+                format!(
+                    "sudo modprobe {}; if that fails, `sudo dmesg | grep {}` names what is missing",
+                    wanted.unwrap_or("-a i915 xe"),
+                    gpu.address
+                ),
             )),
         }
+    }
+
+    /// i915 cancels work that is unfinished this long after it was queued, and nothing reports that. Zero means never.
+    /// Only root may read the limit.
+    pub fn short_request_timeout(&self, gpus: &[Gpu]) -> Option<Fault> {
+        let limit: u32 = self.read("sys/module/i915/parameters/request_timeout_ms").trim().parse().ok()?;
+        let is_on_i915 = gpus.iter().any(|gpu| gpu.kernel_driver().as_deref() == Some("i915"));
+        (is_on_i915 && (1..SHORTEST_REQUEST_TIMEOUT_MS).contains(&limit)).then(|| {
+            Fault::new(
+                format!("i915 cancels work {limit} ms after it was queued, which a long prompt may not survive"),
+                "set i915.request_timeout_ms=20000 on the kernel's command line or in /etc/modprobe.d, and reboot",
+            )
+        })
     }
 
     pub fn render_node(&self, gpu: &Gpu) -> Result<String, Fault> {
@@ -140,9 +162,11 @@ impl Machine {
 }
 
 impl Gpu {
-    /// Integrated graphics always have this address.
+    /// A virtual function is only a share of a GPU. For an unknown chip the address decides, although integrated
+    /// graphics may get any address in a virtual machine.
     pub fn is_card(&self) -> bool {
-        !self.address.ends_with(":00:02.0")
+        let is_virtual_function = self.folder.join("physfn").is_symlink();
+        !is_virtual_function && self.chip.map_or(!self.address.ends_with(":00:02.0"), |chip| chip.is_card)
     }
 
     fn kernel_driver(&self) -> Option<String> {
@@ -151,7 +175,7 @@ impl Gpu {
 
     pub fn resizable_bar(&self) -> Result<String, Fault> {
         if !self.is_card() {
-            return Ok("integrated graphics need none".into());
+            return Ok("only a card needs it".into());
         }
         let size = |line: &str| {
             let mut bounds = line.split(' ').map(hexadecimal);

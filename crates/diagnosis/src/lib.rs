@@ -2,6 +2,7 @@
 //! their causes from here.
 
 mod chips;
+mod distribution;
 mod finding;
 mod hardware;
 mod report;
@@ -9,7 +10,7 @@ mod software;
 
 pub use finding::{Fault, Finding, Link, Verdict};
 pub use report::{DeviceReport, Report};
-pub use software::{file_of, missing_compiler};
+pub use software::{file_of, unusable_driver};
 
 use hardware::{Gpu, Machine};
 
@@ -33,8 +34,8 @@ pub fn overlooked_cards(listed: &[Option<&str>]) -> Vec<Finding> {
     }
     let mut chain = Chain { listed, gpus, findings: Vec::new() };
     chain.check_hardware(&machine);
-    if let Ok(driver) = software::driver(&machine) {
-        chain.each_gpu(Link::Driver, |gpu| driver.knows(gpu));
+    if let Ok(driver) = software::driver(&machine, software::release_for(&chain.gpus)) {
+        chain.each_gpu(Link::Driver, |gpu| driver.knows(&machine, gpu));
     }
     chain.findings.retain(|finding| finding.verdict == Verdict::Warning);
     chain.findings
@@ -62,18 +63,24 @@ impl Chain<'_> {
             }
             self.each_gpu(Link::Gpu, |gpu| Ok(gpu.to_string()))?;
             self.check_hardware(machine)?;
+            if let Some(fault) = machine.short_request_timeout(&self.gpus) {
+                self.findings.push(Finding::new(Link::KernelDriver, Err(fault), false));
+            }
         }
 
         self.note(Link::Loader, software::loader(machine))?;
-        let driver = match software::driver(machine) {
+        let wanted = software::release_for(&self.gpus);
+        let driver = match software::driver(machine, wanted) {
             Ok(driver) => driver,
             Err(fault) => return self.note(Link::Driver, Err(fault)),
         };
-        if self.gpus.is_empty() {
-            self.note(Link::Driver, Ok(driver.to_string()))?;
+        let builds = driver.builds_our_kernels(machine, wanted);
+        if builds.is_err() || self.gpus.is_empty() {
+            self.note(Link::Driver, builds)?;
+        } else {
+            self.each_gpu(Link::Driver, |gpu| driver.knows(machine, gpu))?;
         }
-        self.each_gpu(Link::Driver, |gpu| driver.knows(gpu))?;
-        self.note(Link::Compiler, driver.compiler(machine))
+        self.note(Link::Compiler, driver.compiler(machine, wanted))
     }
 
     fn check_hardware(&mut self, machine: &Machine) -> Holds {

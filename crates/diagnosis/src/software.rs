@@ -1,5 +1,7 @@
 //! The libraries between us and the kernel: the Level Zero loader, Intel's driver and its compiler.
 
+use crate::chips::{LEGACY_RELEASE, OLDEST_RELEASE, Release};
+use crate::distribution::{Distribution, Package, install_legacy_driver};
 use crate::finding::{Fault, Finding, Link};
 use crate::hardware::{Gpu, Machine};
 use libloading::os::unix::Library;
@@ -10,23 +12,10 @@ use std::{env, fmt, mem, ptr};
 
 const DRIVER: &str = "libze_intel_gpu.so.1";
 const LEGACY_DRIVER: &str = "libze_intel_gpu_legacy1.so.1";
+/// Release 22.49. The compilers of earlier ones lack the packed integer dot product, and leave its calls unresolved.
+const FIRST_BUILD_WITH_DOT_PRODUCT: u32 = 25018;
 /// Release 24.45 moved to the second version of the compiler.
 const FIRST_BUILD_WITH_IGC_2: u32 = 31740;
-
-/// A library's package in Debian and Ubuntu, in Fedora and in Arch.
-struct Package([&'static str; 3]);
-
-impl Package {
-    fn command(&self, machine: &Machine) -> String {
-        let release = machine.read("etc/os-release");
-        let is = |name| release.lines().any(|line| line.starts_with("ID") && line.contains(name));
-        match self.0 {
-            [_, name, _] if is("fedora") => format!("sudo dnf install {name}"),
-            [_, _, name] if is("arch") => format!("sudo pacman -S {name}"),
-            [name, _, _] => format!("sudo apt install {name}"),
-        }
-    }
-}
 
 fn resolved(name: *const libc::c_char) -> Option<PathBuf> {
     // SAFETY: both callers pass the dynamic linker's name for a library that is loaded, or null.
@@ -62,8 +51,8 @@ fn file_name(path: &Path) -> String {
 
 pub fn loader(machine: &Machine) -> Result<String, Fault> {
     load("libze_loader.so.1", 0).map(|file| file_name(&file)).map_err(|error| {
-        let package = Package(["libze1", "oneapi-level-zero", "level-zero-loader"]);
-        Fault::new(format!("the Level Zero loader does not load: {error}"), package.command(machine))
+        let package = Package { apt: "libze1", dnf: "oneapi-level-zero", pacman: "level-zero-loader" };
+        Fault::new(format!("the Level Zero loader does not load: {error}"), Distribution::of(machine).install(package))
     })
 }
 
@@ -71,15 +60,16 @@ pub struct Driver {
     file: PathBuf,
 }
 
-pub fn driver(machine: &Machine) -> Result<Driver, Fault> {
+pub fn driver(machine: &Machine, wanted: Release) -> Result<Driver, Fault> {
     let file = match env::var("ZE_ENABLE_ALT_DRIVERS").ok().filter(|list| !list.is_empty()) {
         Some(list) => load(list.split(',').next().unwrap_or_default(), 0).map_err(|error| {
             let cause = format!("the driver that ZE_ENABLE_ALT_DRIVERS names does not load: {error}");
             Fault::new(cause, "unset ZE_ENABLE_ALT_DRIVERS")
         }),
         None => load(DRIVER, 0).or_else(|error| load(LEGACY_DRIVER, 0).or(Err(error))).map_err(|error| {
-            let package = Package(["libze-intel-gpu1", "intel-level-zero", "intel-compute-runtime"]);
-            Fault::new(format!("Intel's Level Zero driver does not load: {error}"), package.command(machine))
+            let package = Package { apt: "libze-intel-gpu1", dnf: "intel-level-zero", pacman: "intel-compute-runtime" };
+            let cure = Distribution::of(machine).install_from_intel(package, wanted);
+            Fault::new(format!("Intel's Level Zero driver does not load: {error}"), cure)
         }),
     };
     file.map(|file| Driver { file })
@@ -95,20 +85,31 @@ impl Driver {
         file_name(&self.file).split('.').nth(4)?.parse().ok().filter(|&build| build > 0 && self.is_intels())
     }
 
-    pub(crate) fn knows(&self, gpu: &Gpu) -> Result<String, Fault> {
-        match (self.build(), gpu.chip.map(|chip| chip.driver)) {
-            (Some(build), Some((release, oldest))) if build < oldest => Err(Fault::new(
-                format!("Intel's driver, build {build}, is too old for {gpu}"),
-                format!(
-                    "install release {release} or later; on Ubuntu: sudo add-apt-repository \
-                     ppa:kobuk-team/intel-graphics && sudo apt install libze1 libze-intel-gpu1 intel-opencl-icd"
-                ),
+    pub(crate) fn builds_our_kernels(&self, machine: &Machine, wanted: Release) -> Result<String, Fault> {
+        match self.build() {
+            Some(build @ ..FIRST_BUILD_WITH_DOT_PRODUCT) => Err(Fault::new(
+                format!("Intel's driver, build {build}, is too old to compile this library's kernels"),
+                Distribution::of(machine).upgrade(wanted),
             )),
             _ => Ok(self.to_string()),
         }
     }
 
-    pub(crate) fn compiler(&self, machine: &Machine) -> Result<String, Fault> {
+    pub(crate) fn knows(&self, machine: &Machine, gpu: &Gpu) -> Result<String, Fault> {
+        let (Some(build), Some(chip)) = (self.build(), gpu.chip) else { return Ok(self.to_string()) };
+        if build < chip.driver.build {
+            let cause = format!("Intel's driver, build {build}, is too old for {gpu}");
+            return Err(Fault::new(cause, Distribution::of(machine).upgrade(chip.driver)));
+        }
+        if chip.is_legacy && build >= LEGACY_RELEASE.build {
+            return load(LEGACY_DRIVER, 0).map(|file| file_name(&file)).map_err(|_| {
+                Fault::new(format!("Intel's driver, build {build}, has dropped {gpu}"), install_legacy_driver())
+            });
+        }
+        Ok(self.to_string())
+    }
+
+    pub(crate) fn compiler(&self, machine: &Machine, release: Release) -> Result<String, Fault> {
         if !self.is_intels() {
             return Ok("this driver is not Intel's, and brings its own".into());
         }
@@ -120,8 +121,9 @@ impl Driver {
         let elsewhere = [self.file.with_file_name(wanted), other.into(), self.file.with_file_name(other)];
         let found = load(wanted, 0).or_else(|error| elsewhere.iter().find_map(|name| load(name, 0).ok()).ok_or(error));
         found.map(|file| file_name(&file)).map_err(|error| {
-            let package = Package([package, "intel-igc", "intel-graphics-compiler"]);
-            Fault::new(format!("the driver's compiler does not load: {error}"), package.command(machine))
+            let package = Package { apt: package, dnf: "intel-igc", pacman: "intel-graphics-compiler" };
+            let cure = Distribution::of(machine).install_from_intel(package, release);
+            Fault::new(format!("the driver's compiler does not load: {error}"), cure)
         })
     }
 }
@@ -132,8 +134,20 @@ impl fmt::Display for Driver {
     }
 }
 
-/// Without its compiler, Intel's driver lists its GPUs and later aborts the process. Nothing if it is not in use.
-pub fn missing_compiler() -> Option<Finding> {
-    let driver = Driver { file: load(DRIVER, libc::RTLD_NOLOAD).ok()? };
-    driver.compiler(&Machine::new()).err().map(|fault| Finding::new(Link::Compiler, Err(fault), true))
+/// Intel's driver lists its GPUs even if it can build none of our kernels, and without its compiler it later aborts the
+/// process. Nothing if it is not in use.
+pub fn unusable_driver() -> Option<Finding> {
+    let file = load(DRIVER, libc::RTLD_NOLOAD).or_else(|_| load(LEGACY_DRIVER, libc::RTLD_NOLOAD)).ok()?;
+    let (driver, machine) = (Driver { file }, Machine::new());
+    let wanted = release_for(&machine.gpus().unwrap_or_default());
+    if let Err(fault) = driver.builds_our_kernels(&machine, wanted) {
+        return Some(Finding::new(Link::Driver, Err(fault), true));
+    }
+    driver.compiler(&machine, wanted).err().map(|fault| Finding::new(Link::Compiler, Err(fault), true))
+}
+
+/// The oldest release that serves all these GPUs.
+pub fn release_for(gpus: &[Gpu]) -> Release {
+    let releases = gpus.iter().filter_map(|gpu| Some(gpu.chip?.driver));
+    releases.max_by_key(|release| release.build).unwrap_or(OLDEST_RELEASE)
 }
