@@ -5,5 +5,5 @@ ARG PROGRAM=/app/llama-server
 RUN --mount=source=dist,target=/dist --mount=source=docker,target=/docker \
     /docker/provision $PROGRAM
 
-ENV SYCL_CACHE_DIR=/cache GGML_SYCL_EXIT_ON_DEVICE_LOSS=1
+ENV SYCL_CACHE_DIR=/cache
 VOLUME /cache

@@ -4,7 +4,7 @@ RUN --mount=source=dist,target=/dist --mount=source=docker,target=/docker \
     /docker/provision /usr/bin/whisper-server whisper.cpp-tools wget
 
 USER 1000:1000
-ENV SYCL_CACHE_DIR=/cache GGML_SYCL_EXIT_ON_DEVICE_LOSS=1
+ENV SYCL_CACHE_DIR=/cache
 VOLUME /cache
 EXPOSE 8080
 HEALTHCHECK --interval=2m --timeout=1m --start-period=5m \

@@ -21,11 +21,13 @@ pub enum Error {
     #[error("{call} failed: the device was lost")]
     Lost { call: &'static str },
     /// Some other error has put a device out of use. It was logged when that happened.
-    #[error(
-        "SYCL{device} has failed, and so will every graph on it: {cause}. Restart the program, or set \
-         GGML_SYCL_EXIT_ON_DEVICE_LOSS=1 and let a supervisor do that"
-    )]
+    #[error("SYCL{device} has failed, and so will every graph on it: {cause}. Restart the program")]
     Failed { device: usize, cause: String },
+    #[error(
+        "this process was forked after the GPU's driver had started, and cannot use it; fork before the backend is \
+         loaded, or exec (in Python, use the `spawn` start method)"
+    )]
+    Forked,
     /// The host or the environment asked for something that cannot be done.
     #[error("{0}")]
     Invalid(String),

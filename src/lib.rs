@@ -174,8 +174,11 @@ pub extern "C" fn ggml_backend_sycl_get_device_count() -> c_int {
 /// `free` and `total` must be writable.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ggml_backend_sycl_get_device_memory(device: c_int, free: *mut usize, total: *mut usize) {
-    let bytes =
-        enter(|| objects()?.by_index(device).map(|entry| (entry.device.free_memory(), entry.device.info().memory)));
+    let bytes = enter(|| {
+        let device = objects()?.by_index(device)?.device;
+        let free = if process::is_forked() { 0 } else { device.free_memory() };
+        Ok((free, device.info().memory))
+    });
     // SAFETY: the caller's promise.
     unsafe { (*free, *total) = (bytes.0 as usize, bytes.1 as usize) };
 }

@@ -1,7 +1,23 @@
-//! The end of the host's process. Hosts log through a thread of their own, which is no longer to be relied on by then,
-//! so what is said here goes to the standard error.
+//! The host's process: its forks and its end. Hosts log through a thread of their own, which is not to be relied on
+//! after either, so what is said here goes to the standard error.
 
+use crate::error::{Error, Result};
+use std::ffi::{c_int, c_void};
 use std::io::{self, Write};
+use std::sync::Once;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::{ptr, thread, time::Duration};
+
+/// For all exit handlers together, once a device has gone silent.
+const EXIT_PATIENCE: Duration = Duration::from_secs(3);
+
+static IS_FORKED: AtomicBool = AtomicBool::new(false);
+
+// glibc's own, which the `libc` crate lacks.
+unsafe extern "C" {
+    fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+    fn fcloseall() -> c_int;
+}
 
 pub fn print(text: &str) {
     // There is nowhere left to report a broken stream.
@@ -14,7 +30,51 @@ pub fn end_at_once(status: i32) -> ! {
     unsafe { libc::_exit(status) }
 }
 
+/// A forked child inherits the handler, which should therefore ask [`is_forked`].
 pub fn at_exit(handler: extern "C" fn()) {
     // SAFETY: the library is never unloaded, so the handler stays.
     unsafe { libc::atexit(handler) };
+}
+
+/// Makes sure that `exit` ends, with the host's status. Intel's driver (26.27) waits in its destructor for all queued
+/// work, which a silent device never finishes. Skipping the exit handlers would also skip the host's, so they run
+/// against a deadline instead.
+pub fn limit_exit_handlers() {
+    extern "C" fn start_the_clock(status: c_int, _: *mut c_void) {
+        let flush_and_end = move || {
+            // SAFETY: it is what `exit` does last. Unlike `fflush`, it does not wait for a thread that reads a stream.
+            unsafe { fcloseall() };
+            end_at_once(status)
+        };
+        let clock = thread::Builder::new().spawn(move || {
+            thread::sleep(EXIT_PATIENCE);
+            flush_and_end()
+        });
+        if clock.is_err() {
+            flush_and_end()
+        }
+    }
+    static REGISTERED: Once = Once::new();
+    // SAFETY: the library is never unloaded, so the handler stays.
+    REGISTERED.call_once(|| _ = unsafe { on_exit(start_the_clock, ptr::null_mut()) });
+}
+
+/// To be called as the drivers start. A child that is forked later has none of their threads or ours. It also shares
+/// the parent's address space on the GPU, where each would place its buffers over the other's.
+pub fn watch_for_forks() {
+    extern "C" fn in_the_child() {
+        IS_FORKED.store(true, Ordering::Relaxed);
+    }
+    // SAFETY: the library is never unloaded, and a store is allowed in the child of a process with threads.
+    unsafe { libc::pthread_atfork(None, None, Some(in_the_child)) };
+}
+
+pub fn is_forked() -> bool {
+    IS_FORKED.load(Ordering::Relaxed)
+}
+
+/// Must come before any call of a driver, and before any lock that is held across one: a child inherits the locks
+/// without the threads that would release them.
+pub fn refuse_if_forked() -> Result<()> {
+    if is_forked() { Err(Error::Forked) } else { Ok(()) }
 }

@@ -2,7 +2,7 @@
 
 use super::objects::{objects, vtable};
 use super::trace::{self, call};
-use super::{enter, enter_or_else};
+use super::{enter, enter_or_else, release};
 use crate::backend::{self, DeviceBuffer, OpenDevice};
 use crate::error::{Error, Result};
 use crate::ggml::raw::{TensorHead, ggml_backend_buffer, ggml_backend_buffer_type, ggml_backend_device, ggml_tensor};
@@ -145,7 +145,7 @@ pub unsafe fn host_bytes_mut<'a>(data: *mut c_void, rows: Rows) -> &'a mut [u8] 
 /// Frees a buffer whose context is a `T`.
 pub unsafe extern "C" fn free_context<T>(buffer: Buffer) {
     // SAFETY: the ABI frees a buffer once, and `new_buffer` boxed its context.
-    enter(|| objects().map(|objects| drop(unsafe { Box::from_raw(objects.buffer_fields::<T>(buffer).1) })))
+    enter(|| objects().map(|objects| release(unsafe { Box::from_raw(objects.buffer_fields::<T>(buffer).1) })))
 }
 
 unsafe extern "C" fn base(buffer: Buffer) -> *mut c_void {

@@ -15,6 +15,8 @@ pub use objects::objects;
 
 use crate::error::{Error, Result, catching};
 use crate::ggml::log;
+use crate::process;
+use std::mem;
 use tracing::{debug, error};
 
 /// The one way in from C. Errors and panics are logged, and the host gets `on_failure` of them.
@@ -33,6 +35,11 @@ pub fn enter_or_else<T>(on_failure: impl FnOnce(&Error) -> T, work: impl FnOnce(
 /// For slots whose way to fail is null, false, zero or nothing at all.
 pub fn enter<T: Default>(work: impl FnOnce() -> Result<T>) -> T {
     enter_or_else(|_| T::default(), work)
+}
+
+/// Drops what the host has freed. In a forked child, the driver's objects in it are still the parent's.
+fn release<T>(object: Box<T>) {
+    if process::is_forked() { mem::forget(object) } else { drop(object) }
 }
 
 #[cfg(test)]

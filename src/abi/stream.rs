@@ -3,11 +3,12 @@
 use super::buffer::{Tensor, copy_between_devices, device_of, host_bytes, host_bytes_mut, rows};
 use super::objects::{Entry, objects, vtable};
 use super::trace::{self, call};
-use super::{enter, enter_or_else};
+use super::{enter, enter_or_else, release};
 use crate::backend::{self, Event, Stream};
 use crate::error::{Error, Result};
 use crate::ggml::Generation;
 use crate::ggml::raw::{self, ggml_backend, ggml_cgraph};
+use crate::process;
 use std::ffi::{c_char, c_int, c_void};
 use std::{cell::Cell, ptr};
 use tracing::{Level, enabled};
@@ -59,7 +60,9 @@ unsafe extern "C" fn free(backend: Backend) {
     // SAFETY: the ABI frees a backend once, and `new` boxed both it and its context.
     enter(|| unsafe {
         let (stream, _words) = (Box::from_raw(context(backend)?), Box::from_raw(words(backend)?));
-        stream.synchronize()
+        let outcome = stream.synchronize();
+        release(stream);
+        outcome
     })
 }
 
@@ -127,6 +130,7 @@ unsafe extern "C" fn compute(backend: Backend, graph: *mut ggml_cgraph) -> c_int
     };
     // SAFETY: the ABI.
     enter_or_else(status, || unsafe {
+        process::refuse_if_forked()?;
         let (host, is_traced) = (objects()?.host, Cell::new(false));
         let announce = || {
             if enabled!(Level::DEBUG) && !is_traced.replace(true) {

@@ -29,6 +29,7 @@ impl Device {
     }
 
     pub fn open(&self) -> Result<Arc<OpenDevice>> {
+        crate::process::refuse_if_forked()?;
         let mut open = self.open.lock();
         if let Some(known) = open.upgrade().map(Ok).or_else(|| self.defect.get().cloned().map(Err)) {
             return known;

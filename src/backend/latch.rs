@@ -1,4 +1,5 @@
-//! After an error that may have left wrong data behind, a device computes nothing more.
+//! After an error that may have left wrong data behind, a device computes nothing more. By default that ends the
+//! process: ggml's reads cannot fail, so the host would make a token or an embedding of whatever it was given.
 
 use crate::error::{Error, Result, catching};
 use crate::{config, process};
@@ -30,7 +31,9 @@ impl Latch {
         catching(work).map_err(|error| if error.spares_device() { error } else { self.trip(error) })
     }
 
-    fn check(&self) -> Result<()> {
+    /// In a forked child, the device has failed as soon as it is needed.
+    pub fn check(&self) -> Result<()> {
+        process::refuse_if_forked().map_err(|error| self.trip(error))?;
         self.failure.get().cloned().map_or(Ok(()), Err)
     }
 

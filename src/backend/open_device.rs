@@ -2,13 +2,13 @@
 
 use super::latch::Latch;
 use super::peers::Peers;
-use crate::config;
 use crate::driver::{Adapter, DeviceKind, Gpu, PinnedMemory, Ticket};
 use crate::error::{Error, Result};
 use crate::exec::Executor;
 use crate::ggml::{Graph, Location};
 use crate::kernels::{self, Library};
 use crate::memory::{Download, Memory, Rows};
+use crate::{config, process};
 use parking_lot::Mutex;
 use std::ops::Range;
 use std::sync::{Arc, Weak};
@@ -68,11 +68,13 @@ impl OpenDevice {
 
     /// The lock outlasts the latch's verdict, so that no other thread computes on what a failure left behind.
     pub fn transfer<T>(&self, work: impl FnOnce(&mut Memory) -> Result<T>) -> Result<T> {
+        self.latch.check()?;
         let memory = &mut self.state.lock().memory;
         self.latch.unreported(|| work(memory))
     }
 
     pub(super) fn allocate<T>(&self, work: impl FnOnce(&mut Memory) -> Result<T>) -> Result<T> {
+        process::refuse_if_forked()?;
         let State { executor, memory } = &mut *self.state.lock();
         // A request that the driver turns down has changed nothing.
         let harmless = |error| if let Error::Driver { .. } = error { Error::Invalid(error.to_string()) } else { error };
@@ -153,12 +155,23 @@ impl OpenDevice {
     }
 
     pub(super) fn flush(&self) -> Result<Ticket> {
+        self.latch.check()?;
         let mut observable = self.observable.lock();
         *observable = self.latch.unreported(|| self.gpu.flush())?;
         Ok(*observable)
     }
 
+    /// Hosts wait as they clean up, so that alone must not end a forked child. Its pinned memory may be the parent's
+    /// too, and is not poisoned.
+    fn wait_in_forked_child(&self) -> Result<()> {
+        let expects_data = self.pending_reads.try_lock().is_none_or(|reads| !reads.is_empty());
+        if expects_data { self.latch.check() } else { Ok(()) }
+    }
+
     pub(super) fn wait(&self, ticket: Ticket) -> Result<()> {
+        if process::is_forked() {
+            return self.wait_in_forked_child();
+        }
         let outcome = self.latch.unreported(|| self.gpu.wait(ticket));
         self.pending_reads.lock().retain(|read| match outcome {
             Ok(()) => read.ticket > ticket,
@@ -171,6 +184,9 @@ impl OpenDevice {
     }
 
     pub fn synchronize(&self) -> Result<()> {
+        if process::is_forked() {
+            return self.wait_in_forked_child();
+        }
         let ticket = *self.observable.lock();
         self.wait(ticket)
     }

@@ -1,17 +1,21 @@
 //! The devices of this process, listed once.
 
 use super::Device;
-use crate::driver::DeviceInfo;
-use crate::{config, diagnosis, driver};
+use crate::driver::{DeviceInfo, signals, toolchain};
+use crate::{config, diagnosis, driver, process};
 use std::sync::LazyLock;
-use tracing::{info, warn};
+use tracing::{debug, info, warn};
 
 pub fn devices() -> &'static [Device] {
     static DEVICES: LazyLock<Vec<Device>> = LazyLock::new(|| {
         let config = config::get();
         config.complaints.iter().for_each(|complaint| warn!("{complaint}"));
-        match diagnosis::examined(driver::adapters(config.selector.as_deref())) {
+        process::watch_for_forks();
+        match signals::keep_from_compilers(|| diagnosis::examined(driver::adapters(config.selector.as_deref()))) {
             Ok(adapters) => {
+                // Taken now, while the files on disk are the ones that were loaded.
+                let toolchain = toolchain::identity();
+                debug!("kernels are built with {toolchain}");
                 adapters.into_iter().enumerate().map(|(index, adapter)| Device::new(index, adapter)).collect()
             }
             Err(reason) => {

@@ -53,10 +53,10 @@ impl Stream {
 
     /// The device is noted even if it has failed, so that waiting for the event poisons its pending reads.
     pub fn record(&self, event: &Event) -> Result<()> {
-        let (device, mut point) = (self.device()?, event.0.lock());
-        *point = (Arc::downgrade(device), Ticket::default());
-        point.1 = device.flush()?;
-        Ok(())
+        let device = self.device()?;
+        let ticket = device.flush();
+        *event.0.lock() = (Arc::downgrade(device), ticket.clone().unwrap_or_default());
+        ticket.map(drop)
     }
 
     /// Makes this stream's later work wait for the event.

@@ -84,8 +84,8 @@ variables! {
     profile: TraceFile = TraceFile(None), "GGML_SYCL_PROFILE";
     /// The seconds that a GPU may go without finishing anything before it counts as lost. 0 waits for ever.
     timeout: u64 = 600, "GGML_SYCL_TIMEOUT";
-    /// End the process with status 75 when a device is lost, so that a supervisor restarts it.
-    exit_on_device_loss: bool = false, "GGML_SYCL_EXIT_ON_DEVICE_LOSS";
+    /// End the process with status 75 when a device fails. With 0, its reads give NaN and its graphs fail.
+    exit_on_device_loss: bool = true, "GGML_SYCL_EXIT_ON_DEVICE_LOSS";
     /// The driver's switch for its older way to tell free memory. The library works with either way.
     legacy_sysman: bool = false, "ZES_ENABLE_SYSMAN";
     /// Where compiled kernels and tuning results are kept, in a folder `ggml-sycl`.

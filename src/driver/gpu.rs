@@ -45,6 +45,7 @@ impl Shared {
         for next in self.done.load(Ordering::Acquire) + 1..=ticket.0 {
             if self.is_stuck.load(Ordering::Relaxed) || !wait::until(|| self.driver.is_done(Ticket(next)))? {
                 self.is_stuck.store(true, Ordering::Relaxed);
+                crate::process::limit_exit_handlers();
                 let seconds = config::get().timeout;
                 return Err(Error::Faulty(format!("the device has not answered for {seconds} s (GGML_SYCL_TIMEOUT)")));
             }

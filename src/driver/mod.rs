@@ -9,6 +9,8 @@ mod opencl;
 mod recording;
 mod reservation;
 mod selector;
+pub mod signals;
+pub mod toolchain;
 mod transfer;
 mod wait;
 mod work;

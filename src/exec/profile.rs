@@ -98,7 +98,7 @@ pub fn run(gpu: &Gpu, launches: &[Launch], labels: &[Label]) -> Result<()> {
 }
 
 extern "C" fn finish() {
-    let Some(profile) = &*PROFILE else { return };
+    let Some(profile) = PROFILE.as_ref().filter(|_| !process::is_forked()) else { return };
     let Profile { path, trace, totals, .. } = &mut *profile.lock();
     let mut rows: Vec<_> = totals.iter().collect();
     rows.sort_by_key(|((device, _), total)| (*device, Reverse(total.nanoseconds)));

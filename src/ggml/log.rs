@@ -25,7 +25,8 @@ impl<S: Subscriber> Layer<S> for HostLog {
             // Debug lines exist only if they were asked for, and whisper.cpp would drop them at ggml's debug level.
             _ => 2,
         };
-        match (self.0, CString::new(line.as_str())) {
+        // In a forked child, the thread behind the host's log is gone.
+        match (self.0.filter(|_| !crate::process::is_forked()), CString::new(line.as_str())) {
             // SAFETY: the format asks for one string, which is given.
             (Some(log), Ok(line)) => unsafe { log(level, c"%s".as_ptr(), line.as_ptr()) },
             _ => io::stderr().write_all(line.as_bytes()).unwrap_or_default(),

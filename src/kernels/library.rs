@@ -2,7 +2,7 @@
 
 use super::{Call, Constant, Variant, cache::DiskCache, source};
 use crate::config;
-use crate::driver::{Capabilities, Code, DeviceInfo, Dialect, Gpu, Launch, Program};
+use crate::driver::{Capabilities, Code, DeviceInfo, Dialect, Gpu, Launch, Program, toolchain};
 use crate::error::Result;
 use parking_lot::Mutex;
 use std::collections::{HashMap, HashSet};
@@ -25,7 +25,7 @@ impl Library {
         let builder = Builder {
             gpu,
             device: info.capabilities,
-            identity: format!("{}, {}, {:?}", info.name, info.driver, info.capabilities),
+            identity: format!("{}, {}, {:?}, {}", info.name, info.driver, info.capabilities, toolchain::identity()),
             cache: config::get().cache_folder().map(DiskCache::new),
         };
         Self { builder, programs: HashMap::new() }
@@ -100,7 +100,9 @@ impl Builder {
         let constants: Vec<_> = module.constants.iter().map(|&id| (id, variant.constants[id as usize])).collect();
         let text = (self.device.dialect == Dialect::NvidiaSource).then(|| source::for_nvidia(variant));
         let bytes = text.as_ref().map_or(module.deflated, String::as_bytes);
-        let key = xxh3_128(format!("{} {:x} {constants:?}", self.identity, xxh3_128(bytes)).as_bytes());
+        let (lanes, large_registers) = (variant.constant(Constant::Lanes), variant.kernel.uses_matrix_units());
+        let inputs = format!("{} {:x} {constants:?} {lanes} {large_registers}", self.identity, xxh3_128(bytes));
+        let key = xxh3_128(inputs.as_bytes());
 
         let name = variant.kernel.name();
         let cached = self.cache.as_ref().and_then(|cache| cache.load(key));
@@ -111,8 +113,7 @@ impl Builder {
         let program = match &text {
             Some(text) => self.gpu.build(name, Code::Source(text))?,
             None => {
-                let words = &module.spirv(variant.constant(Constant::Lanes));
-                let large_registers = variant.kernel.uses_matrix_units();
+                let words = &module.spirv(lanes);
                 self.gpu.build(name, Code::SpirV { words, constants: &constants, large_registers })?
             }
         };

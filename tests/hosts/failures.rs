@@ -5,7 +5,7 @@ use crate::small_models::Toy;
 use std::time::{Duration, Instant};
 use std::{fs, sync::Mutex, thread};
 
-const ADVICE: &str = "Restart the program, or set GGML_SYCL_EXIT_ON_DEVICE_LOSS=1";
+const GOING_ON: &str = "GGML_SYCL_EXIT_ON_DEVICE_LOSS=0";
 /// A function that is called no more often is failed at every call, since each may come from another place.
 const FEW_CALLS: u64 = 12;
 const SAMPLE: usize = 16;
@@ -43,13 +43,20 @@ fn faults_of(point: &str) -> &'static [&'static str] {
 fn survives(toy: &Toy, place: &str, driver: &str, rule: &str) -> &'static str {
     let hangs = rule.ends_with(":hang");
     let timeout = format!("GGML_SYCL_TIMEOUT={}", if hangs { 1 } else { 0 });
-    let (status, outcome) = with_failure(toy, place, &[driver, &format!("ZE_SIM_FAIL={rule}"), &timeout]);
+    let failure = format!("ZE_SIM_FAIL={rule}");
+    let (status, outcome) = with_failure(toy, place, &[driver, &failure, &timeout, GOING_ON]);
     let case = format!("{place} {driver} {rule}: {}{}", outcome.stdout, outcome.stderr);
     let has_started = !outcome.counts.is_empty();
     // What a silent device may still use is leaked on purpose.
     assert!(status == 0 && outcome.count("violations") == 0 && (hangs || outcome.count("leaks") == 0), "{case}");
     assert!(outcome.count("faults") == 1 || !has_started, "{case}");
     assert!(!outcome.stderr.contains("internal error"), "{case}");
+
+    // By default a failed device ends the process before any poison is seen, and no other error ends it.
+    let (status, by_default) = with_failure(toy, place, &[driver, &failure, &timeout]);
+    let expected = if outcome.stderr.contains("has failed, and so") { 75 } else { 0 };
+    assert!(status == expected && !by_default.stdout.contains("poisoned"), "{case}\n{status}: {}", by_default.stderr);
+
     if outcome.stdout == Toy::ALL_RIGHT {
         return "right";
     }
@@ -98,7 +105,7 @@ fn late(toy: &Toy, fault: &str) -> String {
 }
 
 #[test]
-fn a_lost_device_fails_every_later_graph_after_one_message_or_ends_the_process_if_asked() {
+fn a_lost_device_ends_the_process_after_one_message_or_if_asked_fails_every_later_graph() {
     let toy = Toy::build();
     // A reset must be noticed long before the usual ten minutes are over.
     for (fault, timeout, cause) in [
@@ -107,7 +114,7 @@ fn a_lost_device_fails_every_later_graph_after_one_message_or_ends_the_process_i
         ("hang", "1", "not answered for 1 s"),
     ] {
         let (rule, timeout, start) = (late(&toy, fault), format!("GGML_SYCL_TIMEOUT={timeout}"), Instant::now());
-        let (status, outcome) = toy.life("once", "sim:bmg", &[&rule, &timeout]).ends();
+        let (status, outcome) = toy.life("once", "sim:bmg", &[&rule, &timeout, GOING_ON]).ends();
         assert!(status == 0 && outcome.count("violations") == 0 && start.elapsed() < Duration::from_secs(300));
         assert!(
             outcome.stdout.starts_with("loaded right right") && outcome.stdout.ends_with(" failed\n"),
@@ -115,12 +122,12 @@ fn a_lost_device_fails_every_later_graph_after_one_message_or_ends_the_process_i
             outcome.stdout
         );
         let messages = outcome.logged("ggml-sycl: SYCL0 has failed");
-        assert!(matches!(messages[..], [one] if one.contains(cause) && one.contains(ADVICE)), "{}", outcome.stderr);
+        assert!(matches!(messages[..], [one] if one.contains(cause)), "{}", outcome.stderr);
 
         if fault != "reset" {
-            let (status, outcome) =
-                toy.life("once", "sim:bmg", &[&rule, &timeout, "GGML_SYCL_EXIT_ON_DEVICE_LOSS=1"]).ends();
-            assert!(status == 75 && outcome.logged("so the process ends: ")[0].contains(cause), "{}", outcome.stderr);
+            let (status, outcome) = toy.life("once", "sim:bmg", &[&rule, &timeout]).ends();
+            let messages = outcome.logged("ggml-sycl: SYCL0 has failed, so the process ends: ");
+            assert!(status == 75 && matches!(messages[..], [one] if one.contains(cause)), "{}", outcome.stderr);
         }
     }
 }
@@ -139,8 +146,7 @@ fn a_card_that_hangs_in_a_copy_from_another_keeps_that_memory_alive() {
 fn a_slow_device_is_not_taken_for_a_lost_one() {
     // This outlasts the pause between two checks for a reset.
     let program = CProgram::build("waiting", NEWEST, &[]);
-    let settings =
-        ["ZE_SIM_LATENCY_MS=6000", "GGML_SYCL_TIMEOUT=30", "GGML_SYCL_EXIT_ON_DEVICE_LOSS=1", "GGML_SYCL_SELF_CHECK=0"];
+    let settings = ["ZE_SIM_LATENCY_MS=6000", "GGML_SYCL_TIMEOUT=30", "GGML_SYCL_SELF_CHECK=0"];
     let outcome = Run::on("sim:bmg", NEWEST).with(settings).with([&program.path]).succeeds();
     assert!(outcome.count("launches") == 1 && !outcome.stderr.contains("has failed"), "{}", outcome.stderr);
 }
@@ -201,7 +207,7 @@ fn the_library_is_unloaded_and_loaded_again_and_left_with_work_in_flight() {
     let toy = Toy::build();
     assert_eq!(toy.life("again", "sim:dg2,bmg", &[]).succeeds().stdout, Toy::ALL_RIGHT.repeat(3));
     // A device that has failed is whole again once it has been closed.
-    let lives = toy.life("again", "sim:bmg", &[&late(&toy, "memory")]).succeeds().stdout;
+    let lives = toy.life("again", "sim:bmg", &[&late(&toy, "memory"), GOING_ON]).succeeds().stdout;
     assert!(lives.ends_with(&format!(" failed\n{}", Toy::ALL_RIGHT.repeat(2))), "{lives}");
     for place in ["sim:dg2,bmg", "driver:bmg"] {
         let (status, outcome) = toy.life("abandon", place, &[]).ends();

@@ -14,6 +14,7 @@ mod mistakes;
 mod models;
 mod ops;
 mod plans;
+mod process;
 mod results;
 mod run;
 mod servers;

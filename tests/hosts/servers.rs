@@ -185,6 +185,36 @@ fn llama_server_stays_right_and_flat_through_cancellations_and_saved_slots() {
 }
 
 #[test]
+fn llama_server_ends_with_its_device_and_sends_nothing_made_up() {
+    let (chat, embedder) = (SmallModel::new(0), model("minilm-f16.gguf"));
+    for (model, options, path, request) in [
+        (&chat.path, "-c 256", "/completion", json!({"prompt": "Hello", "n_predict": 1, "temperature": 0})),
+        (&embedder, "--embeddings", "/embedding", json!({"content": "Hello"})),
+    ] {
+        let start = |rule: &str| {
+            let run = Run::on("sim:mtl", DEBIAN).with([&format!("ZE_SIM_FAIL={rule}"), "llama-server", "-m", model]);
+            let mut server =
+                Server::start(run.with(format!("-ngl 99 -fit off -np 1 --no-warmup {options}").split(' ')));
+            server.await_until(|server| server.curl("/health").output().unwrap().status.success());
+            server
+        };
+        let mut healthy = start("");
+        healthy.post(path, request.clone());
+        let counts = healthy.idle_counts();
+        assert!(counts["launches"] > 20);
+
+        // The last submission reads the result, so its graph has already been reported as a success.
+        let last = counts["calls.zeCommandQueueExecuteCommandLists"];
+        let mut server = start(&format!("zeCommandQueueExecuteCommandLists:{last}:lost"));
+        let answer = server.curl(path).args(["--json", &request.to_string()]).output().unwrap();
+        assert_eq!(String::from_utf8_lossy(&answer.stdout), "", "{path}");
+        assert!(!answer.status.success());
+        assert_eq!(server.process.wait().unwrap().code(), Some(75), "{}", server.log());
+        assert_eq!(lines_after(&server.log(), "SYCL0 has failed").len(), 1, "{}", server.log());
+    }
+}
+
+#[test]
 fn whisper_server_stays_right_and_flat() {
     let run = Run::on(place(), DEBIAN).with(["whisper-server", "-m", &model("whisper-tiny-q8_0.bin")]);
     let mut server = Server::start(run.with(["--no-timestamps", "--audio-ctx", "576"]));

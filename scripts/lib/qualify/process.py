@@ -13,6 +13,8 @@ from pathlib import Path
 
 # Longer than the library waits for a GPU, so that it gets to say what is wrong.
 PATIENCE_SECONDS = 900
+# With which the library ends a program.
+DEVICE_FAILED = 75
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,7 @@ class Outcome:
 
     @property
     def crashed(self) -> bool:
-        return self.status is None or self.status < 0
+        return self.status is None or self.status < 0 or self.status == DEVICE_FAILED
 
     @property
     def ending(self) -> str:

@@ -12,6 +12,7 @@ use crate::driver::DeviceKind;
 use crate::error::{Error, Result};
 use crate::ggml::{Location, Tensor};
 use crate::memory::Rows;
+use crate::process;
 use parking_lot::Mutex;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -95,6 +96,7 @@ impl SplitBuffer {
     }
 
     pub fn place(&self, tensor: &Tensor) -> Result<()> {
+        process::refuse_if_forked()?;
         if !tensor.is_packed() {
             return Err(Error::Invalid(format!("{tensor:?} cannot be split, since its rows are not packed")));
         }

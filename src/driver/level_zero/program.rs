@@ -1,6 +1,7 @@
 //! A Level Zero module with its one kernel.
 
 use super::{Handle, context::Context};
+use crate::driver::toolchain::LEVEL_ZERO_OPTIONS;
 use crate::driver::{Code, Program};
 use crate::error::{Error, Result};
 use level_zero_sys::*;
@@ -18,12 +19,7 @@ pub struct Module {
 
 impl Module {
     pub fn build(context: &Arc<Context>, name: &str, code: Code) -> Result<Self> {
-        let flags = match code {
-            Code::SpirV { large_registers: true, .. } => {
-                c"-ze-opt-greater-than-4GB-buffer-required -ze-opt-large-register-file"
-            }
-            _ => c"-ze-opt-greater-than-4GB-buffer-required",
-        };
+        let flags = LEVEL_ZERO_OPTIONS.for_code(&code);
         let (format, bytes, constants) = match code {
             Code::SpirV { words, constants, .. } => (ZE_MODULE_FORMAT_IL_SPIRV, words, constants),
             Code::Native(bytes) => (ZE_MODULE_FORMAT_NATIVE, bytes, &[][..]),

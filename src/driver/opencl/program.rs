@@ -1,6 +1,7 @@
 //! OpenCL programs and kernels.
 
 use super::{Handle, failure};
+use crate::driver::toolchain::OPENCL_OPTIONS;
 use crate::driver::{Argument, Code, DeviceSpan, Program};
 use crate::error::{Error, Result};
 use cl3::{kernel, program};
@@ -55,7 +56,15 @@ fn without_pointer_marks(ptx: &[u8]) -> String {
 }
 
 impl Compiler {
+    /// Whichever call turns the code down, nothing has run, so the device is spared.
     pub fn build(&self, name: &str, code: Code) -> Result<ClProgram> {
+        self.program_with_kernel(name, code).map_err(|error| match error {
+            Error::Driver { .. } => Error::Build { kernel: name.into(), log: error.to_string() },
+            other => other,
+        })
+    }
+
+    fn program_with_kernel(&self, name: &str, code: Code) -> Result<ClProgram> {
         let from_ptx = |ptx: &[u8]| self.compile(name, Code::Native(without_pointer_marks(ptx).as_bytes()));
         let program = match code {
             Code::Native(ptx) if self.is_nvidia => from_ptx(ptx)?,
@@ -74,11 +83,7 @@ impl Compiler {
 
     fn compile(&self, name: &str, code: Code) -> Result<OwnedProgram> {
         let wants_dot_product = self.is_cpu && matches!(code, Code::SpirV { .. });
-        let options = if matches!(code, Code::SpirV { large_registers: true, .. }) {
-            c"-cl-intel-256-GRF-per-thread"
-        } else {
-            c""
-        };
+        let options = OPENCL_OPTIONS.for_code(&code);
         let mut program = self.create(code)?;
         if wants_dot_product {
             program = self.link(name, [program, self.create(Code::Source(CPU_DOT_PRODUCT))?])?;

@@ -4,6 +4,7 @@
 use crate::support::*;
 use serde_json::Value;
 use std::fs::{self, Permissions};
+use std::io::Write;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -175,6 +176,107 @@ fn the_loader_the_driver_and_its_compiler() {
 }
 
 #[test]
+fn each_distribution_gets_advice_that_works_there() {
+    let (debian_12, debian_13) = ("ID=debian\nVERSION_CODENAME=bookworm\n", "ID=debian\nVERSION_CODENAME=trixie\n");
+    let from_intel = "github.com/intel/compute-runtime/releases";
+    let machine = Machine::new();
+    let cure = |release: &str, link, cause| {
+        machine.set("etc/os-release", release);
+        finds(&mut machine.doctor(), "broken", link, cause, "");
+        let text = machine.doctor().exits_with(1);
+        text.split_once("Cure: ").unwrap().1.to_owned()
+    };
+    let avoids_apt = |link, cause| {
+        let [old, new] = [debian_12, debian_13].map(|release| cure(release, link, cause));
+        // No release that knows an Arc B installs on Debian 12.
+        assert!(old.contains("container") && !old.contains(from_intel) && new.contains(from_intel), "{old}{new}");
+        assert!(!old.contains("apt") && !new.contains("apt"), "{old}{new}");
+    };
+    machine.set("lib/libigc.so.2", "");
+    avoids_apt("compiler", "does not load");
+    machine.set_driver("1.3.27642", "");
+    avoids_apt("driver", "too old for Arc B");
+    assert_has(&cure("ID=linuxmint\nID_LIKE=\"ubuntu debian\"", "driver", "too old"), "ppa:");
+    assert!(!cure("ID=fedora", "driver", "too old").contains("apt"));
+    machine.set(DRIVER, "");
+    avoids_apt("driver", "does not load");
+    assert_has(&cure("ID=debian\nVERSION_CODENAME=forky", "driver", "does not load"), "apt install libze-intel-gpu1");
+}
+
+/// Intel's driver 26.27 under the file name of Debian 12's, so that it lists a GPU.
+#[test]
+fn debian_12s_driver_is_refused_for_its_age_although_it_lists_the_gpu() {
+    let machine = Machine::new();
+    machine.set(&format!("{CARD}/device"), "0x9a49\n");
+    machine.set("etc/os-release", "ID=debian\nVERSION_CODENAME=bookworm\n");
+    let driver = machine.path("libze_intel_gpu.so.1.3.24595");
+    fs::copy(in_lab("sid-links/gpu/libze_intel_gpu.so.1"), &driver).unwrap();
+    let with_it = |program: &Path| {
+        let mut command = Command::new(in_checkout("scripts/on"));
+        command.args(["driver:tgllp", &format!("ZE_ENABLE_ALT_DRIVERS={}", driver.display())]).arg(program);
+        command.env("GGML_TEST_ROOT", machine.0.path());
+        command
+    };
+    let cause = "build 24595, is too old to compile this library's kernels";
+    finds(with_it(COMMAND.as_ref()).arg("doctor"), "broken", "driver", cause, "files of release 24.35");
+    let log = with_it(&newest_host().join("llama-bench")).arg("--list-devices").exits_with(0);
+    assert!(log.contains(cause) && !log.contains("SYCL0"), "{log}");
+}
+
+#[test]
+fn each_chip_gets_its_own_kernel_driver_and_release() {
+    let machine = Machine::new();
+    let with = |id: &str| {
+        machine.set(&format!("{CARD}/device"), id);
+        machine.doctor()
+    };
+    machine.set_driver("1.6.31907", "");
+    for (id, name, release) in [
+        ("0xe211", "Arc Pro B60", "25.18"),
+        ("0xe223", "Arc Pro B65 or B70", "25.27"),
+        ("0xfd80", "Wildcat Lake", "25.27"),
+        ("0xd741", "Nova Lake S", "26.01"),
+        ("0xd750", "Nova Lake P", "26.18"),
+        ("0x674c", "Crescent Island", "26.01"),
+    ] {
+        finds(&mut with(id), "broken", "driver", &format!("too old for {name}"), release);
+    }
+    finds(&mut with("0x3e92"), "broken", "driver", "has dropped HD, UHD or Iris", "legacy1");
+
+    machine.remove(&format!("{CARD}/driver"));
+    for (id, name) in [("0x4905", "DG1"), ("0x1912", "6th to 10th"), ("0x8a52", "6th to 10th"), ("0x0bd5", "Max")] {
+        finds(&mut with(id), "broken", "kernel-driver", name, "modprobe i915;");
+    }
+    finds(&mut with("0x0001"), "broken", "kernel-driver", "an Intel GPU", "modprobe -a i915 xe;");
+}
+
+#[test]
+fn only_a_card_needs_resizable_bar() {
+    let machine = Machine::new();
+    machine.set_bar(CARD, 256 << 20);
+    let is_blamed = || machine.doctor().exits_with(1).contains("Resizable BAR is off");
+    assert!(is_blamed());
+    machine.link(&format!("{CARD}/physfn"), "../0000:02:00.0");
+    assert!(!is_blamed(), "a virtual function");
+    machine.remove(&format!("{CARD}/physfn"));
+    machine.set(&format!("{CARD}/device"), "0xa7a0\n");
+    assert!(!is_blamed(), "integrated graphics that were passed through");
+}
+
+#[test]
+fn i915_is_blamed_only_for_a_much_shorter_limit_than_its_default() {
+    let machine = Machine::new();
+    let is_blamed = |limit| {
+        machine.set("sys/module/i915/parameters/request_timeout_ms", limit);
+        machine.doctor().exits_with(1).contains("i915 cancels")
+    };
+    assert!(!is_blamed("2000\n"), "the card is on xe");
+    machine.link(&format!("{CARD}/driver"), "i915");
+    assert_eq!(["20000\n", "0\n", "2000\n"].map(is_blamed), [false, false, true]);
+    finds(&mut machine.doctor(), "warning", "kernel-driver", "2000 ms", "i915.request_timeout_ms=20000");
+}
+
+#[test]
 fn intels_driver_without_its_compiler_is_refused_before_it_can_abort() {
     let host = Host::scanning();
     // The program's folder is searched first.
@@ -184,7 +286,7 @@ fn intels_driver_without_its_compiler_is_refused_before_it_can_abort() {
     fs::copy(in_lab("sid-links/gpu/libze_intel_gpu.so.1"), &driver).unwrap();
 
     let mut run = Command::new(in_checkout("scripts/on"));
-    run.args(["driver:bmg", "GGML_SYCL_SELF_CHECK=1", &format!("ZE_ENABLE_ALT_DRIVERS={}", driver.display())]);
+    run.args(["driver:bmg", "GGML_SYCL_SELF_CHECK=0", &format!("ZE_ENABLE_ALT_DRIVERS={}", driver.display())]);
     run.arg(host.program()).arg("-m").arg(in_lab("models/smol-q8_0.gguf")).args(["-no-cnv", "--temp", "0", "-n", "4"]);
     let log = run.args(["-c", "256", "-p", "The capital of France is"]).exits_with(0);
     ["Paris", "the driver's compiler does not load"].iter().for_each(|part| assert_has(&log, part));
@@ -272,6 +374,45 @@ fn the_library_the_flags_and_the_self_check() {
     finds(machine.doctor().arg("--library").arg(&stub), "broken", "host", "No such file", "--library");
     shared_library(&stub, "void ggml_backend_sycl_report(void) { __builtin_abort(); }");
     finds(machine.doctor().arg("--library").arg(&stub), "broken", "self-check", "SIGABRT", "another release");
+}
+
+#[test]
+fn turning_flash_attention_off_is_no_fault_of_the_matrix_units() {
+    let json = on("sim:bmg", COMMAND).args(["doctor", "--json"]).env("GGML_SYCL_ENABLE_FLASH_ATTN", "0").exits_with(0);
+    assert!(json.contains("XMX") && json.contains(r#""matrix_failure": null"#), "{json}");
+}
+
+/// Each run of `doctor` builds the start-up check, unless the cache has it.
+#[test]
+fn kernels_are_compiled_again_for_another_compiler_driver_or_build_option() {
+    let (folder, cache) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    let copy = |file: &Path| {
+        let copy = folder.path().join(file.file_name().unwrap());
+        fs::copy(file, &copy).unwrap();
+        copy
+    };
+    // The program's folder is searched first.
+    let (command, library) = (copy(COMMAND.as_ref()), copy(&library()));
+    let [compiler, driver] =
+        ["libigc.so.2", "libze_intel_gpu.so.1"].map(|name| copy(&in_lab("sid-links/gpu").join(name)));
+    let kernels = || {
+        let mut run = Command::new(in_checkout("scripts/on"));
+        run.args(["driver:bmg", &format!("ZE_ENABLE_ALT_DRIVERS={}", driver.display())]).arg(&command);
+        run.args(["doctor", "--library"]).arg(&library);
+        assert_has(&run.env("SYCL_CACHE_DIR", cache.path()).exits_with(1), "the start-up check computed");
+        fs::read_dir(cache.path().join("ggml-sycl")).unwrap().count()
+    };
+    assert_eq!([kernels(), kernels()], [1, 1]);
+    for (file, expected) in [(&compiler, 2), (&driver, 3)] {
+        fs::File::options().append(true).open(file).unwrap().write_all(b"a hotfix").unwrap();
+        assert_eq!(kernels(), expected, "{file:?}");
+    }
+
+    let (mut bytes, option) = (fs::read(&library).unwrap(), b"-ze-opt-greater-than-4GB-buffer-required\0");
+    let start = bytes.windows(option.len()).position(|window| window == option).unwrap();
+    bytes[start..][..option.len() - 1].fill(b' ');
+    fs::write(&library, bytes).unwrap();
+    assert_eq!(kernels(), 4);
 }
 
 #[test]
