@@ -13,10 +13,15 @@ const EXIT_PATIENCE: Duration = Duration::from_secs(3);
 
 static IS_FORKED: AtomicBool = AtomicBool::new(false);
 
-// glibc's own, which the `libc` crate lacks.
-unsafe extern "C" {
-    fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
-    fn fcloseall() -> c_int;
+/// cbindgen:ignore
+mod glibc {
+    use std::ffi::{c_int, c_void};
+
+    // The `libc` crate lacks these.
+    unsafe extern "C" {
+        pub fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+        pub fn fcloseall() -> c_int;
+    }
 }
 
 pub fn print(text: &str) {
@@ -43,7 +48,7 @@ pub fn limit_exit_handlers() {
     extern "C" fn start_the_clock(status: c_int, _: *mut c_void) {
         let flush_and_end = move || {
             // SAFETY: it is what `exit` does last. Unlike `fflush`, it does not wait for a thread that reads a stream.
-            unsafe { fcloseall() };
+            unsafe { glibc::fcloseall() };
             end_at_once(status)
         };
         let clock = thread::Builder::new().spawn(move || {
@@ -56,7 +61,7 @@ pub fn limit_exit_handlers() {
     }
     static REGISTERED: Once = Once::new();
     // SAFETY: the library is never unloaded, so the handler stays.
-    REGISTERED.call_once(|| _ = unsafe { on_exit(start_the_clock, ptr::null_mut()) });
+    REGISTERED.call_once(|| _ = unsafe { glibc::on_exit(start_the_clock, ptr::null_mut()) });
 }
 
 /// To be called as the drivers start. A child that is forked later has none of their threads or ours. It also shares
