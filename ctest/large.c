@@ -1,7 +1,7 @@
 // Tensors whose elements or bytes a 32-bit index cannot count, and attention over a long context. SYCL0 needs 6 GB.
 // The expected values are worked out here, piece by piece, so the host needs little memory.
 //
-// usage: large [im2col|repeat|weights|result|attention]...   By default, all.
+// usage: large [im2col|repeat|clear|weights|result|attention]...   By default, all.
 #include "check.h"
 
 #include <math.h>
@@ -109,6 +109,27 @@ static void repeat(void) {
     release();
 }
 
+// A cache that is cleared whole, and then in parts that start and end anywhere. All bytes are compared.
+static void clear(void) {
+    enum { PIECE = 1 << 24, PIECES = 300 };
+    Tensor cache = ggml_new_tensor_2d(c, GGML_TYPE_I8, PIECE, PIECES);
+    allocate();
+    const size_t parts[][2] = {{5, 3}, {(1ull << 31) - 7, 1001}, {(1ull << 32) + 33, 600000001}};
+    ggml_backend_buffer_clear(buffer, 1);
+    for (size_t p = 0; p < COUNT(parts); p++) ggml_backend_tensor_memset(cache, 2, parts[p][0], parts[p][1]);
+    static char bytes[PIECE], expected[PIECE];
+    for (size_t first = 0; first < ggml_nbytes(cache); first += PIECE) {
+        memset(expected, 1, PIECE);
+        for (size_t p = 0; p < COUNT(parts); p++) {
+            const size_t start = fmax(parts[p][0], first), end = fmin(parts[p][0] + parts[p][1], first + PIECE);
+            if (start < end) memset(expected + start - first, 2, end - start);
+        }
+        ggml_backend_tensor_get(cache, bytes, first, PIECE);
+        CHECK(!memcmp(bytes, expected, PIECE));
+    }
+    release();
+}
+
 // Rows and columns repeat after primes, so that no power of two maps one onto its like.
 static void product(enum ggml_type type, int64_t length, int64_t rows, int64_t columns) {
     enum { ROW_PERIOD = 61, COLUMN_PERIOD = 7 };
@@ -181,8 +202,8 @@ int main(int argc, char **argv) {
     const struct {
         const char *name;
         void (*check)(void);
-    } cases[] = {
-        {"im2col", im2col}, {"repeat", repeat}, {"weights", weights}, {"result", result}, {"attention", attention}};
+    } cases[] = {{"im2col", im2col},   {"repeat", repeat}, {"clear", clear},
+                 {"weights", weights}, {"result", result}, {"attention", attention}};
     ggml_backend_load_all();
     CHECK((device = ggml_backend_init_by_name("SYCL0", NULL)));
     c = new_context();

@@ -4,8 +4,8 @@ use super::{Allocation, DeviceSpan, Gpu, PinnedMemory, work};
 use crate::error::Result;
 use std::mem;
 
-/// Of one copy or fill. NVIDIA's OpenCL has hung while clearing a buffer in pieces of 2 GiB, and Intel's drivers change
-/// to another, less tried kernel at 4 GiB.
+/// Of one copy or fill. The backlog is bounded only between pieces, and Intel's drivers change to another, less tried
+/// kernel at 4 GiB.
 const LARGEST_TRANSFER: u64 = 512 << 20;
 
 impl Gpu {

@@ -115,7 +115,7 @@ fn quantizing_loses_little_more_than_on_the_host() {
 #[ignore = "only with --long"]
 fn large_tensors_and_long_contexts_are_right() {
     let program = CProgram::build("large", DEBIAN, &["-O2".into()]);
-    assert_eq!(lines_after(&Run::on("cpu", DEBIAN).with([&program.path]).succeeds().stdout, " passed").len(), 5);
+    assert_eq!(lines_after(&Run::on("cpu", DEBIAN).with([&program.path]).succeeds().stdout, " passed").len(), 6);
 }
 
 /// The name, as `KERNEL FORMAT`, and the code of each module that a chip with or without matrix units has a use for.

@@ -14,6 +14,16 @@ use std::ptr::{null, null_mut};
 /// OpenCL has no call that tells a buffer's address.
 const LOCATE: &str = "kernel void locate(global ulong *buffer) { *buffer = (ulong)buffer; }";
 
+/// The driver's own fill hangs or faults once it reaches 2 GiB into a buffer, as version 580 does. An item takes 16
+/// aligned bytes.
+const FILL: &str = "
+    kernel void fill(global uchar *buffer, ulong start, ulong end, uchar byte) {
+        const ulong first = (start / 16 + get_global_id(0)) * 16;
+        if (start <= first && first + 16 <= end) *(global uchar16 *)(buffer + first) = byte;
+        else for (ulong i = max(first, start); i < min(first + 16, end); i++) buffer[i] = byte;
+    }";
+const FILL_GROUP: u32 = 256;
+
 struct Buffer {
     handle: Handle,
     size: u64,
@@ -28,12 +38,15 @@ impl Drop for Buffer {
 
 pub struct Buffers {
     locate: Mutex<Kernel>,
+    fill: Mutex<Kernel>,
     by_address: Mutex<BTreeMap<u64, Buffer>>,
 }
 
 impl Buffers {
     pub fn new(compiler: &Compiler) -> Result<Self> {
-        Ok(Self { locate: Mutex::new(compiler.kernel_of_buffers(c"locate", LOCATE)?), by_address: Mutex::default() })
+        let locate = Mutex::new(compiler.kernel_of_buffers(c"locate", LOCATE)?);
+        let fill = Mutex::new(compiler.kernel_of_buffers(c"fill", FILL)?);
+        Ok(Self { locate, fill, by_address: Mutex::default() })
     }
 
     /// Waits for the queue. The driver finds the memory only when a kernel first uses it.
@@ -90,11 +103,13 @@ impl Buffers {
 
     pub fn fill(&self, queue: &Queue, span: DeviceSpan, byte: u8) -> Result<()> {
         let (buffer, offset) = self.find(span.address).expect("a span lies in an allocation");
-        let (queue, pattern) = (queue.handle(), (&raw const byte).cast());
-        // SAFETY: the driver checks the range, and copies the pattern.
-        let event = unsafe {
-            command_queue::enqueue_fill_buffer(queue, buffer.0, pattern, 1, offset, span.size as _, 0, null())
-        };
-        enqueued("clEnqueueFillBuffer", event).map(drop)
+        let (start, end) = (offset as u64, offset as u64 + span.size);
+        let mut fill = self.fill.lock();
+        fill.set_buffer(0, buffer)?;
+        fill.set_value(1, &start.to_ne_bytes())?;
+        fill.set_value(2, &end.to_ne_bytes())?;
+        fill.set_value(3, &[byte])?;
+        let groups = (end.div_ceil(16) - start / 16).div_ceil(FILL_GROUP.into());
+        queue.launch(&fill, [groups.try_into().expect("fills come in pieces"), 1, 1], FILL_GROUP, null_mut())
     }
 }

@@ -187,7 +187,7 @@ impl Kernel {
         self.set_value(index, &(buffer.0 as usize).to_ne_bytes())
     }
 
-    fn set_value(&mut self, index: u32, bytes: &[u8]) -> Result<()> {
+    pub fn set_value(&mut self, index: u32, bytes: &[u8]) -> Result<()> {
         // SAFETY: `&mut self` excludes other threads, and the call copies the bytes.
         unsafe { kernel::set_kernel_arg(self.0.0, index, bytes.len(), bytes.as_ptr().cast()) }
             .map_err(failure("clSetKernelArg"))
