@@ -29,12 +29,16 @@ static void store(Tensor tensor, float *values) {
     free(bytes);
 }
 
-// Ends the case's tensors.
-static void compute(Tensor result, float *values) {
+static void run(Tensor result, float *values) {
     struct ggml_cgraph *graph = ggml_new_graph(c);
     ggml_build_forward_expand(graph, result);
     CHECK(ggml_backend_supports_op(device, result) && ggml_backend_graph_compute(device, graph) == GGML_STATUS_SUCCESS);
     ggml_backend_tensor_get(result, values, 0, ggml_nbytes(result));
+}
+
+// Also ends the case's tensors.
+static void compute(Tensor result, float *values) {
+    run(result, values);
     ggml_backend_buffer_free(buffer);
     ggml_reset(c);
 }
@@ -69,6 +73,13 @@ static const RowSizes ROW_SIZES[] = {
 };
 enum { SIZES_FOR_EVERY_TYPE = 6 };
 
+// Against the size that the sum has on average, since a single one may cancel.
+static double error_of_sum(float ours, const float *weights, const float *input) {
+    double sum = 0, size = 1e-70;
+    for (int i = 0; i < LENGTH; i++) sum += (double)weights[i] * input[i], size += pow(weights[i], 2) / 3;
+    return pow(ours - sum, 2) / size;
+}
+
 // A view of the weights is read in ggml's layout, as a K cache is without flash attention.
 static void product(RowSizes sizes, enum ggml_type type, int tokens, bool is_view) {
     static float weights[ROWS][LENGTH], input[MOST_TOKENS][LENGTH], result[MOST_TOKENS][ROWS];
@@ -83,14 +94,39 @@ static void product(RowSizes sizes, enum ggml_type type, int tokens, bool is_vie
 
     double worst = 0;
     for (int t = 0; t < tokens; t++) {
-        for (int r = 0; r < ROWS; r++) {
-            // Against the size that the sum has on average, since a single one may cancel.
-            double sum = 0, size = 1e-70;
-            for (int i = 0; i < LENGTH; i++) sum += (double)weights[r][i] * input[t][i], size += pow(weights[r][i], 2) / 3;
-            worst = worse(worst, pow(result[t][r] - sum, 2) / size);
-        }
+        for (int r = 0; r < ROWS; r++) worst = worse(worst, error_of_sum(result[t][r], weights[r], input[t]));
     }
     judge(worst, sizes.name, type, tokens);
+}
+
+// Every row of every expert has a size of its own, and another once the host has replaced the weights. They are read by
+// the tokens' ids, and through a view that starts inside them.
+static void replaced_experts(void) {
+    enum { EXPERTS = 4, OWN_ROWS = 32, FIRST_VIEWED = OWN_ROWS + 16 };
+    static float weights[EXPERTS * OWN_ROWS][LENGTH], input[MOST_TOKENS][LENGTH], result[MOST_TOKENS][OWN_ROWS];
+    Tensor w = ggml_new_tensor_3d(c, GGML_TYPE_MXFP4, LENGTH, OWN_ROWS, EXPERTS);
+    Tensor x = ggml_new_tensor_2d(c, GGML_TYPE_F32, LENGTH, MOST_TOKENS), ids = ggml_new_tensor_2d(c, GGML_TYPE_I32, 1, MOST_TOKENS);
+    Tensor routed = ggml_mul_mat_id(c, w, ggml_reshape_3d(c, x, LENGTH, 1, MOST_TOKENS), ids);
+    Tensor viewed = ggml_mul_mat(c, ggml_view_2d(c, w, LENGTH, OWN_ROWS, w->nb[1], FIRST_VIEWED * w->nb[1]), x);
+    allocate(), fill_randomly(*input, MOST_TOKENS * LENGTH), store(x, *input);
+    for (int t = 0; t < MOST_TOKENS; t++) ggml_backend_tensor_set(ids, &(int32_t){t % EXPERTS}, t * ids->nb[1], 4);
+
+    for (int turn = 0; turn < 2; turn++) {
+        for (int r = 0; r < EXPERTS * OWN_ROWS; r++) {
+            const float size = powf(10, below(41) - 20.0f);
+            for (int i = 0; i < LENGTH; i++) weights[r][i] = noise() * size;
+        }
+        store(w, *weights);
+        for (int is_routed = 1; is_routed >= 0; is_routed--) {
+            (turn && !is_routed ? compute : run)(is_routed ? routed : viewed, *result);
+            double worst = 0;
+            for (int n = 0; n < MOST_TOKENS * OWN_ROWS; n++) {
+                const int t = n / OWN_ROWS, r = n % OWN_ROWS, first = is_routed ? t % EXPERTS * OWN_ROWS : FIRST_VIEWED;
+                worst = worse(worst, error_of_sum(result[t][r], weights[first + r], input[t]));
+            }
+            judge(worst, is_routed ? "experts of every size" : "a view of those", GGML_TYPE_MXFP4, MOST_TOKENS);
+        }
+    }
 }
 
 // Inputs of 30 +- 1 and weights that take differences, which lose most of BF16's eight bits.
@@ -121,6 +157,7 @@ static void products(void) {
             if (types[t] == GGML_TYPE_Q8_0) product(ROW_SIZES[s], types[t], MOST_TOKENS, true);
         }
     }
+    replaced_experts();
     differences(GGML_TYPE_BF16, GGML_TYPE_F16);
 }
 
@@ -248,7 +285,7 @@ int main(int argc, char **argv) {
     CHECK(argc == 2);
     ggml_backend_load_all();
     CHECK((device = ggml_backend_init_by_name("SYCL0", NULL)));
-    c = new_context();
+    c = ggml_init((struct ggml_init_params){.mem_size = 64 * ggml_tensor_overhead() + 4 * ggml_graph_overhead(), .no_alloc = true});
     if (!strcmp(argv[1], "products")) products();
     if (!strcmp(argv[1], "attention")) attention();
     if (!strcmp(argv[1], "convolutions")) convolutions();

@@ -2,6 +2,7 @@
 //
 // usage: outputs logits MODEL [--cpu-moe | --lora FILE]   a prompt, four tokens one by one, and a second prompt
 //        outputs embeddings MODEL TEXT...                 all the texts in one batch
+//        outputs sampled MODEL                            the token that the backend samples after a prompt of several batches
 //        outputs image MODEL ENCODER                      the tokens of a seeded random image
 #include "check.h"
 #include "llama.h"
@@ -63,6 +64,28 @@ static void print_embeddings(struct llama_model *model, char **texts, int count)
     llama_free(context);
 }
 
+// What `-bs` does. All batches but the last have no logits, and the samplers' graph pads those too.
+static void print_sampled_token(struct llama_model *model) {
+    struct llama_sampler *chain = llama_sampler_chain_init(llama_sampler_chain_default_params());
+    llama_sampler_chain_add(chain, llama_sampler_init_greedy());
+    struct llama_context_params settings = llama_context_default_params();
+    settings.n_ctx = settings.n_batch = BATCH;
+    settings.n_ubatch = settings.n_threads = settings.n_threads_batch = 1;
+    settings.samplers = &(struct llama_sampler_seq_config){0, chain};
+    settings.n_samplers = 1;
+    struct llama_context *context = llama_init_from_model(model, settings);
+    CHECK(context);
+    const char *text = "one, two, three,";
+    llama_token tokens[16];
+    const int count = llama_tokenize(llama_model_get_vocab(model), text, strlen(text), tokens, COUNT(tokens), false, false);
+    CHECK(count > 1 && llama_decode(context, llama_batch_get_one(tokens, count)) == 0);
+    const llama_token sampled = llama_get_sampled_token_ith(context, -1);
+    CHECK(sampled != LLAMA_TOKEN_NULL);
+    print_vector(&(float){sampled}, 1);
+    llama_free(context);
+    llama_sampler_free(chain);
+}
+
 static void print_image_tokens(struct llama_model *model, const char *encoder_file) {
     enum { WIDTH = 168, HEIGHT = 112 };
     static unsigned char pixels[WIDTH * HEIGHT * 3];
@@ -104,6 +127,7 @@ int main(int argc, char **argv) {
 
     if (!strcmp(task, "logits")) print_logits(model, strcmp(option, "--lora") ? NULL : argv[4]);
     else if (!strcmp(task, "embeddings")) print_embeddings(model, argv + 3, argc - 3);
+    else if (!strcmp(task, "sampled")) print_sampled_token(model);
     else print_image_tokens(model, option);
     llama_model_free(model);
 }

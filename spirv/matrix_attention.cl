@@ -58,7 +58,8 @@ INLINE float load_halves(SharedSource row, uint run, uint type, float gain, uint
 // A quantized cache may hold more than F16 can. Its gain is 1 until a key overflows, and from then on suits the largest
 // that did. Keys that none of the group's queries sees do not count, nor those that no gain would make finite.
 INLINE float raised_peak(float peak, float bound, local const uchar *seen, uint key) {
-    return fmax(peak, (seen[key / 8] >> key % 8 & 1) & (bound < INFINITY) ? bound : 0);
+    const bool is_seen = seen[key / 8] >> key % 8 & 1;
+    return fmax(peak, is_seen && bound < INFINITY ? bound : 0);
 }
 
 INLINE void report_overflow(local uint *largest, float peak, float gain) {

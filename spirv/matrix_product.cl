@@ -2,10 +2,6 @@
 // value for the group's COLUMNS columns. Those come from `to_halves`, by 2D loads or else through local memory.
 // With DEPTH, weights and columns are read a step before they are used, which takes registers.
 // With `splits` above 1, the grid's third dimension divides the rows' length, and each part is a matrix of the result.
-//
-// Each quantized row has a gain of its own. Measuring the row would mean reading it twice, so the gain is guessed from
-// its first values. A guess that was too high shows as a sum that is not finite, and the group then measures its rows
-// and starts again.
 // Formats: float, quantized
 // Matrix units
 #include "columns.h"
@@ -17,7 +13,6 @@
 #define MAX_COPIES 16
 #define STAGES_AHEAD 3
 #define ROW_TILES (ROWS / TILE_ROWS)
-#define STAGES(length) (((length) + STAGE_VALUES - 1) / STAGE_VALUES)
 // In a step, a lane takes 32 values of each of its rows.
 #define STAGE_STEPS (STAGE_VALUES / 32 / ROW_LANES)
 #define STAGE_VECTORS (COLUMNS * STAGE_VALUES / 8)
@@ -34,8 +29,6 @@
 
 #ifdef FORMAT
 
-// A guessed gain has room for values 256 times as large as the first, and is this much below a measured one.
-#define HEADROOM 64
 #define IS_BF16 false
 #define ROW_BYTES(values) ((values) / UNIT_VALUES * BLOCK_BYTES / BLOCK_UNITS)
 typedef Unit Piece;
@@ -52,28 +45,6 @@ INLINE uint2 four_halves(Piece piece, float gain, uint index) {
     return scale_bytes(word_of(high ? piece.high : piece.low, index % 4),
                        gain * (own_scale ? piece.scale.y : piece.scale.x),
                        HAS_OFFSET ? gain * (own_scale ? piece.offset.y : piece.offset.x) : -0.0f);
-}
-
-INLINE float bound_of_step(Row row, uint step, uint length) {
-    const Piece piece = load_piece(row, step, length);
-    return unit_bound(piece.scale, piece.offset);
-}
-
-INLINE float measured_gain(Row row, uint first_step, uint end_step, uint length) {
-    float peak = 0;
-    NO_UNROLL for (uint step = first_step; step < end_step; step++) peak = fmax(peak, bound_of_step(row, step, length));
-    return half_gain(row_max(peak));
-}
-
-// Every item must take part. `votes` may be memory that the others are still reading.
-INLINE bool any_in_group(bool condition, local uint *votes) {
-    const bool vote = any_lane(condition);
-    barrier(CLK_LOCAL_MEM_FENCE);
-    if (LANE == 0) votes[sub_group_number()] = vote;
-    barrier(CLK_LOCAL_MEM_FENCE);
-    uint found = 0;
-    NO_UNROLL for (uint other = LANE; other < GROUP_SIZE / SUB_GROUP; other += SUB_GROUP) found |= votes[other];
-    return any_lane(found);
 }
 
 #else
@@ -135,19 +106,43 @@ INLINE void load_stage(uint4 *copies, global const uint4 *lines, uint stage, uin
     }
 }
 
-// Sets `sums` to the products over the stages from `begin` to `end`. `size` is the kernel's.
-INLINE void multiply_stages(Sums (*sums)[MAX_COLUMNS / 8], Row (*rows)[LANE_ROWS], float (*gains)[LANE_ROWS],
-                            SharedSource input, Columns columns, uint4 size, uint begin, uint end, local uint4 *staged) {
+// `row_gains` is for quantized weights. `peak` is null, or says that float weights have the gain that suits it already.
+KERNEL matrix_product(PRODUCT_PARAMETERS, global const float *restrict scales, uint splits, Source row_gains,
+                      Strides gain_strides, global const float *restrict peak) {
+    const uint split = splits > 1 ? get_group_id(2) : 0;
+    const Columns columns = LOCATE_COLUMNS(get_group_id(2) - split, COLUMNS);
+    if (INDEXED && !columns.count) return;
+    const uint first_row = ((uint)get_group_id(0) * (GROUP_SIZE / SUB_GROUP) + sub_group_number()) * ROWS;
+    const uint stages = (size.x + STAGE_VALUES - 1) / STAGE_VALUES;
+    const uint begin = split * stages / splits, end = columns.matrices.has_expert ? (split + 1) * stages / splits : 0;
+
+#ifdef FORMAT
+    row_gains += locate_columns(get_group_id(2) - split, COLUMNS, gain_strides, input_strides, size, batch, ids, routing)
+                     .matrices.weights;
+#define GAIN_OF(row) as_float((uint)row_gains[row] << 23)
+#else
+#define GAIN_OF(row) (peak ? half_gain(*peak) : 1)
+#endif
+
+    Row rows[MAX_ROW_TILES][LANE_ROWS];
+    float gains[MAX_ROW_TILES][LANE_ROWS];
     Piece next[MAX_ROW_TILES][LANE_ROWS];
+    Sums sums[MAX_ROW_TILES][MAX_COLUMNS / 8];
     FOR_EACH(t, ROW_TILES) {
-        if (DEPTH) FOR_EACH(r, LANE_ROWS) next[t][r] = load_piece(rows[t][r], begin * STAGE_STEPS, size.x);
+        FOR_EACH(r, LANE_ROWS) {
+            const uint row = min(first_row + t * TILE_ROWS + lane_row(r), size.y - 1);
+            rows[t][r] = matrix_row(weights + columns.matrices.weights, weight_strides, row, INTERLEAVED);
+            if (DEPTH) next[t][r] = load_piece(rows[t][r], begin * STAGE_STEPS, size.x);
+            gains[t][r] = GAIN_OF(row);
+        }
         FOR_EACH(c, COLUMNS / 8) sums[t][c] = 0;
     }
 
 #if HAS_2D_LOADS
     const SharedSource lines = input + columns.matrices.input;
-    const uint height = STAGES(size.x) * STAGE_STEPS * size.z, at_once = SMALLER(COLUMNS, 32);
+    const uint height = stages * STAGE_STEPS * size.z, at_once = SMALLER(COLUMNS, 32);
 #else
+    local uint4 staged[LOCAL_VECTORS];
     global const uint4 *lines = (global const uint4 *)(input + columns.matrices.input) + 2 * columns.first;
     uint4 copies[MAX_COPIES];
     if (DEPTH) load_stage(copies, lines, begin, size.z);
@@ -201,66 +196,27 @@ INLINE void multiply_stages(Sums (*sums)[MAX_COLUMNS / 8], Row (*rows)[LANE_ROWS
 #endif
         }
     }
-}
-
-// `peak` is null, or says that float weights have been given the gain that suits it.
-KERNEL matrix_product(PRODUCT_PARAMETERS, global const float *restrict scales, uint splits,
-                      global const float *restrict peak) {
-#if HAS_2D_LOADS
-    local uint4 *staged = 0;
-#else
-    local uint4 staged[LOCAL_VECTORS];
-#endif
-    const uint split = splits > 1 ? get_group_id(2) : 0;
-    const Columns columns = LOCATE_COLUMNS(get_group_id(2) - split, COLUMNS);
-    if (INDEXED && !columns.count) return;
-    const uint first_row = ((uint)get_group_id(0) * (GROUP_SIZE / SUB_GROUP) + sub_group_number()) * ROWS;
-    const uint stages = STAGES(size.x);
-    const uint begin = split * stages / splits, end = columns.matrices.has_expert ? (split + 1) * stages / splits : 0;
-
-    Row rows[MAX_ROW_TILES][LANE_ROWS];
-    float gains[MAX_ROW_TILES][LANE_ROWS];
-    Sums sums[MAX_ROW_TILES][MAX_COLUMNS / 8];
-    FOR_EACH(t, ROW_TILES) FOR_EACH(r, LANE_ROWS) {
-        const uint row = min(first_row + t * TILE_ROWS + lane_row(r), size.y - 1);
-        rows[t][r] = matrix_row(weights + columns.matrices.weights, weight_strides, row, INTERLEAVED);
-    }
-
-#ifdef FORMAT
-    FOR_EACH(t, ROW_TILES) FOR_EACH(r, LANE_ROWS) {
-        gains[t][r] = half_gain(row_max(bound_of_step(rows[t][r], begin * STAGE_STEPS, size.x))) * (1.0f / HEADROOM);
-    }
-    NO_UNROLL for (bool is_guess = true;; is_guess = false) {
-        multiply_stages(sums, rows, gains, input, columns, size, begin, end, staged);
-        // An infinite weight spoils every column, and the first is one that exists.
-        bool has_overflowed = false;
-        FOR_EACH(t, ROW_TILES) FOR_EACH(r, LANE_ROWS) has_overflowed |= !isfinite(sums[t][0][r * PART]);
-        has_overflowed &= is_guess && LANE_PART == 0;
-        // Sub-groups that share no local memory need not start again together.
-        if (!(HAS_2D_LOADS ? any_lane(has_overflowed) : any_in_group(has_overflowed, (local uint *)staged))) break;
-        FOR_EACH(t, ROW_TILES) FOR_EACH(r, LANE_ROWS) {
-            gains[t][r] = measured_gain(rows[t][r], begin * STAGE_STEPS, end * STAGE_STEPS, size.x);
-        }
-        if (!HAS_2D_LOADS) barrier(CLK_LOCAL_MEM_FENCE);
-    }
-#else
-    multiply_stages(sums, rows, gains, input, columns, size, begin, end, staged);
-    FOR_EACH(t, ROW_TILES) FOR_EACH(r, LANE_ROWS) gains[t][r] = peak ? half_gain(*peak) : 1;
-#endif
 
     // The input has a scale for each column of each of its matrices.
     scales += columns.matrices.input / (2 * STAGE_VALUES * stages) + columns.first;
     result += columns.matrices.result + (ulong)split * size.z * size.w;
     FOR_EACH(c, COLUMNS / 8) FOR_EACH(i, PART) {
+        const float scale = scales[min(8 * c + LANE_PART * PART + i, columns.count - 1)];
+        FOR_EACH(t, ROW_TILES) FOR_EACH(r, LANE_ROWS) sums[t][c][r * PART + i] *= scale * inverse_power(gains[t][r]);
+    }
+    // The addend may be the result, so a load of it that followed a store would have to wait for that.
+    if (addend) FOR_EACH(c, COLUMNS / 8) FOR_EACH(i, PART) {
+        global const float *own = addend + (ulong)result_column(columns, 8 * c + LANE_PART * PART + i) * addend_stride;
+        FOR_EACH(t, ROW_TILES) FOR_EACH(r, LANE_ROWS) {
+            sums[t][c][r * PART + i] += own[min(first_row + t * TILE_ROWS + lane_row(r), size.y - 1)];
+        }
+    }
+    FOR_EACH(c, COLUMNS / 8) FOR_EACH(i, PART) {
         const uint index = 8 * c + LANE_PART * PART + i;
-        if (index >= columns.count) continue;
-        const uint column = result_column(columns, index);
-        const float scale = scales[index];
+        global float *own = result + (ulong)result_column(columns, index) * size.w;
         FOR_EACH(t, ROW_TILES) FOR_EACH(r, LANE_ROWS) {
             const uint row = first_row + t * TILE_ROWS + lane_row(r);
-            if (row < size.y)
-                result[(ulong)column * size.w + row] =
-                    sums[t][c][r * PART + i] * (scale * inverse_power(gains[t][r])) + addend_at(addend, addend_stride, row, column);
+            if (index < columns.count && row < size.y) own[row] = sums[t][c][r * PART + i];
         }
     }
 }

@@ -61,7 +61,7 @@ static void pointwise(Graph *g) {
     case 0: x = ggml_add(g->c, x, y); break;
     case 1: x = ggml_mul(g->c, x, ggml_sigmoid(g->c, y)); break;
     case 2: x = ggml_scale_inplace(g->c, ggml_add(g->c, x, y), 0.5f); break;
-    default: x = ggml_silu_inplace(g->c, ggml_scale(g->c, x, 2));
+    default: x = ggml_silu_inplace(g->c, ggml_add(g->c, x, y));
     }
     offer(g, x);
 }

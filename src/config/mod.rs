@@ -64,7 +64,7 @@ variables! {
     offload_min_batch: u64 = 32, "GGML_OP_OFFLOAD_MIN_BATCH";
     /// Keep scratch in one range of virtual memory. With 0, it is made of ordinary allocations.
     virtual_memory: bool = true, "GGML_SYCL_ENABLE_VMM";
-    /// On a discrete GPU, refuse memory beyond what the driver reports as free, rather than let it spill to the host.
+    /// On a discrete GPU, refuse more memory than is free or our own use leaves, rather than let it spill to the host.
     check_free_memory: bool = true, "GGML_SYCL_BMG_VRAM_CHECK";
     /// Pin the `SYCL_Host` buffers. With 0 they are ordinary memory.
     pin_host_buffers: bool = true, "GGML_SYCL_ENABLE_HOST_PINNED_MEM", Opposite("GGML_SYCL_NO_PINNED");
@@ -74,7 +74,7 @@ variables! {
     staging_slots: u64 = 4, "GGML_SYCL_UPLOAD_STAGING_SLOTS";
     /// On an integrated GPU, compute on the mapped model file instead of a copy. Such weights are not reordered.
     map_weights: bool = false, "GGML_SYCL_MAP_WEIGHTS";
-    /// Copies between discrete GPUs: 0 or 1 go direct once a test copy has arrived intact, 2 always through the host.
+    /// Copies between discrete GPUs: 0 or 1 go direct once test copies have arrived intact, 2 always through the host.
     peer_copies: Level<2> = Level(0), "GGML_SYCL_DEV2DEV_MEMCPY";
     /// Log memory: 1 as its use grows, and the peaks when a device is closed; 2 also each allocation and release.
     memory_trace: Level<2> = Level(0), "GGML_SYCL_MEMTRACE";

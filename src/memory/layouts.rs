@@ -3,6 +3,7 @@
 //! A change is queued like any other work, so what was queued before it still sees the old layout. It bumps the epoch,
 //! so no plan that was made before it runs after it.
 
+use super::scratch::Area;
 use super::{Addresses, Memory, STRIP_ROWS, Scratch};
 use crate::driver::DeviceSpan;
 use crate::error::{Error, Result, if_room};
@@ -34,9 +35,13 @@ pub enum Use {
     InGraph,
 }
 
-/// Whole tensors that do not overlap, by their first byte.
 #[derive(Default)]
-pub struct Layouts(BTreeMap<Location, (Tensor, State)>);
+pub struct Layouts {
+    /// Whole tensors that do not overlap, by their first byte.
+    tensors: BTreeMap<Location, (Tensor, State)>,
+    /// Of those interleaved ones that the matrix units have read.
+    pub(super) gains: BTreeMap<Location, Area>,
+}
 
 /// The rows of a packed tensor that reordering touches: its whole strips.
 fn rows_in_strips(tensor: &Tensor) -> u64 {
@@ -45,12 +50,19 @@ fn rows_in_strips(tensor: &Tensor) -> u64 {
 
 impl Layouts {
     fn overlapping(&self, range: &Range<Location>) -> impl Iterator<Item = (Tensor, State)> {
-        let before_end = self.0.range(..range.end).rev().map(|(_, entry)| *entry);
+        let before_end = self.tensors.range(..range.end).rev().map(|(_, entry)| *entry);
         before_end.take_while(|(tensor, _)| !range.is_empty() && tensor.range().end > range.start)
     }
 
     pub fn forget(&mut self, range: &Range<Location>) {
-        self.0.retain(|start, _| !range.contains(start));
+        self.tensors.retain(|start, _| !range.contains(start));
+        self.gains.retain(|start, _| !range.contains(start));
+    }
+
+    /// The reordered tensor of which `view` is some rows, if it is read as interleaved.
+    pub fn interleaved_around(&self, view: &Tensor) -> Option<Tensor> {
+        let (whole, _) = self.overlapping(&view.range()).next()?;
+        (self.interleaved_rows(view) > 0).then_some(whole)
     }
 
     /// How many of the first rows of each of `view`'s matrices can be read as interleaved. Zero unless the view has
@@ -93,9 +105,10 @@ impl Memory {
                 let scratch = self.room_to_restore(&tensor)?;
                 self.change_layout(&tensor, scratch, false)?;
             }
-            self.layouts.0.remove(&tensor.location);
+            self.layouts.tensors.remove(&tensor.location);
+            self.layouts.gains.remove(&tensor.location);
             if !is_replaced && purpose != Use::Read {
-                self.layouts.0.insert(tensor.location, (tensor, State::StaysPlain));
+                self.layouts.tensors.insert(tensor.location, (tensor, State::StaysPlain));
             }
             self.epoch += 1;
         }
@@ -106,7 +119,7 @@ impl Memory {
     pub fn keep_plain(&mut self, written: &Tensor) -> Result<()> {
         self.resolve(&written.range(), Use::InGraph)?;
         if self.layouts.overlapping(&written.range()).next().is_none() {
-            self.layouts.0.insert(written.location, (*written, State::StaysPlain));
+            self.layouts.tensors.insert(written.location, (*written, State::StaysPlain));
         }
         Ok(())
     }
@@ -137,7 +150,7 @@ impl Memory {
                 State::StaysPlain
             }
         };
-        self.layouts.0.insert(tensor.location, (*tensor, state));
+        self.layouts.tensors.insert(tensor.location, (*tensor, state));
         self.epoch += 1;
         Ok(())
     }
@@ -190,7 +203,7 @@ mod tests {
     #[test]
     fn only_views_that_start_at_a_strip_are_read_interleaved() {
         let whole = q8_0([64, 70, 1, 1], 0);
-        let layouts = Layouts([(whole.location, (whole, State::Interleaved))].into());
+        let layouts = Layouts { tensors: [(whole.location, (whole, State::Interleaved))].into(), ..Layouts::default() };
         for (view, rows) in [
             (whole, 64),
             (q8_0([64, 5, 1, 1], 16), 5),

@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod copiers;
+mod gains;
 mod layouts;
 mod pool;
 mod scratch;
@@ -13,6 +14,7 @@ mod staging;
 mod transfer;
 mod weights;
 
+pub use gains::RowGains;
 pub use transfer::{Download, Rows};
 pub use weights::{STRIP_ROWS, WeightPart, Weights};
 
@@ -38,6 +40,8 @@ pub enum Scratch {
     Partials,
     /// A convolution's patches, on their way to the matrix units.
     Patches,
+    /// The gains of weights that may change, on their way to the matrix units.
+    Gains,
     /// Tokens, sorted by expert.
     Routing,
     /// Layout changes and strided transfers, which happen outside plans.
@@ -52,6 +56,8 @@ pub trait Addresses {
     fn weights(&mut self, tensor: &Tensor) -> Result<Weights>;
     /// The same, after reordering the tensor if it may be.
     fn weights_for_product(&mut self, tensor: &Tensor) -> Result<Weights>;
+    /// The gains of a tensor's rows, if they need not be found anew for each graph.
+    fn kept_gains(&mut self, tensor: &Tensor) -> Result<Option<RowGains>>;
     fn scratch(&mut self, area: Scratch, size: u64) -> Result<DeviceSpan>;
 }
 
@@ -203,6 +209,10 @@ impl Addresses for Memory {
             self.reorder(tensor)?;
         }
         self.weights(tensor)
+    }
+
+    fn kept_gains(&mut self, tensor: &Tensor) -> Result<Option<RowGains>> {
+        self.gains_of_reordered(tensor)
     }
 
     fn scratch(&mut self, area: Scratch, size: u64) -> Result<DeviceSpan> {

@@ -58,7 +58,7 @@ impl Memory {
         self.ring.clone()
     }
 
-    fn take_from_device(&mut self, size: u64) -> Result<Option<Area>> {
+    pub(super) fn take_from_device(&mut self, size: u64) -> Result<Option<Area>> {
         // Intel's driver ties a list to mappings that it does not use, and growing may undo some of those.
         let held = self.gpu.allocated();
         let block = if_room(self.device_pool.take(size));
@@ -87,6 +87,7 @@ impl Memory {
     pub(super) fn give_back(&mut self) -> Result<()> {
         debug!("memory is short, so scratch is given back");
         self.areas.clear();
+        self.layouts.gains.clear();
         if let Some(ring) = self.ring.take() {
             self.free(ring);
         }

@@ -30,7 +30,8 @@ fn the_matrix_units_take_over_at_nine_columns_unless_precision_forbids() {
     let dense = |kind, columns| product(tensor(kind, [256, 4096, 1, 1], 1), tensor(Type::F32, [256, columns, 1, 1], 2));
     assert_eq!(kernels(dense(Q4_0, 8)), [Kernel::Quantize, Kernel::MatVec]);
     for kind in [Q4_0, Type::F16, Type::BF16] {
-        assert_eq!(kernels(dense(kind, 9)), [Kernel::ToHalves, Kernel::MatrixProduct]);
+        let gains: &[_] = if kind == Q4_0 { &[Kernel::RowGains] } else { &[] };
+        assert_eq!(kernels(dense(kind, 9)), [&[Kernel::ToHalves], gains, &[Kernel::MatrixProduct]].concat());
         let mut precise = dense(kind, 9);
         precise.parameters[3] = 10;
         assert_eq!(kernels(precise), [Kernel::MatMatFloat]);
@@ -46,7 +47,7 @@ fn all_the_experts_share_one_launch() {
         tensor(Type::I32, [8, 512, 1, 1], 3),
     ];
     let experts = node("MUL_MAT_ID", tensor(Type::F32, [768, 8, 512, 1], 4), &sources);
-    assert_eq!(kernels(experts), [Kernel::SortByExpert, Kernel::ToHalves, Kernel::MatrixProduct]);
+    assert_eq!(kernels(experts), [Kernel::SortByExpert, Kernel::ToHalves, Kernel::RowGains, Kernel::MatrixProduct]);
 }
 
 #[test]

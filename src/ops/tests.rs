@@ -4,7 +4,7 @@ use super::*;
 use crate::driver::{Capabilities, DeviceSpan, Dialect};
 use crate::ggml::Type;
 use crate::kernels::{Call, Constant, Kernel};
-use crate::memory::{Addresses, Scratch, Weights};
+use crate::memory::{Addresses, RowGains, Scratch, Weights};
 
 pub const Q4_0: Type = Type(2);
 pub const B580: Capabilities =
@@ -24,6 +24,10 @@ impl Addresses for Imagined {
 
     fn weights_for_product(&mut self, tensor: &Tensor) -> Result<Weights> {
         self.weights(tensor)
+    }
+
+    fn kept_gains(&mut self, _: &Tensor) -> Result<Option<RowGains>> {
+        Ok(None)
     }
 
     fn scratch(&mut self, area: Scratch, size: u64) -> Result<DeviceSpan> {

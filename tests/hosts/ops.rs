@@ -124,7 +124,7 @@ fn modules(has_matrix_units: bool) -> Vec<(String, Vec<u8>)> {
     let paths =
         lines_after(table, "include_bytes!(").into_iter().map(|rest| Path::new(rest.split('"').nth(1).unwrap()));
     let usable = paths.filter_map(|path| match path.file_stem()?.to_str()?.split('-').collect::<Vec<_>>()[..] {
-        ["sum_splits" | "peak", _] | [_, _, _] if !has_matrix_units => None,
+        ["sum_splits" | "peak" | "row_gains", _] | [_, _, _] if !has_matrix_units => None,
         [kernel, format, ..] => Some((format!("{kernel} {format}"), fs::read(path).unwrap())),
         _ => panic!("{} is not named as modules are", path.display()),
     });

@@ -1,6 +1,6 @@
 //! Results that a suite of single ops does not check: whole random graphs, extreme values, and what hosts read unasked.
 
-use crate::run::{CProgram, DEBIAN, NEWEST, Outcome, Run, is_long, model};
+use crate::run::{CProgram, DEBIAN, NEWEST, Outcome, Run, is_long};
 
 /// Each place takes seeds of its own.
 fn random_graphs(place: &str, first_seed: u64) -> Outcome {
@@ -55,7 +55,7 @@ fn extremes(kind: &str, cases: u32, kernels: &[&str]) {
 
 #[test]
 fn weights_of_any_size_are_multiplied_rightly() {
-    extremes("products", 91, &["matrix_product", "mat_vec"]);
+    extremes("products", 95, &["row_gains", "matrix_product", "mat_vec"]);
 }
 
 #[test]
@@ -81,15 +81,4 @@ fn a_sum_of_more_than_four_billion_values_of_experts_is_right() {
     let program = CProgram::build("many_experts", DEBIAN, &[]);
     let outcome = Run::on("sim:bmg", DEBIAN).with(["ZE_SIM_MEMORY_MIB=40000", &program.path]).succeeds();
     assert_eq!((&*outcome.stdout, outcome.count("kernel.mix_experts")), ("passed\n", 1));
-}
-
-#[test]
-fn sampling_on_the_device_declines_no_node() {
-    // The prompt's first batches have no logits, which the samplers' graph then pads.
-    let outcome = Run::on("driver:bmg", DEBIAN)
-        .with(["GGML_SYCL_DEBUG=1", "llama-completion", "-v", "-no-cnv", "-m", &model("smol-q4_0.gguf")])
-        .with(["-bs", "-ub", "4", "-n", "0", "-p", "One, two, three, four, five, six"])
-        .succeeds();
-    assert_eq!(outcome.logged("ggml-sycl: declined "), [""; 0]);
-    assert!(outcome.logged("ggml-sycl: node PAD").iter().any(|node| node.contains(", 0, 1, 1] nb")));
 }

@@ -7,7 +7,7 @@ use crate::driver::{DeviceSpan, MatrixUnits};
 use crate::error::Result;
 use crate::ggml::Type;
 use crate::kernels::{Call, Constant, Extent, Kernel, Tile};
-use crate::memory::{Scratch, Weights};
+use crate::memory::{RowGains, Scratch, Weights};
 use crate::ops::binder::Form;
 use crate::ops::elementwise::Elementwise;
 use crate::ops::{Binder, is_wide, optional_strides};
@@ -53,7 +53,7 @@ impl Product {
             Type::BF16 => allows(PRECISION_BF16) && self.input_precision != PRECISION_F16,
             _ => (kind == Type::F16 || kind.is_quantized()) && allows(PRECISION_F16),
         };
-        is_precise && !self.has_few_columns()
+        is_precise && !self.has_few_columns() && self.weights.rows() <= RowGains::MOST_ROWS
     }
 
     pub(super) fn tile_columns(&self, units: MatrixUnits) -> u64 {
@@ -72,6 +72,7 @@ impl Product {
         let columns = self.tile_columns(units);
         let routing = self.routing(columns, binder)?;
         let halves = self.halves(routing, None, binder)?;
+        let gains = if self.weights.kind.is_quantized() { Some(self.row_gains(weights, binder)?) } else { None };
         let row_work = self.row_work(Kernel::MatrixProduct, columns, routing);
         for (part, work) in cost::launches(weights, row_work, binder.device) {
             let tiling = Tiling { routing, ..Tiling::new(self, part, binder.device) };
@@ -93,7 +94,13 @@ impl Product {
                 call = call.constant(Constant::SourceWide, is_wide(&self.weights, 8));
             }
             let call = self.parameters(call, part, (halves.values, halves.strides), target, routing, binder)?;
-            binder.push(tiling.offer_these(call.pointer(halves.scales).sizes([splits]).pointer(peak), tiles))?;
+            let call = (call.pointer(halves.scales).sizes([splits]))
+                .strided(
+                    gains.map(|gains| gains.span.after(part.first_row)),
+                    gains.map_or([0; 4], |gains| gains.strides),
+                )
+                .pointer(peak);
+            binder.push(tiling.offer_these(call, tiles))?;
             if parts.is_some() {
                 let call =
                     Call::new(Kernel::SumSplits).pointer(parts).sizes([splits]).pointer(result).sizes([self.rows()]);
@@ -106,6 +113,16 @@ impl Product {
             }
         }
         Ok(())
+    }
+
+    fn row_gains(&self, weights: Weights, binder: &mut Binder) -> Result<RowGains> {
+        if let Some(kept) = binder.memory.kept_gains(&self.weights)? {
+            return Ok(kept);
+        }
+        let span = binder.memory.scratch(Scratch::Gains, self.weights.rows())?;
+        let (call, gains) = RowGains::measure(&self.weights, weights, span);
+        binder.push(call)?;
+        Ok(gains)
     }
 
     /// Converts the input, unless that has been done. With `function`, it computes the input too.

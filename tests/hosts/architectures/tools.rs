@@ -31,6 +31,14 @@ fn a_lora_adapter_matches_the_cpu() {
 }
 
 #[test]
+fn sampling_on_the_device_declines_nothing_in_batches_without_logits() {
+    let (program, file) = (Outputs::build(), model("smol-q8_0.gguf"));
+    let (ours, outcome) = program.on_the_device(&["sampled", &file], &["argmax"]);
+    assert!(outcome.logged("ggml-sycl: node PAD").iter().any(|node| node.contains(", 0, 1, 1] nb")));
+    assert_eq!(ours, program.on_the_cpu(&["sampled", &file]));
+}
+
+#[test]
 fn vision_encoders_match_the_cpu() {
     let (program, file) = (Outputs::build(), model("smol-q4_0.gguf"));
     for kind in ["gemma3", "qwen2vl"] {

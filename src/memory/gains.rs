@@ -1,0 +1,51 @@
+//! The gain that fits each row of quantized weights into F16, for the matrix units. Finding it means reading the row, so
+//! the gains of a reordered weight are kept for as long as it stays reordered: its bytes cannot change until then.
+
+use super::{Memory, Weights};
+use crate::driver::DeviceSpan;
+use crate::error::Result;
+use crate::ggml::Tensor;
+use crate::kernels::{Call, Extent, Kernel, MAX_ITEMS};
+
+/// As in `spirv/row_gains.cl`.
+const ROW_ITEMS: u64 = 8;
+
+/// A byte for each row of some weights.
+#[derive(Clone, Copy)]
+pub struct RowGains {
+    pub span: DeviceSpan,
+    /// Between neighbours in each dimension of the weights.
+    pub strides: [u64; 4],
+}
+
+impl RowGains {
+    pub const MOST_ROWS: u64 = MAX_ITEMS / ROW_ITEMS;
+
+    /// The call that writes the gains of all the rows to `span`, in their order.
+    pub fn measure(tensor: &Tensor, weights: Weights, span: DeviceSpan) -> (Call, Self) {
+        let [length, rows, inner, outer] = tensor.shape;
+        let call = weights.pass_to(Call::new(Kernel::RowGains)).sizes([length]).pointer(span);
+        (call.over(Extent([ROW_ITEMS, rows, inner, outer])), Self { span, strides: [0, 1, rows, rows * inner] })
+    }
+}
+
+impl Memory {
+    /// Nothing unless the view is read as interleaved, and the device has room.
+    pub(super) fn gains_of_reordered(&mut self, view: &Tensor) -> Result<Option<RowGains>> {
+        let Some(whole) = self.layouts.interleaved_around(view).filter(|whole| whole.rows() <= RowGains::MOST_ROWS)
+        else {
+            return Ok(None);
+        };
+        if !self.layouts.gains.contains_key(&whole.location) {
+            let Some(area) = self.take_from_device(whole.rows())? else { return Ok(None) };
+            let all_rows = Tensor::packed(whole.kind, [whole.shape[0], whole.rows(), 1, 1], whole.location);
+            let interleaved_rows = self.layouts.interleaved_rows(&all_rows);
+            let weights = Weights::interleaved(all_rows, interleaved_rows, |range| self.raw(range))?;
+            self.kernels.run(RowGains::measure(&all_rows, weights, area.span).0)?;
+            self.layouts.gains.insert(whole.location, area);
+        }
+        let in_rows = |bytes: u64| bytes / whole.row_bytes();
+        let span = self.layouts.gains[&whole.location].span.after(in_rows(view.location - whole.location));
+        Ok(Some(RowGains { span, strides: view.strides.map(in_rows) }))
+    }
+}
