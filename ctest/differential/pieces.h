@@ -49,11 +49,14 @@ static void product(Graph *g) {
 }
 
 // A few F32 rows, as a router or a classifier has.
-static void head(Graph *g) {
-    Tensor scores = linear(g, GGML_TYPE_F32, take(g, 0), EXPERTS);
+static Tensor scores_of(Graph *g, Tensor x) {
+    Tensor scores = linear(g, GGML_TYPE_F32, x, EXPERTS);
     if (!scores->view_src) ggml_set_output(scores);
     compare_later(g, scores);
+    return scores;
 }
+
+static void head(Graph *g) { scores_of(g, take(g, 0)); }
 
 static void pointwise(Graph *g) {
     Tensor x = take(g, 0), y = take(g, x->ne[0]);
@@ -230,18 +233,31 @@ static void recurrence(Graph *g) {
     offer(g, normed(g, ggml_view_2d(c, both, NARROW, tokens, NARROW * sizeof(float), 0)));
 }
 
+// A norm whose readers come only after another branch, as beside a shared expert. To fuse them is to pass that branch.
+static void parallel_branches(Graph *g) {
+    void (*const branches[])(Graph *) = {product, product, feed_forward, feed_forward, pointwise, short_convolution};
+    Tensor x = emit(g, normed(g, take(g, 0)));
+    const enum ggml_type type = weight_type();
+    if (one_in(3)) offer(g, emit(g, linear(g, type, x, NARROW)));
+    branches[below(COUNT(branches))](g);
+    emit(g, g->values[g->value_count - 1]);
+    if (one_in(4)) offer(g, emit(g, linear(g, type, x, NARROW)));
+    else emit(g, scores_of(g, x));
+}
+
 static const struct {
     const char *name;
     void (*build)(Graph *);
     int share;
 } PIECES[] = {
-    {"norm", norm, 4},
-    {"product", product, 4},
-    {"head", head, 3},
+    {"norm", norm, 3},
+    {"product", product, 3},
+    {"head", head, 2},
+    {"branches", parallel_branches, 4},
     {"pointwise", pointwise, 2},
     {"views", views, 1},
     {"feed-forward", feed_forward, 2},
-    {"attention", attention, 1},
+    {"attention", attention, 2},
     {"experts", experts, 2},
     {"convolution", short_convolution, 1},
     {"recurrence", recurrence, 1},
