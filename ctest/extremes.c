@@ -163,8 +163,11 @@ static void products(void) {
 
 enum { HEAD = 64, CELLS = 768, USED_CELLS = 700, MOST_HEADS = 4, OWN_CELL = 300, OTHER_CELL = 301 };
 
-// Two sequences share a cache: even tokens see its even cells, and odd tokens the odd ones. The cells past those in use
-// hold NaN. `own` and `other` replace one value of an even and of an odd cell, unless they are zero.
+// Two sequences share a cache: even tokens see its even cells, and odd tokens the odd ones. But the odd tokens' sequence
+// starts later, so the first tiles of keys show them nothing. The cells past those in use hold NaN.
+static bool sees(int token, int cell) { return cell % 2 == token % 2 && cell < USED_CELLS && (token % 2 == 0 || cell > 200); }
+
+// `own` and `other` replace one value of an even and of an odd cell, unless they are zero.
 typedef struct {
     const char *name;
     float q, k, v, sink;
@@ -203,9 +206,7 @@ static void attend(Scene scene, enum ggml_type type, int tokens, int heads) {
     static float q[MOST_HEADS * MOST_TOKENS][HEAD], k[CELLS][HEAD], v[CELLS][HEAD], mask[MOST_TOKENS][CELLS];
     static float result[MOST_TOKENS * MOST_HEADS][HEAD];
     for (int i = 0; i < heads * tokens * HEAD; i++) q[i / HEAD][i % HEAD] = 4 * noise() * scene.q;
-    for (int i = 0; i < tokens * CELLS; i++) {
-        mask[i / CELLS][i % CELLS] = i % CELLS < USED_CELLS && i % 2 == i / CELLS % 2 ? 0 : -INFINITY;
-    }
+    for (int i = 0; i < tokens * CELLS; i++) mask[i / CELLS][i % CELLS] = sees(i / CELLS, i % CELLS) ? 0 : -INFINITY;
     Tensor queries = ggml_new_tensor_3d(c, GGML_TYPE_F32, HEAD, tokens, heads), sinks = ggml_new_tensor_1d(c, GGML_TYPE_F32, heads);
     Tensor keys = ggml_new_tensor_2d(c, type, HEAD, CELLS), values = ggml_dup_tensor(c, keys);
     Tensor biases = ggml_new_tensor_2d(c, GGML_TYPE_F16, CELLS, tokens);
@@ -224,7 +225,8 @@ static void attend(Scene scene, enum ggml_type type, int tokens, int heads) {
         if (token % 2 && isinf(scene.one_v.other)) worst = worse(worst, isfinite(result[row][0]));
         if (token % 2 && (scene.one_k.other || isinf(scene.one_v.other))) continue;
         double sums[HEAD] = {0}, total = scene.sink ? exp(scene.sink) : 0, error = 0, size = 0;
-        for (int cell = token % 2; cell < USED_CELLS; cell += 2) {
+        for (int cell = 0; cell < CELLS; cell++) {
+            if (!sees(token, cell)) continue;
             double score = 0;
             for (int i = 0; i < HEAD; i++) score += 0.125 * q[row % heads * tokens + token][i] * k[cell][i];
             for (int i = 0; i < HEAD; i++) sums[i] += exp(score) * v[cell][i];

@@ -106,6 +106,13 @@ fn an_input_is_quantized_again_only_after_it_has_changed() {
 }
 
 #[test]
+fn padding_nothing_gives_zeros() {
+    let [nothing, row] = [0, 1].map(|rows| Tensor::packed(Type::F32, [64, rows, 1, 1], rows << 30));
+    let (padding, zeros) = (calls(&[node("PAD", row, &[nothing])]), calls(&[node("FILL", row, &[row])]));
+    assert!(padding.len() == 1 && padding[0].variant == zeros[0].variant && padding[0].arguments == zeros[0].arguments);
+}
+
+#[test]
 fn what_a_newer_ggml_might_add_is_declined() {
     let x = Tensor::packed(Type::F32, [64, 1, 1, 1], 0);
     let mut with_parameter = node("RMS_NORM", x, &[x]);

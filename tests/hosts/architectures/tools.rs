@@ -33,8 +33,7 @@ fn a_lora_adapter_matches_the_cpu() {
 #[test]
 fn sampling_on_the_device_declines_nothing_in_batches_without_logits() {
     let (program, file) = (Outputs::build(), model("smol-q8_0.gguf"));
-    let (ours, outcome) = program.on_the_device(&["sampled", &file], &["argmax"]);
-    assert!(outcome.logged("ggml-sycl: node PAD").iter().any(|node| node.contains(", 0, 1, 1] nb")));
+    let (ours, _) = program.on_the_device(&["sampled", &file], &["rearrange", "argmax"]);
     assert_eq!(ours, program.on_the_cpu(&["sampled", &file]));
 }
 
