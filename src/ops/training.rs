@@ -61,10 +61,14 @@ pub fn cross_entropy_gradient(node: &Node) -> Selection<Operation> {
     })
 }
 
-/// The sources that a node changes, besides its result.
+/// The sources that a node changes. The first is the result too, unless the graph is mistaken.
 pub fn updated_sources(node: &Node) -> impl Iterator<Item = Tensor> {
-    let moments = if node.op == "OPT_STEP_ADAMW" { 2..4 } else { 0..0 };
-    moments.filter_map(|index| node.source(index))
+    let updated: &[usize] = match node.op {
+        "OPT_STEP_ADAMW" => &[0, 2, 3],
+        "OPT_STEP_SGD" => &[0],
+        _ => &[],
+    };
+    updated.iter().filter_map(|index| node.source(*index))
 }
 
 /// OPT_STEP_ADAMW and OPT_STEP_SGD, which change the weights in place.
