@@ -146,7 +146,9 @@ fn behind_vulkan_people_are_told_how_to_reach_sycl0() {
     let address = ours[0]["pci_address"].as_str().unwrap();
 
     let mut loaded_last = Command::new(in_checkout("scripts/on"));
-    loaded_last.arg("sim:bmg").arg(host.program()).arg("--list-devices");
+    // The other programs log through a thread, which may not get to the warning before they exit.
+    copy_into(&host.folder, &newest_host().join("llama-bench"));
+    loaded_last.arg("sim:bmg").arg(host.folder.join("llama-bench")).arg("--list-devices");
     let warning = "Vulkan lists this GPU first";
     assert_has(&loaded_last.env("OTHER_BACKEND_ADDRESS", address).exits_with(0), warning);
     assert!(!loaded_last.env("OTHER_BACKEND_ADDRESS", "0000:99:00.0").exits_with(0).contains(warning));
