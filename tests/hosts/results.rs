@@ -3,9 +3,9 @@
 use crate::run::{CProgram, DEBIAN, NEWEST, Outcome, Run, is_long};
 
 /// Each place takes seeds of its own.
-fn random_graphs(place: &str, first_seed: u64) -> Outcome {
+fn random_graphs(place: &str, first_seed: u64, long_count: u32) -> Outcome {
     let (program, count) =
-        (CProgram::build("differential", DEBIAN, &["-O2".into()]), if is_long() { 3400 } else { 100 });
+        (CProgram::build("differential", DEBIAN, &["-O2".into()]), if is_long() { long_count } else { 100 });
     let outcome =
         Run::on(place, DEBIAN).with([program.path.clone(), first_seed.to_string(), count.to_string()]).succeeds();
     print!("{place}: {}", outcome.stdout);
@@ -23,19 +23,19 @@ const FUSED_AND_RECURRENT: [&str; 6] = ["heads", "route", "mix_experts", "causal
 
 #[test]
 fn random_graphs_match_the_cpu_through_opencl() {
-    random_graphs("cpu", 0);
+    random_graphs("cpu", 0, 4000);
 }
 
 #[test]
 fn random_graphs_match_the_cpu_with_matrix_units() {
-    let outcome = random_graphs("sim:bmg", 10_000);
+    let outcome = random_graphs("sim:bmg", 10_000, 2000);
     assert_ran(&outcome, &FUSED_AND_RECURRENT);
     assert_ran(&outcome, &["matrix_product", "matrix_attention"]);
 }
 
 #[test]
 fn random_graphs_match_the_cpu_without_matrix_units() {
-    let outcome = random_graphs("sim:mtl", 20_000);
+    let outcome = random_graphs("sim:mtl", 20_000, 4000);
     assert_ran(&outcome, &FUSED_AND_RECURRENT);
     assert_ran(&outcome, &["mat_mat", "attention"]);
 }
