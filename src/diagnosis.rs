@@ -2,7 +2,7 @@
 
 use crate::backend::{self, Device, OpenDevice};
 use crate::config;
-use crate::driver::{Adapter, Capabilities, MatrixUnits};
+use crate::driver::{Adapter, DeviceProfile, MatrixUnits};
 use crate::error::{Error, Result};
 use crate::exec::matrix_check::Path;
 use crate::ggml::{Host, Type};
@@ -50,22 +50,22 @@ pub fn report(open_devices: bool) -> String {
 }
 
 /// A host makes these checks at its first prompt. They are those of a quantized model.
-fn check_matrix_units(device: &OpenDevice, capabilities: Capabilities) -> Result<()> {
+fn check_matrix_units(device: &OpenDevice, profile: DeviceProfile) -> Result<()> {
     let product = |is_narrow| Path::Product { weights: Q8_0, is_narrow };
     let mut paths = vec![product(true), product(false)];
     if config::get().flash_attention {
         paths.push(Path::Attention);
     }
     // The inner error must not count as the device's failure.
-    device.transfer(|memory| Ok(paths.iter().try_for_each(|path| path.check(&device.gpu, memory, capabilities))))?
+    device.transfer(|memory| Ok(paths.iter().try_for_each(|path| path.check(&device.gpu, memory, profile))))?
 }
 
 fn describe(device: &Device, open: bool) -> DeviceReport {
     let (info, config) = (device.info(), config::get());
     let opened = open.then(|| device.open()).transpose();
-    let matrix_units = info.capabilities.matrix_units.filter(|_| config.matrix_units);
+    let matrix_units = info.profile.matrix_units.filter(|_| config.matrix_units);
     let matrix_failure = match (&opened, matrix_units) {
-        (Ok(Some(opened)), Some(_)) => check_matrix_units(opened, info.capabilities).err(),
+        (Ok(Some(opened)), Some(_)) => check_matrix_units(opened, info.profile).err(),
         _ => None,
     };
     let matrix_units = matrix_units.filter(|_| matrix_failure.is_none()).map(|units| match units {
@@ -88,7 +88,7 @@ fn describe(device: &Device, open: bool) -> DeviceReport {
         pci_address: info.pci_address.clone(),
         driver: info.driver.clone(),
         memory: info.memory,
-        cores: info.capabilities.cores,
+        cores: info.profile.cores,
         fast_paths: matrix_units.into_iter().chain(switched_on).map(Into::into).collect(),
         failure: opened.err().map(|error| error.to_string()),
         matrix_failure: matrix_failure.map(|error| error.to_string()),

@@ -40,9 +40,9 @@ pub fn log_settings() {
 
 pub fn log_device_table() {
     let row = |device: &Device| {
-        let DeviceInfo { name, term, driver, kind, pci_address, memory, capabilities, .. } = device.info();
+        let DeviceInfo { name, term, driver, kind, pci_address, memory, profile, .. } = device.info();
         let (kind, address) = (format!("{kind:?}").to_lowercase(), pci_address.clone().unwrap_or_default());
-        let (cores, memory) = (capabilities.cores.to_string(), format!("{} MiB", memory >> 20));
+        let (cores, memory) = (profile.cores.to_string(), format!("{} MiB", memory >> 20));
         [format!("SYCL{}", device.index), term.clone(), name.clone(), kind, cores, memory, address, driver.clone()]
     };
     let heading = ["ID", "Selector", "Name", "Kind", "Cores", "Memory", "PCI address", "Driver"].map(String::from);

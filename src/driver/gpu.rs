@@ -120,7 +120,7 @@ impl Gpu {
     }
 
     pub(super) fn estimate(&self, work: Work) -> Duration {
-        work.time_on(&self.0.info.capabilities)
+        work.time_on(&self.0.info.profile)
     }
 
     /// Waits until the backlog has room for work of this length, which `queue` then gives the driver. All work goes

@@ -51,7 +51,7 @@ pub struct DeviceInfo {
     pub pci_address: Option<String>,
     pub memory: u64,
     pub max_allocation: u64,
-    pub capabilities: Capabilities,
+    pub profile: DeviceProfile,
 }
 
 impl DeviceInfo {
@@ -64,7 +64,7 @@ impl DeviceInfo {
 
 /// What the choice of kernels depends on.
 #[derive(Clone, Copy, Debug)]
-pub struct Capabilities {
+pub struct DeviceProfile {
     pub dialect: Dialect,
     /// Xe cores, multiprocessors or CPU cores: each runs whole work-groups.
     pub cores: u64,
@@ -83,7 +83,7 @@ pub enum MatrixUnits {
     Mma,
 }
 
-impl Capabilities {
+impl DeviceProfile {
     /// As in `spirv/device.h`.
     pub fn sub_group(&self) -> u64 {
         match self.dialect {

@@ -1,6 +1,6 @@
 //! How much a launch has to do, from which its time is estimated before it is queued.
 
-use super::Capabilities;
+use super::DeviceProfile;
 use std::time::Duration;
 
 // What one core does in a second, on the slowest chips and in kernels that are far from their peak.
@@ -27,7 +27,7 @@ pub struct Work {
 
 impl Work {
     /// Errs on the long side.
-    pub fn time_on(self, device: &Capabilities) -> Duration {
+    pub fn time_on(self, device: &DeviceProfile) -> Duration {
         let computing = self.operations as f64 / OPERATIONS + self.matrix_operations as f64 / MATRIX_OPERATIONS;
         Duration::from_secs_f64(computing.max(self.bytes as f64 / BYTES) / device.cores as f64)
     }

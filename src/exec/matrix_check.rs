@@ -2,7 +2,7 @@
 //! the way that a real one takes, and is compared with sums that the host makes.
 
 use super::plan;
-use crate::driver::{Capabilities, Gpu};
+use crate::driver::{DeviceProfile, Gpu};
 use crate::error::{Error, Result};
 use crate::ggml::{Location, Node, Tensor, Type};
 use crate::kernels::{Call, Constant, Kernel};
@@ -40,14 +40,14 @@ impl Path {
         }
     }
 
-    pub fn check(self, gpu: &Gpu, memory: &mut Memory, device: Capabilities) -> Result<()> {
+    pub fn check(self, gpu: &Gpu, memory: &mut Memory, device: DeviceProfile) -> Result<()> {
         let buffer = memory.allocate(BUFFER_BYTES)?;
         let outcome = self.check_at(buffer.start, gpu, memory, device);
         memory.free(buffer);
         outcome
     }
 
-    fn check_at(self, start: Location, gpu: &Gpu, memory: &mut Memory, device: Capabilities) -> Result<()> {
+    fn check_at(self, start: Location, gpu: &Gpu, memory: &mut Memory, device: DeviceProfile) -> Result<()> {
         let (kind, columns) = match self {
             Self::Product { weights, is_narrow } => (weights, if is_narrow { 13 } else { 29 }),
             Self::Attention => (Type::F16, 29),

@@ -9,7 +9,7 @@ mod tuner;
 mod tuning;
 
 use crate::config;
-use crate::driver::{Capabilities, DeviceInfo, Gpu};
+use crate::driver::{DeviceInfo, DeviceProfile, Gpu};
 use crate::error::{Error, Result};
 use crate::ggml::{Graph, Node};
 use crate::kernels::Call;
@@ -27,7 +27,7 @@ const MAX_NODES: usize = 32 << 10;
 
 pub struct Executor {
     gpu: Gpu,
-    device: Capabilities,
+    device: DeviceProfile,
     proven: HashSet<Path>,
     tuning: Tuning,
     /// The one used last comes last. All were made in `epoch`.
@@ -38,8 +38,8 @@ pub struct Executor {
 impl Executor {
     pub fn new(gpu: Gpu, info: &DeviceInfo) -> Self {
         let tuning = Tuning::load(config::get().cache_folder(), format!("{}, {}", info.name, info.driver));
-        let matrix_units = info.capabilities.matrix_units.filter(|_| config::get().matrix_units);
-        let device = Capabilities { matrix_units, ..info.capabilities };
+        let matrix_units = info.profile.matrix_units.filter(|_| config::get().matrix_units);
+        let device = DeviceProfile { matrix_units, ..info.profile };
         Self { gpu, device, proven: HashSet::new(), tuning, plans: Vec::new(), epoch: 0 }
     }
 

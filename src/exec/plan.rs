@@ -2,7 +2,7 @@
 
 use super::profile::{self, Label};
 use crate::config;
-use crate::driver::{Capabilities, Gpu, Launch, Recording};
+use crate::driver::{DeviceProfile, Gpu, Launch, Recording};
 use crate::error::{Result, if_room};
 use crate::ggml::{Graph, Node};
 use crate::kernels::Call;
@@ -53,7 +53,7 @@ impl Plan {
     }
 }
 
-pub fn calls_for(graph: &[Node], memory: &mut Memory, device: Capabilities) -> Result<Vec<Call>> {
+pub fn calls_for(graph: &[Node], memory: &mut Memory, device: DeviceProfile) -> Result<Vec<Call>> {
     graph.iter().try_for_each(|node| memory.check(node))?;
     let may_fuse = config::get().fusion;
     let wants_ring = may_fuse && graph.iter().any(|node| node.is_transient);

@@ -2,7 +2,7 @@
 
 use super::{Call, Constant, Variant, cache::DiskCache, source};
 use crate::config;
-use crate::driver::{Capabilities, Code, DeviceInfo, Dialect, Gpu, Launch, Program, toolchain};
+use crate::driver::{Code, DeviceInfo, DeviceProfile, Dialect, Gpu, Launch, Program, toolchain};
 use crate::error::Result;
 use parking_lot::Mutex;
 use std::collections::{HashMap, HashSet};
@@ -24,8 +24,8 @@ impl Library {
     pub fn new(gpu: Gpu, info: &DeviceInfo) -> Self {
         let builder = Builder {
             gpu,
-            device: info.capabilities,
-            identity: format!("{}, {}, {:?}, {}", info.name, info.driver, info.capabilities, toolchain::identity()),
+            device: info.profile,
+            identity: format!("{}, {}, {:?}, {}", info.name, info.driver, info.profile, toolchain::identity()),
             cache: config::get().cache_folder().map(DiskCache::new),
         };
         Self { builder, programs: HashMap::new() }
@@ -60,7 +60,7 @@ impl Library {
 
 struct Builder {
     gpu: Gpu,
-    device: Capabilities,
+    device: DeviceProfile,
     identity: String,
     cache: Option<DiskCache>,
 }

@@ -1,7 +1,7 @@
 //! Collects the calls of one graph, and remembers what scratch holds for products: converted inputs and sorted ids.
 
 use super::is_wide;
-use crate::driver::{Capabilities, DeviceSpan};
+use crate::driver::{DeviceProfile, DeviceSpan};
 use crate::error::{Error, Result};
 use crate::ggml::{Location, Tensor, Type};
 use crate::kernels::{Call, Constant, Extent, Kernel};
@@ -22,7 +22,7 @@ pub enum Form {
 
 pub struct Binder<'a> {
     pub(super) memory: &'a mut dyn Addresses,
-    pub(super) device: Capabilities,
+    pub(super) device: DeviceProfile,
     /// Whether a product will want the current operation's result quantized.
     pub(super) feeds_product: bool,
     /// The bytes that the current operation has asked to write.
@@ -43,7 +43,7 @@ fn canonical(tensor: &Tensor) -> Tensor {
 }
 
 impl<'a> Binder<'a> {
-    pub fn new(memory: &'a mut dyn Addresses, device: Capabilities) -> Self {
+    pub fn new(memory: &'a mut dyn Addresses, device: DeviceProfile) -> Self {
         let converted = [(Scratch::Activations, None), (Scratch::OtherActivations, None)];
         Self { memory, device, feeds_product: false, written: Vec::new(), converted, sorted: None, calls: Vec::new() }
     }

@@ -2,12 +2,12 @@
 
 use super::cost::LONGEST_LAUNCH;
 use super::tests::{B580, Q4_0, calls_on, node, product};
-use crate::driver::{Capabilities, MatrixUnits};
+use crate::driver::{DeviceProfile, MatrixUnits};
 use crate::ggml::{Node, Tensor, Type};
 use crate::kernels::{Call, Constant, Kernel};
 
-const UHD: Capabilities = Capabilities { cores: 2, item_registers: 64, ..B580 };
-const ARC_A310: Capabilities = Capabilities { cores: 6, matrix_units: Some(MatrixUnits::Xmx8), ..UHD };
+const UHD: DeviceProfile = DeviceProfile { cores: 2, item_registers: 64, ..B580 };
+const ARC_A310: DeviceProfile = DeviceProfile { cores: 6, matrix_units: Some(MatrixUnits::Xmx8), ..UHD };
 /// What a core of those does in the longest launch at its peak, in F32 and on the matrix units.
 const PEAK_MULTIPLICATIONS: u64 = 50_000_000_000;
 const PEAK_MATRIX_MULTIPLICATIONS: u64 = 500_000_000_000;
@@ -22,7 +22,7 @@ fn with_parameters(mut node: Node, words: &[u32]) -> Node {
 }
 
 /// `multiplications` counts what a launch of `kernel` does from its grid, and so not from the estimate.
-fn assert_is_cut(device: Capabilities, node: Node, kernel: Kernel, all: u64, multiplications: impl Fn(&Call) -> u64) {
+fn assert_is_cut(device: DeviceProfile, node: Node, kernel: Kernel, all: u64, multiplications: impl Fn(&Call) -> u64) {
     let calls = calls_on(device, &[node]);
     assert!(calls.iter().all(|call| call.work().time_on(&device) <= LONGEST_LAUNCH), "{kernel:?}");
     let shares: Vec<_> = calls.iter().filter(|call| call.variant.kernel == kernel).map(multiplications).collect();

@@ -3,7 +3,7 @@
 
 use super::tests::{B580, Imagined, node};
 use super::*;
-use crate::driver::{Capabilities, MatrixUnits};
+use crate::driver::{DeviceProfile, MatrixUnits};
 use crate::error::{Error, catching};
 use fastrand::Rng;
 
@@ -71,7 +71,7 @@ fn a_mistaken_node_is_declined_or_bound_without_a_panic() {
         }
         let chips = [(128, Some(MatrixUnits::Xmx16)), (64, Some(MatrixUnits::Xmx8)), (64, None)];
         let (item_registers, matrix_units) = random.choice(chips).unwrap();
-        let device = Capabilities { item_registers, matrix_units, ..B580 };
+        let device = DeviceProfile { item_registers, matrix_units, ..B580 };
         let plan = || match select(&node) {
             Ok(operation) => operation.bind(&mut Binder::new(&mut Imagined, device)).map(|()| true),
             Err(_) => Ok(false),

@@ -1,12 +1,12 @@
 //! How prompts' products and attention are bound, without a device.
 
 use super::tests::{B580, Q4_0, calls_on, node, product};
-use crate::driver::{Argument, Capabilities, MatrixUnits};
+use crate::driver::{Argument, DeviceProfile, MatrixUnits};
 use crate::ggml::{Node, Tensor, Type};
 use crate::kernels::{Call, Constant, Kernel};
 
-const XMX: Capabilities = Capabilities { matrix_units: Some(MatrixUnits::Xmx16), ..B580 };
-const TIGER_LAKE: Capabilities = Capabilities { cores: 6, item_registers: 64, ..B580 };
+const XMX: DeviceProfile = DeviceProfile { matrix_units: Some(MatrixUnits::Xmx16), ..B580 };
+const TIGER_LAKE: DeviceProfile = DeviceProfile { cores: 6, item_registers: 64, ..B580 };
 
 fn tensor(kind: Type, shape: [u64; 4], place: u64) -> Tensor {
     Tensor::packed(kind, shape, place << 36)
@@ -62,7 +62,7 @@ fn a_huge_product_is_cut_into_pieces_of_bounded_scratch() {
 #[test]
 fn attention_is_cut_into_launches_of_bounded_work_at_any_context_length() {
     // Operations that the slowest chip of each kind does in a quarter of a second, at a modest share of its peak.
-    for (device, most_work) in [(Capabilities { cores: 8, ..XMX }, 2e12), (TIGER_LAKE, 72e9)] {
+    for (device, most_work) in [(DeviceProfile { cores: 8, ..XMX }, 2e12), (TIGER_LAKE, 72e9)] {
         for keys in [4096, 131_072, 1 << 20] {
             let (tokens, heads, size) = (2048, 32, 128);
             let cache = tensor(Type::F16, [size, keys, 8, 1], 2);

@@ -1,14 +1,14 @@
 //! Selection and binding, without a device.
 
 use super::*;
-use crate::driver::{Capabilities, DeviceSpan, Dialect};
+use crate::driver::{DeviceProfile, DeviceSpan, Dialect};
 use crate::ggml::Type;
 use crate::kernels::{Call, Constant, Kernel};
 use crate::memory::{Addresses, RowGains, Scratch, Weights};
 
 pub const Q4_0: Type = Type(2);
-pub const B580: Capabilities =
-    Capabilities { dialect: Dialect::SpirV, cores: 20, item_registers: 128, matrix_units: None };
+pub const B580: DeviceProfile =
+    DeviceProfile { dialect: Dialect::SpirV, cores: 20, item_registers: 128, matrix_units: None };
 
 /// Memory in which everything is plain, and every location exists.
 pub struct Imagined;
@@ -56,7 +56,7 @@ fn calls(nodes: &[Node]) -> Vec<Call> {
     calls_on(B580, nodes)
 }
 
-pub fn calls_on(device: Capabilities, nodes: &[Node]) -> Vec<Call> {
+pub fn calls_on(device: DeviceProfile, nodes: &[Node]) -> Vec<Call> {
     let mut memory = Imagined;
     let mut binder = Binder::new(&mut memory, device);
     nodes.iter().for_each(|node| select(node).unwrap().bind(&mut binder).unwrap());

@@ -4,7 +4,7 @@ use super::chip::{self, IpVersion};
 use super::context::LevelZeroDriver;
 use super::free_memory::Gauge;
 use super::{Handle, api, enumerate};
-use crate::driver::{Adapter, Capabilities, DeviceInfo, DeviceKind, Dialect, Gpu, pci_address};
+use crate::driver::{Adapter, DeviceInfo, DeviceKind, DeviceProfile, Dialect, Gpu, pci_address};
 use crate::error::{Error, Result};
 use level_zero_sys::*;
 use std::ffi::{CStr, c_char, c_void};
@@ -165,7 +165,7 @@ fn describe(driver: ze_driver_handle_t, device: ze_device_handle_t) -> Result<Op
         pci_address: address.map(pci_address),
         memory: banks.iter().map(|bank| bank.totalSize).sum(),
         max_allocation: core.maxMemAllocSize,
-        capabilities: Capabilities {
+        profile: DeviceProfile {
             dialect: Dialect::SpirV,
             cores: chip::cores(device, &core).into(),
             // A thread has 128 registers of the engine's width, and runs 16 items.

@@ -41,7 +41,7 @@ impl OpenCl {
     pub fn open(device: Handle, info: &DeviceInfo) -> Result<Self> {
         let context =
             context::create_context(&[device.0], null(), None, null_mut()).map_err(failure("clCreateContext"))?;
-        let (is_cpu, is_nvidia) = (info.kind == DeviceKind::Cpu, info.capabilities.dialect == Dialect::NvidiaSource);
+        let (is_cpu, is_nvidia) = (info.kind == DeviceKind::Cpu, info.profile.dialect == Dialect::NvidiaSource);
         let compiler = Compiler { context: Handle(context), device, is_cpu, is_nvidia };
         let buffers = is_nvidia.then(|| Buffers::new(&compiler)).transpose()?;
         let timing = if config::get().profile.0.is_some() { command_queue::CL_QUEUE_PROFILING_ENABLE } else { 0 };

@@ -6,7 +6,7 @@ mod context;
 mod program;
 mod queue;
 
-use super::{Adapter, Capabilities, DeviceInfo, DeviceKind, Dialect, Gpu, MatrixUnits, pci_address};
+use super::{Adapter, DeviceInfo, DeviceKind, DeviceProfile, Dialect, Gpu, MatrixUnits, pci_address};
 use crate::error::{Error, Result};
 use cl3::error_codes::{self, error_text};
 use cl3::{device, platform};
@@ -113,6 +113,6 @@ fn describe(id: *mut c_void) -> Option<DeviceInfo> {
         pci_address: pci.map(pci_address),
         memory: query(device::CL_DEVICE_GLOBAL_MEM_SIZE)?.to_ulong(),
         max_allocation: query(device::CL_DEVICE_MAX_MEM_ALLOC_SIZE)?.to_ulong(),
-        capabilities: Capabilities { dialect, cores: cores.max(1).into(), item_registers, matrix_units },
+        profile: DeviceProfile { dialect, cores: cores.max(1).into(), item_registers, matrix_units },
     })
 }

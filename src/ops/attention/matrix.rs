@@ -1,7 +1,7 @@
 //! Attention for many queries, on the matrix units.
 
 use super::{Attention, Method};
-use crate::driver::{Capabilities, MatrixUnits, Work};
+use crate::driver::{DeviceProfile, MatrixUnits, Work};
 use crate::ggml::{Tensor, Type};
 use crate::kernels::{Call, Constant, Kernel, Tile};
 use crate::ops::is_wide;
@@ -28,7 +28,7 @@ impl Attention {
         has_kernel && q.shape[1] >= FEWEST_TOKENS && q.has_packed_rows()
     }
 
-    pub(super) fn matrix_method(&self, units: MatrixUnits, device: &Capabilities) -> Method {
+    pub(super) fn matrix_method(&self, units: MatrixUnits, device: &DeviceProfile) -> Method {
         let (key_size, value_size, keys) = (self.k.shape[0], self.v.shape[0], self.keys());
         // Arc A's registers hold the sums of 64 values without spilling.
         let slices = value_size.div_ceil(if units == MatrixUnits::Xmx8 { 64 } else { 128 });

@@ -5,7 +5,7 @@ mod vector;
 
 use super::soft_max::{alibi, require_mask, require_sinks};
 use super::*;
-use crate::driver::{Capabilities, Work};
+use crate::driver::{DeviceProfile, Work};
 use crate::ggml::Type;
 use crate::kernels::{Call, Constant, Kernel, Tile};
 use crate::memory::Scratch;
@@ -108,7 +108,7 @@ impl Attention {
     }
 
     /// How much of the grid's first and third dimension one launch takes.
-    fn launch_size(&self, method: &Method, device: &Capabilities) -> [u64; 2] {
+    fn launch_size(&self, method: &Method, device: &DeviceProfile) -> [u64; 2] {
         let [across, splits, matrices] = method.tiles[0].groups;
         let by_scratch = MAX_SCRATCH_PER_LAUNCH.checked_div(method.group_scratch * splits).unwrap_or(u64::MAX);
         let most = cost::most_in_a_launch(across * matrices, self.tile_work(method), device).min(by_scratch).max(1);

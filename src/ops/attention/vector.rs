@@ -1,7 +1,7 @@
 //! Attention in floats: for the few queries of generating a token, and for whatever the matrix units do not take.
 
 use super::{Attention, MAX_SPLITS, Method};
-use crate::driver::Capabilities;
+use crate::driver::DeviceProfile;
 use crate::ggml::Tensor;
 use crate::kernels::{Call, Constant, Kernel, Tile};
 use crate::ops::{cost, is_wide};
@@ -28,7 +28,7 @@ impl Attention {
         mask.shape[2] == 1 && (tokens == 1 || token_queries.is_multiple_of(queries))
     }
 
-    pub(super) fn vector_method(&self, device: &Capabilities) -> Method {
+    pub(super) fn vector_method(&self, device: &DeviceProfile) -> Method {
         let Self { k, v, .. } = self;
         let (size, keys, shared_queries, matrices) = (k.shape[0], self.keys(), self.shared_queries(), self.matrices());
         // An item sums eight values for each, which may take a quarter of its registers.

@@ -2,7 +2,7 @@
 
 use super::geometry::{Sliding, Volume, one_pixel_high};
 use super::*;
-use crate::driver::{Capabilities, Dialect};
+use crate::driver::{DeviceProfile, Dialect};
 use crate::ggml::Type;
 use crate::kernels::{Call, Constant, Extent, Kernel, Tile};
 
@@ -74,7 +74,7 @@ impl Convolution {
     }
 
     /// The largest tile that has the registers and the rows for it, and leaves work for every core.
-    fn tile(&self, device: Capabilities) -> Tile {
+    fn tile(&self, device: DeviceProfile) -> Tile {
         let [_, positions, all_rows] = self.extents().map(count);
         let tile = |(rows, columns): (u64, u64)| {
             let groups = [positions.div_ceil(SIDE * columns), all_rows.div_ceil(SIDE * rows), 1];

@@ -2,7 +2,7 @@
 
 use super::Product;
 use super::routing::Routing;
-use crate::driver::{Capabilities, Work};
+use crate::driver::{DeviceProfile, Work};
 use crate::kernels::Kernel;
 use crate::memory::{WeightPart, Weights};
 use crate::ops::cost::{most_in_a_launch, product_of, repeated};
@@ -30,7 +30,7 @@ impl Product {
 }
 
 /// The rows that each launch takes, with their work.
-pub fn launches(weights: Weights, row_work: Work, device: Capabilities) -> impl Iterator<Item = (WeightPart, Work)> {
+pub fn launches(weights: Weights, row_work: Work, device: DeviceProfile) -> impl Iterator<Item = (WeightPart, Work)> {
     let cut = move |part: WeightPart| {
         let steps = most_in_a_launch(part.rows.div_ceil(ROW_STEP), repeated(row_work, ROW_STEP), &device);
         part.chunks(steps * ROW_STEP)

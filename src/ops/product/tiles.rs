@@ -2,7 +2,7 @@
 
 use super::routing::Routing;
 use super::{GatedProduct, Product};
-use crate::driver::Capabilities;
+use crate::driver::DeviceProfile;
 use crate::ggml::Type;
 use crate::kernels::{Call, Tile};
 use crate::memory::{STRIP_ROWS, WeightPart};
@@ -19,12 +19,12 @@ pub struct Tiling<'a> {
     pub product: &'a Product,
     pub rows: u64,
     pub is_interleaved: bool,
-    pub device: Capabilities,
+    pub device: DeviceProfile,
     pub routing: Option<Routing>,
 }
 
 impl<'a> Tiling<'a> {
-    pub fn new(product: &'a Product, part: WeightPart, device: Capabilities) -> Self {
+    pub fn new(product: &'a Product, part: WeightPart, device: DeviceProfile) -> Self {
         Self { product, rows: part.rows, is_interleaved: part.is_interleaved, device, routing: None }
     }
 
