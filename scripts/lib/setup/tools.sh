@@ -19,7 +19,7 @@ setup_linters() {
     fi
     install_packages shellcheck
     setup_python # mypy reads these packages' annotations
-    once "$venv/.linters" pip_install ruff==0.17.8 mypy==2.5.0
+    once "$venv/.linters" pip_install ruff==0.17.8 mypy==2.5.0 clang-format==22.1.8
 }
 
 setup_packager() {
