@@ -11,7 +11,7 @@ typedef enum { REFERENCE, WHOLE, WITH_CALLBACK, SPLIT, WAYS } Way;
 static const char *const WAY_NAMES[] = {"on the CPU", "whole", "with a callback", "split with the CPU"};
 enum { RUNS = 3 };
 
-// Of the squared error, relative to the squared values. Each quantized product adds about 1e-4 on the CPU, a graph has
+// Of the squared error, relative to the squared values. Each quantized matmul adds about 1e-4 on the CPU, a graph has
 // dozens, and a step that reads or writes the wrong bytes gives about 1.
 static const double TOLERANCE = 1e-2;
 
@@ -25,7 +25,7 @@ static char failure[256];
 static double largest_error;
 static long compared, device_nodes;
 
-static Recipe draw_recipe(uint64_t seed) {
+static Recipe random_recipe(uint64_t seed) {
     reseed(seed);
     // From 33 tokens on a wide value is too large for the ring, and from 5 on the results of eight wide experts.
     Recipe recipe = {.seed = seed, .tokens = ONE_OF(1, 1, 5, 5, 12, 40, 40)};
@@ -82,7 +82,7 @@ static void build(Graph *g, const Recipe *recipe, Weights *weights) {
         if (recipe->pieces[i].is_left_out) continue;
         const int first_value = g->value_count, first_output = g->output_count;
         reseed(recipe->pieces[i].seed);
-        PIECES[draw_piece()].build(g);
+        PIECES[random_piece()].build(g);
         if (recipe->pieces[i].is_watched) watch(g);
         // Most pieces enter the graph in their turn. The rest wait for a reader, so they interleave with later ones.
         reseed(~recipe->pieces[i].seed);
@@ -139,20 +139,20 @@ static Tensor in_reference(const Graph *g, Tensor tensor) {
 }
 
 // The same nodes in every run, so that the parts between them repeat.
-static bool is_drawn(const Graph *g, Tensor node, int one_of) {
+static bool is_chosen(const Graph *g, Tensor node, int one_of) {
     reseed(g->recipe->seed + ((char *)node - (char *)ggml_get_mem_buffer(g->c)));
     return one_in(one_of);
 }
 
-// Reads the node, as llama-eval-callback does, and a product's input, as llama-imatrix does.
+// Reads the node, as llama-eval-callback does, and a matmul's input, as llama-imatrix does.
 static bool inspect(Tensor node, bool is_asking, void *graph) {
     const Graph *g = graph;
-    const bool is_product = node->op == GGML_OP_MUL_MAT || node->op == GGML_OP_MUL_MAT_ID;
-    if (is_asking) return is_drawn(g, node, is_product ? 4 : 16);
+    const bool is_matmul = node->op == GGML_OP_MUL_MAT || node->op == GGML_OP_MUL_MAT_ID;
+    if (is_asking) return is_chosen(g, node, is_matmul ? 4 : 16);
     if (is_comparable(g, node) && !is_view(node) && node->op != GGML_OP_CPY && node->op != GGML_OP_SET_ROWS) {
         compare(WITH_CALLBACK, node, in_reference(g, node));
     }
-    if (is_product && is_comparable(g, node->src[1])) compare(WITH_CALLBACK, node->src[1], in_reference(g, node->src[1]));
+    if (is_matmul && is_comparable(g, node->src[1])) compare(WITH_CALLBACK, node->src[1], in_reference(g, node->src[1]));
     return true;
 }
 
@@ -160,7 +160,7 @@ static bool inspect(Tensor node, bool is_asking, void *graph) {
 static ggml_backend_t backend_for(const Graph *g, Way way, Tensor node) {
     Tensor owner = node->view_src ? node->view_src : node;
     if (owner->op == GGML_OP_NONE) return owner->buffer ? device : cpu;
-    return way == SPLIT && is_drawn(g, owner, 8) ? cpu : device;
+    return way == SPLIT && is_chosen(g, owner, 8) ? cpu : device;
 }
 
 static void allocate(Graph *g, Way way) {
@@ -241,7 +241,7 @@ static void shrink(Recipe *recipe) {
     printf("seed %lu fails, and still does with %d of its %d pieces:", recipe->seed, left, recipe->count);
     for (int i = 0; i < recipe->count; i++) {
         reseed(recipe->pieces[i].seed);
-        if (!recipe->pieces[i].is_left_out) printf(" %s", PIECES[draw_piece()].name);
+        if (!recipe->pieces[i].is_left_out) printf(" %s", PIECES[random_piece()].name);
     }
     putchar('\n');
     passes(recipe, true);
@@ -267,7 +267,7 @@ int main(int argc, char **argv) {
     for (uint64_t seed = first; seed < first + count; seed++) {
         // A crash leaves this as the last line.
         fprintf(stderr, "seed %lu\n", seed);
-        Recipe recipe = draw_recipe(seed);
+        Recipe recipe = random_recipe(seed);
         if (!passes(&recipe, false)) failures++, shrink(&recipe);
         fflush(stdout);
     }

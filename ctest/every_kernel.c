@@ -10,9 +10,9 @@ static Tensor of(enum ggml_type type, int x, int y, int z) { return ggml_new_ten
 static Tensor floats(int x, int y, int z) { return of(GGML_TYPE_F32, x, y, z); }
 static Tensor ids(int x, int y) { return of(GGML_TYPE_I32, x, y, 1); }
 
-static Tensor precisely(Tensor product) {
-    ggml_prec_set_src(product, GGML_PREC_F32, 1);
-    return product;
+static Tensor precisely(Tensor matmul) {
+    ggml_prec_set_src(matmul, GGML_PREC_F32, 1);
+    return matmul;
 }
 
 static Tensor attended(enum ggml_type type, int tokens) {

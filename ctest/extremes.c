@@ -1,7 +1,7 @@
-// Legal values at the ends of their range, in products, attention and convolutions. The right results are worked out
+// Legal values at the ends of their range, in matmuls, attention and convolutions. The right results are worked out
 // here in doubles from what the tensors really hold, since ggml's CPU backend overflows on some of them too.
 //
-// usage: extremes products|attention|convolutions   Prints each case that is wrong.
+// usage: extremes matmul|attention|convolutions   Prints each case that is wrong.
 #include "check.h"
 
 #include <math.h>
@@ -81,7 +81,7 @@ static double error_of_sum(float ours, const float *weights, const float *input)
 }
 
 // A view of the weights is read in ggml's layout, as a K cache is without flash attention.
-static void product(RowSizes sizes, enum ggml_type type, int tokens, bool is_view) {
+static void matmul(RowSizes sizes, enum ggml_type type, int tokens, bool is_view) {
     static float weights[ROWS][LENGTH], input[MOST_TOKENS][LENGTH], result[MOST_TOKENS][ROWS];
     for (int r = 0; r < ROWS; r++) {
         for (int i = 0; i < LENGTH; i++) weights[r][i] = noise() * (r % 2 == 0 ? 1 : i < 256 ? sizes.first : sizes.rest);
@@ -147,14 +147,14 @@ static void differences(enum ggml_type type, enum ggml_type input_type) {
     judge(error / size, "differences of an F16 input", type, MOST_TOKENS);
 }
 
-static void products(void) {
+static void matmuls(void) {
     const enum ggml_type types[] = {GGML_TYPE_Q8_0, GGML_TYPE_Q4_K, GGML_TYPE_Q6_K, GGML_TYPE_F16, GGML_TYPE_MXFP4, GGML_TYPE_BF16};
     for (size_t t = 0; t < COUNT(types); t++) {
         const bool has_full_range = types[t] == GGML_TYPE_MXFP4 || types[t] == GGML_TYPE_BF16;
         for (size_t s = 0; s < (has_full_range ? COUNT(ROW_SIZES) : SIZES_FOR_EVERY_TYPE); s++) {
-            product(ROW_SIZES[s], types[t], 1, false);
-            product(ROW_SIZES[s], types[t], MOST_TOKENS, false);
-            if (types[t] == GGML_TYPE_Q8_0) product(ROW_SIZES[s], types[t], MOST_TOKENS, true);
+            matmul(ROW_SIZES[s], types[t], 1, false);
+            matmul(ROW_SIZES[s], types[t], MOST_TOKENS, false);
+            if (types[t] == GGML_TYPE_Q8_0) matmul(ROW_SIZES[s], types[t], MOST_TOKENS, true);
         }
     }
     replaced_experts();
@@ -288,7 +288,7 @@ int main(int argc, char **argv) {
     ggml_backend_load_all();
     CHECK((device = ggml_backend_init_by_name("SYCL0", NULL)));
     c = ggml_init((struct ggml_init_params){.mem_size = 64 * ggml_tensor_overhead() + 4 * ggml_graph_overhead(), .no_alloc = true});
-    if (!strcmp(argv[1], "products")) products();
+    if (!strcmp(argv[1], "matmul")) matmuls();
     if (!strcmp(argv[1], "attention")) attention();
     if (!strcmp(argv[1], "convolutions")) convolutions();
     printf("%d cases passed and %d failed\n", passed, failed);

@@ -7,7 +7,7 @@
 //   write, read, clear  does that to a large buffer
 //   compute             runs a graph
 //   leave               frees everything
-#include "product.h"
+#include "small_graph.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -18,7 +18,7 @@
 enum { ROWS = 4096 };
 
 static const char *chosen;
-static Product product;
+static SmallGraph small;
 static atomic_int rounds;
 static atomic_bool is_finished;
 
@@ -27,9 +27,9 @@ static bool is(const char *name) { return strcmp(chosen, name) == 0; }
 static void child(void) {
     if (is("unloaded")) {
         ggml_backend_load_all();
-        product = new_product(ROWS);
-        CHECK(computes_rightly(&product, 5));
-        return free_product(&product);
+        small = new_small_graph(ROWS);
+        CHECK(computes_rightly(&small, 5));
+        return free_small_graph(&small);
     }
     ggml_backend_dev_t device = ggml_backend_dev_by_name("SYCL0");
     size_t free, total;
@@ -40,15 +40,15 @@ static void child(void) {
         CHECK(!ggml_backend_buft_alloc_buffer(ggml_backend_dev_buffer_type(device), 1024));
         return;
     }
-    if (is("write")) set_all(product.weights, 9);
-    if (is("read")) printf("read %g\n", first_result(&product));
-    if (is("clear")) ggml_backend_buffer_clear(product.buffer, 0);
-    if (is("compute")) CHECK(ggml_backend_graph_compute(product.backend, product.graph) == GGML_STATUS_FAILED);
-    free_product(&product);
+    if (is("write")) set_all(small.weights, 9);
+    if (is("read")) printf("read %g\n", first_result(&small));
+    if (is("clear")) ggml_backend_buffer_clear(small.buffer, 0);
+    if (is("compute")) CHECK(ggml_backend_graph_compute(small.backend, small.graph) == GGML_STATUS_FAILED);
+    free_small_graph(&small);
 }
 
 static void *keep_busy(void *nothing) {
-    for (; !is_finished; rounds++) CHECK(computes_rightly(&product, 2));
+    for (; !is_finished; rounds++) CHECK(computes_rightly(&small, 2));
     return nothing;
 }
 
@@ -60,7 +60,7 @@ int main(int argc, char **argv) {
     pthread_t thread;
     if (!is("unloaded")) ggml_backend_load_all();
     if (is_open) {
-        product = new_product(ROWS);
+        small = new_small_graph(ROWS);
         CHECK(pthread_create(&thread, NULL, keep_busy, NULL) == 0);
         while (rounds < 2) usleep(1000);
     }
@@ -78,7 +78,7 @@ int main(int argc, char **argv) {
     is_finished = true;
     if (is_open) CHECK(pthread_join(thread, NULL) == 0);
     if (is("unloaded")) ggml_backend_load_all();
-    if (!is_open) product = new_product(ROWS);
-    CHECK(computes_rightly(&product, 3));
-    free_product(&product);
+    if (!is_open) small = new_small_graph(ROWS);
+    CHECK(computes_rightly(&small, 3));
+    free_small_graph(&small);
 }

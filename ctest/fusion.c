@@ -6,7 +6,7 @@
 
 enum { DEVICE, CPU, SIDES, MOST_WATCHED = 3 };
 
-// That of ggml's own tests for one quantized product.
+// That of ggml's own tests for one quantized matmul.
 static const double TOLERANCE = 5e-4;
 
 static ggml_backend_t backends[SIDES];
@@ -14,7 +14,7 @@ static Layer layers[SIDES];
 static struct ggml_tensor *watched[SIDES][MOST_WATCHED];
 static int watched_count;
 
-// Both sides draw the same random numbers.
+// Both sides get the same random numbers.
 static void on_both(void (*step)(Layer *)) {
     const uint64_t seed = random_state;
     for (int side = 0; side < SIDES; side++) {
@@ -26,7 +26,7 @@ static void on_both(void (*step)(Layer *)) {
 static void watch_intermediates(Layer *layer) {
     const int nodes = ggml_graph_n_nodes(layer->graph);
     for (int index = 0; index < watched_count; index++) {
-        // The routing is few nodes, which an even draw would seldom hit.
+        // The routing is few nodes, which a uniform choice would seldom hit.
         const bool wants_soft_max = layer->form.experts && !below(4);
         struct ggml_tensor *node;
         do node = ggml_graph_node(layer->graph, below(nodes));

@@ -48,7 +48,7 @@ static double dot(const float *a, const float *b, int64_t length) {
     return sum;
 }
 
-// Holds `values` to test-backend-ops' bound for products, where `expected` repeats after `period`.
+// Holds `values` to test-backend-ops' bound for matmuls, where `expected` repeats after `period`.
 static void check_close(const float *values, int64_t count, const double *expected, int64_t period) {
     double error = 0, size = 0;
     for (int64_t i = 0, j = 0; i < count; i++, j = j + 1 == period ? 0 : j + 1) {
@@ -131,7 +131,7 @@ static void clear(void) {
 }
 
 // Rows and columns repeat after primes, so that no power of two maps one onto its like.
-static void product(enum ggml_type type, int64_t length, int64_t rows, int64_t columns) {
+static void matmul(enum ggml_type type, int64_t length, int64_t rows, int64_t columns) {
     enum { ROW_PERIOD = 61, COLUMN_PERIOD = 7 };
     Tensor weights = ggml_new_tensor_2d(c, type, length, rows);
     Tensor input = ggml_new_tensor_2d(c, GGML_TYPE_F32, length, columns), result = ggml_mul_mat(c, weights, input);
@@ -151,11 +151,11 @@ static void product(enum ggml_type type, int64_t length, int64_t rows, int64_t c
 
 // More than 2^32 weights and bytes, with one column and with a prompt's.
 static void weights(void) {
-    product(GGML_TYPE_Q8_0, 32768, 132000, 1);
-    product(GGML_TYPE_Q8_0, 32768, 132000, 9);
+    matmul(GGML_TYPE_Q8_0, 32768, 132000, 1);
+    matmul(GGML_TYPE_Q8_0, 32768, 132000, 9);
 }
 
-static void result(void) { product(GGML_TYPE_F16, 32, 40000, 27000); }
+static void result(void) { matmul(GGML_TYPE_F16, 32, 40000, 27000); }
 
 enum { KEYS = 65536, HEAD = 128, HEADS = 4, KV_HEADS = 2 };
 

@@ -35,11 +35,11 @@ static struct ggml_tensor *times_columns(struct ggml_context *context, struct gg
     return ggml_mul_mat(context, matrix, input(b));
 }
 
-static struct ggml_tensor *product(struct ggml_context *context, Side *side, Choice choice) {
+static struct ggml_tensor *matmul(struct ggml_context *context, Side *side, Choice choice) {
     return times_columns(context, side->weight, choice.columns);
 }
 
-static struct ggml_tensor *view_product(struct ggml_context *context, Side *side, Choice choice) {
+static struct ggml_tensor *view_matmul(struct ggml_context *context, Side *side, Choice choice) {
     struct ggml_tensor *w = side->weight;
     const size_t offset = choice.first_row * w->nb[1] + ggml_row_size(w->type, choice.first_value);
     struct ggml_tensor *view =
@@ -47,9 +47,9 @@ static struct ggml_tensor *view_product(struct ggml_context *context, Side *side
     return times_columns(context, view, choice.columns);
 }
 
-// The first product would like the weight reordered, and the second may need it plain.
-static struct ggml_tensor *both_products(struct ggml_context *context, Side *side, Choice choice) {
-    struct ggml_tensor *whole = product(context, side, choice), *part = view_product(context, side, choice);
+// The first matmul would like the weight reordered, and the second may need it plain.
+static struct ggml_tensor *both_matmuls(struct ggml_context *context, Side *side, Choice choice) {
+    struct ggml_tensor *whole = matmul(context, side, choice), *part = view_matmul(context, side, choice);
     return ggml_add(context, ggml_view_3d(context, whole, part->ne[0], part->ne[1], part->ne[2], whole->nb[1], whole->nb[2], 0), part);
 }
 
@@ -73,7 +73,7 @@ static struct ggml_tensor *dequantized(struct ggml_context *context, Side *side,
     return ggml_cast(context, side->weight, GGML_TYPE_F32);
 }
 
-static struct ggml_tensor *product_of_overwritten(struct ggml_context *context, Side *side, Choice choice) {
+static struct ggml_tensor *matmul_of_overwritten(struct ggml_context *context, Side *side, Choice choice) {
     return times_columns(context, ggml_cpy(context, side->before, side->weight), choice.columns);
 }
 
@@ -130,19 +130,19 @@ enum Action { COLUMN, PROMPT_COLUMNS, LOOKUP, STRIP_VIEW, ANY_VIEW, WHOLE_AND_VI
               READ_ALL, WRITE_PART, WRITE_ALL, MEMSET_PART, COPY_OUT, COPY_IN, GRAPH_WRITE, CLEAR, ACTIONS };
 
 static void act(enum Action action) {
-    const double products = 5e-4, exact = 1e-12;
+    const double quantized = 5e-4, exact = 1e-12;
     const size_t bytes = ggml_nbytes(WEIGHT), offset = below(bytes), size = 1 + below(bytes - offset);
     const int64_t rows = WEIGHT->ne[1], first_row = below(rows), strip = first_row / 16 * 16;
     const Choice one = {.columns = 1}, any_view = {1, first_row / 2, rows / 2, 256 * below(2)};
     fprintf(stderr, "step %d\n", action);
     switch (action) {
-    case COLUMN: return compute(product, one, products);
-    case PROMPT_COLUMNS: return compute(product, (Choice){.columns = PROMPT}, products);
+    case COLUMN: return compute(matmul, one, quantized);
+    case PROMPT_COLUMNS: return compute(matmul, (Choice){.columns = PROMPT}, quantized);
     case LOOKUP: return compute(lookup, one, exact);
-    case STRIP_VIEW: return compute(view_product, (Choice){1, strip, rows - strip, 0}, products);
-    case ANY_VIEW: return compute(view_product, any_view, products);
-    case WHOLE_AND_VIEW: return compute(both_products, (Choice){1, 3, rows - 3, 0}, products);
-    case EXPERTS: return compute(experts, (Choice){.columns = 3}, products);
+    case STRIP_VIEW: return compute(view_matmul, (Choice){1, strip, rows - strip, 0}, quantized);
+    case ANY_VIEW: return compute(view_matmul, any_view, quantized);
+    case WHOLE_AND_VIEW: return compute(both_matmuls, (Choice){1, 3, rows - 3, 0}, quantized);
+    case EXPERTS: return compute(experts, (Choice){.columns = 3}, quantized);
     case DEQUANTIZE: return compute(dequantized, one, exact);
     case READ_PART: return compare_bytes(sides[DEVICE].weight, WEIGHT, offset, size);
     case READ_ALL: return compare_bytes(sides[DEVICE].weight, WEIGHT, 0, bytes);
@@ -158,7 +158,7 @@ static void act(enum Action action) {
         BOTH(side) ggml_backend_tensor_copy(side->before, side->weight);
         return write_neighbour();
     case GRAPH_WRITE:
-        compute(product_of_overwritten, one, products);
+        compute(matmul_of_overwritten, one, quantized);
         return write_neighbour();
     default:
         BOTH(side) ggml_backend_buffer_clear(side->buffer, 0);
@@ -168,7 +168,7 @@ static void act(enum Action action) {
     }
 }
 
-// Every action opens some episode, right after a product has reordered the weight.
+// Every action opens some episode, right after a matmul has reordered the weight.
 static void episode(enum ggml_type type, enum Action opening) {
     // Whole strips; strips and a plain tail; experts; experts that cannot be reordered.
     const int64_t shapes[][2] = {{48, 1}, {41, 1}, {32, 4}, {48, 1}, {41, 1}, {32, 4}, {24, 2}};

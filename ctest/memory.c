@@ -2,7 +2,7 @@
 //
 // usage: memory ask MIB      allocates that many tensors of 1 MiB; prints the free MiB before and after, or "refused"
 //        memory grab MIB     allocates up to four buffers of that size and writes to each; prints how many it got
-//        memory full KIB     computes a product with only that much of the device's memory left
+//        memory full KIB     computes a matmul with only that much of the device's memory left
 //        memory huge 0       works on a tensor of more than 4 GiB
 //        memory move MIB     uploads, copies, downloads and fills a tensor of that size, each in one call
 //        memory churn TIMES  fills and copies 128 MiB that often, without waiting
@@ -52,35 +52,35 @@ static void grab(struct ggml_context *context, size_t bytes) {
 static void full(struct ggml_context *context, size_t left) {
     ggml_backend_t sides[] = {backend, ggml_backend_init_by_name("CPU", NULL)};
     struct ggml_context *contexts[] = {context, new_context()};
-    struct ggml_tensor *products[2];
+    struct ggml_tensor *matmuls[2];
     ggml_backend_buffer_t buffers[2];
     char *weights = NULL, *column = NULL;
     for (int side = 0; side < 2; side++) {
         struct ggml_tensor *matrix = ggml_new_tensor_2d(contexts[side], GGML_TYPE_Q4_0, 4096, 4096);
-        products[side] = ggml_mul_mat(contexts[side], matrix, ggml_new_tensor_1d(contexts[side], GGML_TYPE_F32, 4096));
+        matmuls[side] = ggml_mul_mat(contexts[side], matrix, ggml_new_tensor_1d(contexts[side], GGML_TYPE_F32, 4096));
         CHECK((buffers[side] = ggml_backend_alloc_ctx_tensors(contexts[side], sides[side])));
-        if (!weights) weights = random_contents(matrix, 1), column = random_contents(products[0]->src[1], 1);
+        if (!weights) weights = random_contents(matrix, 1), column = random_contents(matmuls[0]->src[1], 1);
         ggml_backend_tensor_set(matrix, weights, 0, ggml_nbytes(matrix));
-        ggml_backend_tensor_set(products[side]->src[1], column, 0, 4096 * sizeof(float));
+        ggml_backend_tensor_set(matmuls[side]->src[1], column, 0, 4096 * sizeof(float));
     }
-    compute(sides[1], products[1]);
+    compute(sides[1], matmuls[1]);
 
     ggml_backend_buffer_t ballast = ggml_backend_alloc_buffer(backend, free_bytes() - left);
     CHECK(ballast);
-    compute(backend, products[0]);
-    CHECK(agree(products[0], products[1], 5e-4));
+    compute(backend, matmuls[0]);
+    CHECK(agree(matmuls[0], matmuls[1], 5e-4));
 
     // What the pools took of the rest, they give back. Reading the weights restores them all the same.
     ggml_backend_buffer_t rest = ggml_backend_alloc_buffer(backend, left);
     CHECK(rest && free_bytes() == 0);
-    const size_t bytes = ggml_nbytes(products[0]->src[0]);
-    ggml_backend_tensor_get(products[0]->src[0], memset(weights, 0, bytes), 0, bytes);
-    CHECK(memcmp(weights, products[1]->src[0]->data, bytes) == 0);
+    const size_t bytes = ggml_nbytes(matmuls[0]->src[0]);
+    ggml_backend_tensor_get(matmuls[0]->src[0], memset(weights, 0, bytes), 0, bytes);
+    CHECK(memcmp(weights, matmuls[1]->src[0]->data, bytes) == 0);
     ggml_backend_buffer_free(rest);
 
-    ggml_backend_tensor_memset(products[0], 0, 0, ggml_nbytes(products[0]));
-    compute(backend, products[0]);
-    CHECK(agree(products[0], products[1], 5e-4));
+    ggml_backend_tensor_memset(matmuls[0], 0, 0, ggml_nbytes(matmuls[0]));
+    compute(backend, matmuls[0]);
+    CHECK(agree(matmuls[0], matmuls[1], 5e-4));
     puts("passed");
 
     ggml_backend_buffer_free(ballast);

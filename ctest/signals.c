@@ -6,7 +6,7 @@
 //   ignore   ignores the signal from the start, and sends it
 //   handle   has a handler from the start, and sends the signal
 //   install  installs the handler during the compilation, and sends the signal after it
-#include "product.h"
+#include "small_graph.h"
 
 #include <pthread.h>
 #include <signal.h>
@@ -70,13 +70,13 @@ int main(int argc, char **argv) {
     pthread_t thread;
     CHECK(pthread_create(&thread, NULL, is("watch") ? watch : interfere, NULL) == 0);
     ggml_backend_load_all();
-    const Product product = new_product(16);
-    const bool is_right = computes_rightly(&product, 3);
+    const SmallGraph small = new_small_graph(16);
+    const bool is_right = computes_rightly(&small, 3);
     CHECK(compilations >= 2);
     is_finished = true;
     CHECK(pthread_join(thread, NULL) == 0);
 
     if (is("install")) raise(chosen);
     printf("%s, handled %d\n", is_right ? "right" : "wrong", handled);
-    free_product(&product);
+    free_small_graph(&small);
 }

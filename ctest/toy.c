@@ -1,6 +1,6 @@
-// Takes the model of toy.h through one of several lives.
+// Runs the model of toy.h in one of several scenarios.
 //
-// usage: toy LIFE DEVICES
+// usage: toy SCENARIO DEVICES
 //   once     load, prompt, decode and unload; prints how each step ended
 //   again    the same three times, unloading the library in between
 //   abandon  exits with a graph in flight
@@ -39,7 +39,7 @@ static void once(void) {
 }
 
 static void again(void) {
-    for (int life = 0; life < 3; life++) {
+    for (int round = 0; round < 3; round++) {
         once();
         ggml_backend_unload(ggml_backend_reg_by_name("SYCL"));
         CHECK(!ggml_backend_dev_by_name("SYCL0") && ggml_backend_load(getenv("GGML_BACKEND_PATH")));
@@ -65,7 +65,7 @@ static void *runner(void *tokens) {
     Batch batch = new_batch(&toy, &own, (intptr_t)tokens);
     for (int turn = 0; turn < 40; turn++) {
         CHECK(run(&batch) == RIGHT);
-        // Reading a weight restores it, under the other thread's plans, and the next product reorders it again.
+        // Reading a weight restores it, under the other thread's plans, and the next matmul reorders it again.
         char bytes[WIDTH * WIDTH];
         ggml_backend_tensor_get(toy.up[turn % LAYERS], bytes, 0, ggml_nbytes(toy.up[0]));
         CHECK(memcmp(bytes, contents[2 * (turn % LAYERS)], ggml_nbytes(toy.up[0])) == 0);
@@ -104,15 +104,15 @@ static void list(void) {
 int main(int argc, char **argv) {
     const struct {
         const char *name;
-        void (*live)(void);
-    } lives[] = {{"once", once}, {"again", again}, {"abandon", abandon}, {"threads", threads}, {"list", list}};
+        void (*run)(void);
+    } scenarios[] = {{"once", once}, {"again", again}, {"abandon", abandon}, {"threads", threads}, {"list", list}};
     CHECK(argc == 3);
     alarm(600); // a hang fails too
     devices = atoi(argv[2]);
     ggml_backend_load_all();
     prepare_reference();
-    for (size_t index = 0; index < COUNT(lives); index++) {
-        if (strcmp(argv[1], lives[index].name) == 0) lives[index].live();
+    for (size_t index = 0; index < COUNT(scenarios); index++) {
+        if (strcmp(argv[1], scenarios[index].name) == 0) scenarios[index].run();
     }
     for (size_t index = 0; index < COUNT(contents); index++) free(contents[index]);
 }

@@ -128,7 +128,7 @@ static inline void free_batch(Batch *batch) {
     ggml_free(batch->context);
 }
 
-// Draws the weights and the input, and has the CPU give the answer.
+// Makes random weights and a random input, and has the CPU give the answer.
 static inline void prepare_reference(void) {
     Streams cpu;
     Toy toy;

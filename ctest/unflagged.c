@@ -1,5 +1,5 @@
 // The end of a model's graph as llama.cpp built it until January 2026, when nothing was flagged as an output. The host
-// reads the embeddings, which the product for the logits also uses.
+// reads the embeddings, which the matmul for the logits also uses.
 #include "check.h"
 
 enum { WIDTH = 256, VOCABULARY = 2048, TOKENS = 5 };
@@ -19,7 +19,7 @@ static Tensor embed(ggml_backend_t backend, const char *name) {
     }
 
     Tensor embeddings = ggml_mul(c, ggml_rms_norm(c, x, 1e-6f), scales);
-    // Gemma 2 caps its logits, so the product is not the graph's last node.
+    // Gemma 2 caps its logits, so the matmul is not the graph's last node.
     Tensor logits = ggml_scale(c, ggml_tanh(c, ggml_scale(c, ggml_mul_mat(c, output, embeddings), 1.0f / 30)), 30);
     struct ggml_cgraph *graph = ggml_new_graph(c);
     ggml_build_forward_expand(graph, logits);

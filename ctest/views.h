@@ -3,7 +3,7 @@
 
 #include "check.h"
 
-enum { POISON = 0xff, DRAWS = 12 };
+enum { POISON = 0xff, MAX_ATTEMPTS = 12 };
 
 typedef enum ggml_status Compute(ggml_backend_t, struct ggml_cgraph *);
 
@@ -35,8 +35,8 @@ static inline enum ggml_status compute_node(Compute *compute, ggml_backend_t bac
 }
 
 // Half of the views keep the alignment that wide loads need.
-static inline void draw_layout(struct ggml_tensor *view) {
-    enum { OFFSET, PACKED_ROWS, ANYTHING } freedom = below(ggml_is_quantized(view->type) ? 2 : 3);
+static inline void randomize_layout(struct ggml_tensor *view) {
+    enum { OFFSET, CONTIGUOUS_ROWS, ANYTHING } freedom = below(ggml_is_quantized(view->type) ? 2 : 3);
     const size_t block = ggml_type_size(view->type), gap = block * (below(2) ? 16 : 1);
     const int first_moved = freedom == ANYTHING ? 0 : 1;
     int order[4] = {0, 1, 2, 3};
@@ -61,11 +61,11 @@ typedef struct {
     char *image;
 } Moved;
 
-static inline void draw_view(Moved *moved, struct ggml_tensor *source, bool far) {
+static inline void make_random_view(Moved *moved, struct ggml_tensor *source, bool far) {
     struct ggml_tensor *view = &moved->view;
     *moved = (Moved){.original = source, .view = {.type = source->type, .op = GGML_OP_VIEW}, .slabs = 1};
     memcpy(view->ne, source->ne, sizeof source->ne);
-    draw_layout(view);
+    randomize_layout(view);
     memcpy(moved->image_strides, view->nb, sizeof view->nb);
     moved->slab_bytes = view->view_offs + ggml_nbytes(view) + 64;
 
@@ -129,31 +129,31 @@ typedef struct {
     bool far;      // whether one operand reaches beyond 2^32 bytes
 } ViewOptions;
 
-// Draws until the backend takes the views, leaving ever more operands as they are. Returns how many were moved.
+// Tries random views until the backend takes them, leaving ever more operands as they are. Returns how many were moved.
 static inline int compute_on_views(Compute *compute, ggml_backend_t backend, struct ggml_tensor *node,
                                    ViewOptions options) {
     Moved moved[GGML_MAX_SRC];
     struct ggml_tensor changed;
     const Moved *in_place;
-    int count, draw = 0, sources = GGML_MAX_SRC;
+    int count, attempt = 0, sources = GGML_MAX_SRC;
     while (sources && !node->src[sources - 1]) sources--;
     do {
-        CHECK(draw <= DRAWS);
+        CHECK(attempt <= MAX_ATTEMPTS);
         changed = *node, in_place = NULL, count = 0;
         const int far_source = options.far ? (int)below(sources) : -1;
         for (int i = 0; i < sources; i++) {
             struct ggml_tensor *source = node->src[i];
             if (!source || source == node || ggml_is_empty(source)) continue;
-            if (options.kept >> i & 1 || (int)below(DRAWS) < draw) continue;
+            if (options.kept >> i & 1 || (int)below(MAX_ATTEMPTS) < attempt) continue;
             const bool is_target = source->data == node->data;
             if (is_target && (in_place || !ggml_are_same_shape(source, node) || !ggml_are_same_stride(source, node)))
                 continue;
             Moved *own = &moved[count++];
-            draw_view(own, source, i == far_source);
+            make_random_view(own, source, i == far_source);
             changed.src[i] = &own->view;
             if (is_target) memcpy(changed.nb, own->view.nb, sizeof changed.nb), in_place = own;
         }
-        draw++;
+        attempt++;
     } while (!ggml_backend_supports_op(backend, &changed));
 
     for (int i = 0; i < count; i++) move_in(&moved[i], backend);

@@ -1,5 +1,5 @@
 // One build of a random graph: its values, inputs and weights. The same recipe is built once for each way to run it, and
-// draws the same numbers each time, so the builds have their tensors in the same order.
+// gets the same random numbers each time, so the builds have their tensors in the same order.
 #pragma once
 #include "../check.h"
 
@@ -48,7 +48,7 @@ typedef struct {
 
 static inline bool one_in(int count) { return !below(count); }
 
-// Neighbouring seeds would otherwise start with nearly the same draws.
+// Neighbouring seeds would otherwise start with nearly the same numbers.
 static inline void reseed(uint64_t seed) {
     seed = (seed ^ seed >> 31) * 0x9e3779b97f4a7c15u;
     random_state = (seed ^ seed >> 29) * 0xd6e8feb86659fd93u;
@@ -98,7 +98,7 @@ static inline Tensor input_in(Graph *g, struct ggml_context *c, Content content,
     return g->inputs[g->input_count++] = ggml_new_tensor_2d(c, type, length, rows);
 }
 
-// Half of them lie in the compute buffer, whose allocator gives their place to a result once they have been read.
+// Half of them lie in the compute buffer, whose allocator gives their memory to a result once they have been read.
 static inline Tensor input(Graph *g, Content content, enum ggml_type type, int length, int rows) {
     const bool is_kept = one_in(2);
     Tensor made = input_in(g, is_kept ? g->kept : g->c, content, type, length, rows);

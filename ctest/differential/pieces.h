@@ -41,7 +41,7 @@ static Tensor activated(Graph *g, Tensor x) { return one_in(4) ? ggml_gelu_erf(g
 
 static void norm(Graph *g) { offer(g, normed(g, take(g, 0))); }
 
-static void product(Graph *g) {
+static void matmul(Graph *g) {
     Tensor x = take(g, 0);
     if (one_in(2)) x = activated(g, x);
     const int rows = other_width(x);
@@ -73,7 +73,7 @@ static void views(Graph *g) {
     Tensor x = take(g, 0);
     const int64_t width = x->ne[0], tokens = x->ne[1];
     if (width > NARROW && one_in(2)) {
-        // Later pieces read a packed copy, since most ops on the CPU need one.
+        // Later pieces read a contiguous copy, since most ops on the CPU need one.
         Tensor slice = ggml_view_2d(g->c, x, NARROW, tokens, x->nb[1], below(width / NARROW) * NARROW * sizeof(float));
         offer(g, one_in(2) ? ggml_cont(g->c, slice) : ggml_add(g->c, take(g, NARROW), slice));
     } else if (one_in(2)) {
@@ -235,7 +235,7 @@ static void recurrence(Graph *g) {
 
 // A norm whose readers come only after another branch, as beside a shared expert. To fuse them is to pass that branch.
 static void parallel_branches(Graph *g) {
-    void (*const branches[])(Graph *) = {product, product, feed_forward, feed_forward, pointwise, short_convolution};
+    void (*const branches[])(Graph *) = {matmul, matmul, feed_forward, feed_forward, pointwise, short_convolution};
     Tensor x = emit(g, normed(g, take(g, 0)));
     const enum ggml_type type = weight_type();
     if (one_in(3)) offer(g, emit(g, linear(g, type, x, NARROW)));
@@ -251,7 +251,7 @@ static const struct {
     int share;
 } PIECES[] = {
     {"norm", norm, 3},
-    {"product", product, 3},
+    {"matmul", matmul, 3},
     {"head", head, 2},
     {"branches", parallel_branches, 4},
     {"pointwise", pointwise, 2},
@@ -263,11 +263,11 @@ static const struct {
     {"recurrence", recurrence, 1},
 };
 
-static size_t draw_piece(void) {
+static size_t random_piece(void) {
     int total = 0;
     for (size_t kind = 0; kind < COUNT(PIECES); kind++) total += PIECES[kind].share;
     size_t kind = 0;
-    for (int drawn = below(total); (drawn -= PIECES[kind].share) >= 0;) kind++;
+    for (int ticket = below(total); (ticket -= PIECES[kind].share) >= 0;) kind++;
     return kind;
 }
 

@@ -1,5 +1,5 @@
 // Preloaded into test-backend-ops, hands our backend each operand as a view. The CPU and the comparison are untouched,
-// so every op of the suite must decline such views or be right on them. VIEWS_SEED draws them, and with VIEWS_FAR=1
+// so every op of the suite must decline such views or be right on them. VIEWS_SEED is their seed, and with VIEWS_FAR=1
 // one operand of each node reaches beyond 2^32 bytes.
 #define _GNU_SOURCE
 #include "../views.h"

@@ -22,7 +22,7 @@ SCALES = {
     Type.Q6_K: {208: 1e-5},
 }
 
-# Drawing gigabytes is slow, so this many random blocks repeat. As the number is prime, the
+# Random gigabytes are slow to make, so this many random blocks repeat. As the number is prime, the
 # repetition never lines up with the rows.
 DISTINCT_BLOCKS = 65521
 
@@ -69,9 +69,9 @@ class RandomWeights:
 
     def __init__(self, random: np.random.Generator) -> None:
         self.random = random
-        self.runs = {kind: self.draw_blocks(kind) for kind in SCALES}
+        self.runs = {kind: self.random_blocks(kind) for kind in SCALES}
 
-    def draw_blocks(self, kind: Type) -> NDArray[np.uint8]:
+    def random_blocks(self, kind: Type) -> NDArray[np.uint8]:
         _, block_bytes = gguf.GGML_QUANT_SIZES[kind]
         blocks = self.random.integers(256, size=(DISTINCT_BLOCKS, block_bytes), dtype=np.uint8)
         for offset, scale in SCALES[kind].items():

@@ -57,10 +57,10 @@ def pieces() -> Iterator[bytes]:
     yield integers(MELS, FREQUENCIES) + bytes(4 * MELS * FREQUENCIES)
     # whisper.cpp makes up the tokens that a file lacks.
     yield integers(0)
-    drawn = np.random.default_rng(0).normal(0, 0.02, DISTINCT_VALUES).astype(np.float16)
+    distinct = np.random.default_rng(0).normal(0, 0.02, DISTINCT_VALUES).astype(np.float16)
     for name, shape in tensors():
         is_f16 = len(shape) > 1 and name.endswith("weight")
-        values = np.resize(drawn, shape)
+        values = np.resize(distinct, shape)
         if len(shape) == 1 and name.endswith("weight"):
             values += 1
         yield integers(len(shape), len(name), is_f16, *reversed(shape)) + name.encode()

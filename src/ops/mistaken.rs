@@ -1,5 +1,5 @@
 //! A seeded property test. Behind RPC any node may arrive, and a panic while it is planned would cost the device.
-//! `ctest/mistaken.c` checks what the kernels then do with mistakes that are small enough to run.
+//! `ctest/invalid_nodes.c` checks what the kernels then do with mistakes that are small enough to run.
 
 use super::tests::{B580, Imagined, node};
 use super::*;
@@ -7,7 +7,7 @@ use crate::driver::{DeviceProfile, MatrixUnits};
 use crate::error::{Error, catching};
 use fastrand::Rng;
 
-/// What `ctest/mistaken.c` lists.
+/// What `ctest/invalid_nodes.c` lists.
 const NODES: &str = include_str!("../../tests/small-nodes.txt");
 
 fn parse(line: &'static str) -> Node {

@@ -82,9 +82,9 @@ fn convolutions_pass_on_the_matrix_units() {
     assert!(outcome.count("kernel.im2col") > 20 && outcome.count("kernel.convolve") == 0);
 }
 
-/// The lines that `ctest/drawn.c` prints, one for each node.
+/// The lines that `ctest/random_nodes.c` prints, one for each node.
 fn drawn(place: &str, kind: &str, count: usize) -> Vec<String> {
-    let program = CProgram::build("drawn", NEWEST, &[]);
+    let program = CProgram::build("random_nodes", NEWEST, &[]);
     let outcome = Run::on(place, NEWEST).with([&program.path, SEED, &count.to_string(), kind]).succeeds();
     let passed: Vec<_> = outcome.stdout.lines().filter(|line| line.contains(": passed")).map(str::to_owned).collect();
     assert_eq!(passed.len(), count);
@@ -94,7 +94,7 @@ fn drawn(place: &str, kind: &str, count: usize) -> Vec<String> {
 #[test]
 fn products_of_drawn_shapes_strides_and_types_match_the_cpu() {
     for place in ["cpu", "sim:bmg"] {
-        let products = drawn(place, "products", if is_long() { 600 } else { 30 });
+        let products = drawn(place, "matmul", if is_long() { 600 } else { 30 });
         let has_four_dimensions_of_views = |line: &&String| !line.contains(",1]") && line.ends_with("2 views");
         assert!(products.iter().filter(has_four_dimensions_of_views).count() >= 5, "{products:#?}");
     }

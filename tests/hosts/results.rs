@@ -55,7 +55,7 @@ fn extremes(kind: &str, cases: u32, kernels: &[&str]) {
 
 #[test]
 fn weights_of_any_size_are_multiplied_rightly() {
-    extremes("products", 95, &["row_gains", "matrix_product", "mat_vec"]);
+    extremes("matmul", 95, &["row_gains", "matrix_product", "mat_vec"]);
 }
 
 #[test]

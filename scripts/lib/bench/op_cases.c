@@ -1,4 +1,4 @@
-// Prints one model-sized case of each op but products and attention, as `test-backend-ops --test-file` reads them.
+// Prints one model-sized case of each op but matmuls and attention, as `test-backend-ops --test-file` reads them.
 #include "ggml.h"
 
 #include <inttypes.h>

@@ -2,7 +2,7 @@
 
 kit_programs=(llama-bench test-backend-ops test-llama-archs whisper-bench)
 # From ctest/, built here because the machine with the GPU may have no compiler.
-kit_checks=(large drawn quantizing fusion extremes differential many_experts)
+kit_checks=(large random_nodes quantizing fusion extremes differential many_experts)
 
 pack_kit() {
     need "$library" "cargo build --release"

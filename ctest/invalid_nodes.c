@@ -1,9 +1,9 @@
-// Gives SYCL0 nodes with seeded mistakes, unasked, as an RPC server does. A node that reaches outside its buffer must
-// fail. Any other may fail, but if it is computed, the bytes around its tensors must neither matter nor change.
+// Gives SYCL0 invalid nodes without asking `supports_op`, as an RPC server does. One that reaches outside its buffer
+// must fail. Any other may fail, but if it is computed, the bytes around its tensors must neither matter nor change.
 // Half of all ids are out of range.
 //
-// usage: mistaken SEED ROUNDS   prints how many nodes were computed, were refused, and reached outside
-//        mistaken list          prints the nodes without mistakes, for the test of selection
+// usage: invalid_nodes SEED ROUNDS   prints how many nodes were computed, were refused, and reached outside
+//        invalid_nodes list          prints the valid nodes, for the test of selection
 #include "layer.h"
 #include "small_nodes.h"
 
@@ -34,7 +34,7 @@ static void pack(Tensor *t) {
     for (int d = 2; d < 4; d++) t->nb[d] = t->nb[d - 1] * t->ne[d - 1];
 }
 
-static void make_a_mistake(Node *node) {
+static void corrupt(Node *node) {
     Tensor *result = node->tensors, *t = result + below(node->count), *last = result + node->count - 1;
     const int d = below(4), word = ONE_OF(below(4), below(16)), kind = below(16);
     const int64_t size = t->ne[d], other_size = ONE_OF(size + 1, size - 1, 2 * size, size / 2, 1);
@@ -117,7 +117,7 @@ static bool is_written(const Node *node, int i) {
     return i == 0 || (i == 1 && (is_adamw || op == GGML_OP_OPT_STEP_SGD)) || (is_adamw && (i == 3 || i == 4));
 }
 
-// Computes the node twice, with other bytes in the margins. Returns false if it was refused.
+// Computes the node twice, with different bytes in the margins. Returns false if it was refused.
 static bool stays_inside(Node *node) {
     Tensor whole = place(node);
     const size_t size = ggml_nbytes(&whole);
@@ -222,7 +222,7 @@ int main(int argc, char **argv) {
             below(1);
             Node node = copy_of(originals[i]);
             // The first round has wrong ids alone, and shows that the nodes themselves are taken.
-            for (int mistakes = round ? 1 + below(2) : 0; mistakes; mistakes--) make_a_mistake(&node);
+            for (int changes = round ? 1 + below(2) : 0; changes; changes--) corrupt(&node);
             fprintf(stderr, "round %d, from %s: ", round, ggml_op_desc(originals[i]));
             print(stderr, NULL, &node);
             if (stays_inside(&node)) computed++;

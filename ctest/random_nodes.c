@@ -1,6 +1,6 @@
-// Draws nodes, gives SYCL0 their operands as random views, and compares with the CPU.
+// Makes random nodes, gives SYCL0 their operands as random views, and compares with the CPU.
 //
-// usage: drawn SEED COUNT products|others
+// usage: random_nodes SEED COUNT matmul|others
 // `others` are the ops of which test-backend-ops has no case.
 #include "copies.h"
 
@@ -18,7 +18,7 @@ static Tensor floats(Context c, int64_t x, int64_t y, int64_t z, int64_t w) {
 }
 
 // Floats come as often as all quantized types together.
-static enum ggml_type draw_weight_type(void) {
+static enum ggml_type random_weight_type(void) {
     if (below(2)) return ONE_OF(GGML_TYPE_F32, GGML_TYPE_F16, GGML_TYPE_BF16);
     enum ggml_type type;
     do type = below(GGML_TYPE_COUNT);
@@ -27,15 +27,15 @@ static enum ggml_type draw_weight_type(void) {
 }
 
 // The sizes lie on both sides of where kernels and tiles change. With few results, the error would vary too much.
-static Tensor product(Context c) {
-    const enum ggml_type type = draw_weight_type();
+static Tensor matmul(Context c) {
+    const enum ggml_type type = random_weight_type();
     const int block = ggml_blck_size(type), blocks = between(1, block > 1 ? 768 / block : 300);
     const int length = block == 1 && below(2) ? GGML_PAD(blocks, 8) : blocks * block;
     const int rows = ONE_OF(between(1, 15), 16 * between(1, 3), between(17, 140));
     const int columns = ONE_OF(1, between(2, 8), between(9, 33), between(34, 140));
     const int inner = between(1, 3), outer = between(1, 3);
     const int input_inner = inner * between(1, 3), input_outer = outer * between(1, 2);
-    if (rows * columns * input_inner * input_outer < 32) return product(c);
+    if (rows * columns * input_inner * input_outer < 32) return matmul(c);
     const enum ggml_type input_type =
         ONE_OF(GGML_TYPE_F32, GGML_TYPE_F32, GGML_TYPE_F32, GGML_TYPE_F16, GGML_TYPE_BF16);
     return ggml_mul_mat(c, ggml_new_tensor_4d(c, type, length, rows, inner, outer),
@@ -76,9 +76,9 @@ static Tensor other(Context c, int turn) {
     }
 }
 
-// Prints the op, how many operands were views, and the operands as they were drawn.
+// Prints the op, how many operands were views, and the operands' types and shapes.
 static void check(Context c, Tensor node) {
-    const bool is_product = node->op == GGML_OP_MUL_MAT;
+    const bool is_matmul = node->op == GGML_OP_MUL_MAT;
     struct ggml_cgraph *graph = ggml_new_graph(c);
     Tensor result = ggml_cast(c, node, GGML_TYPE_F32);
     ggml_build_forward_expand(graph, result);
@@ -96,28 +96,28 @@ static void check(Context c, Tensor node) {
 
     struct ggml_backend_graph_copy copy = ggml_backend_graph_copy(cpu, graph);
     Tensor reference = ggml_graph_node(copy.graph, 1);
-    CHECK((is_product ? compute_on_copies : compute_node)(ggml_backend_graph_compute, cpu, reference->src[0]) == 0);
+    CHECK((is_matmul ? compute_on_copies : compute_node)(ggml_backend_graph_compute, cpu, reference->src[0]) == 0);
     CHECK(compute_node(ggml_backend_graph_compute, cpu, reference) == 0);
 
-    // Weights that stay whole are reordered. A product must take any view, so that none is drawn again.
-    const ViewOptions options = {.kept = is_product ? ONE_OF(0, 0, 1, 2) : 0};
+    // Weights that stay whole are reordered. A matmul must take any view, so the first that are tried must be accepted.
+    const ViewOptions options = {.kept = is_matmul ? ONE_OF(0, 0, 1, 2) : 0};
     const int moved = compute_on_views(ggml_backend_graph_compute, device, node, options);
-    CHECK(!is_product || moved == (options.kept ? 1 : 2));
+    CHECK(!is_matmul || moved == (options.kept ? 1 : 2));
     CHECK(compute_node(ggml_backend_graph_compute, device, result) == 0);
-    CHECK(agree(result, reference, is_product ? 5e-4 : 1e-7));
+    CHECK(agree(result, reference, is_matmul ? 5e-4 : 1e-7));
     printf(": passed with %d views\n", moved);
     ggml_backend_graph_copy_free(copy);
     ggml_backend_buffer_free(buffer);
 }
 
 int main(int argc, char **argv) {
-    CHECK(argc == 4 && (!strcmp(argv[3], "products") || !strcmp(argv[3], "others")));
+    CHECK(argc == 4 && (!strcmp(argv[3], "matmul") || !strcmp(argv[3], "others")));
     ggml_backend_load_all();
     CHECK((device = ggml_backend_init_by_name("SYCL0", NULL)) && (cpu = ggml_backend_init_by_name("CPU", NULL)));
     random_state = strtoull(argv[1], NULL, 10);
     for (int turn = 0; turn < atoi(argv[2]); turn++) {
         Context c = new_context();
-        check(c, strcmp(argv[3], "products") ? other(c, turn) : product(c));
+        check(c, strcmp(argv[3], "matmul") ? other(c, turn) : matmul(c));
         ggml_free(c);
     }
     ggml_backend_free(device);

@@ -9,7 +9,7 @@ fn printed<const N: usize>(outcome: &Outcome) -> [f64; N] {
 
 #[test]
 fn mistaken_nodes_and_ids_touch_nothing_outside_their_tensors() {
-    let program = CProgram::build("mistaken", NEWEST, &[]);
+    let program = CProgram::build("invalid_nodes", NEWEST, &[]);
     let outcome =
         Run::on("sim:bmg", NEWEST).with([program.path.as_str(), "1", if is_long() { "500" } else { "20" }]).succeeds();
     let [computed, refused, outside] = printed(&outcome);
@@ -24,7 +24,7 @@ fn mistaken_nodes_and_ids_touch_nothing_outside_their_tensors() {
 
 #[test]
 fn the_nodes_for_the_test_of_selection_are_current() {
-    let program = CProgram::build("mistaken", NEWEST, &[]);
+    let program = CProgram::build("invalid_nodes", NEWEST, &[]);
     let listed = Run::on("host", NEWEST).with([&program.path, "list"]).succeeds().stdout;
     let path = format!("{ROOT}/tests/small-nodes.txt");
     if env::var_os("UPDATE_GENERATED").is_some() {
