@@ -2,7 +2,7 @@
 
 use crate::backend::{self, Device, OpenDevice};
 use crate::config;
-use crate::driver::{Adapter, DeviceProfile, MatrixUnits};
+use crate::driver::{Adapter, DeviceProfile};
 use crate::error::{Error, Result};
 use crate::exec::matrix_check::Path;
 use crate::ggml::{Host, Type};
@@ -68,11 +68,8 @@ fn describe(device: &Device, open: bool) -> DeviceReport {
         (Ok(Some(opened)), Some(_)) => check_matrix_units(opened, info.profile).err(),
         _ => None,
     };
-    let matrix_units = matrix_units.filter(|_| matrix_failure.is_none()).map(|units| match units {
-        MatrixUnits::Xmx8 => "matrix units (XMX, 8 wide)",
-        MatrixUnits::Xmx16 => "matrix units (XMX, 16 wide)",
-        MatrixUnits::Mma => "matrix units (mma)",
-    });
+    let matrix_units =
+        matrix_units.filter(|_| matrix_failure.is_none()).map(|units| format!("matrix units ({})", units.name));
     let switches = [
         (true, "integer dot product"),
         (config.reorder, "reordered weights"),
@@ -89,7 +86,7 @@ fn describe(device: &Device, open: bool) -> DeviceReport {
         driver: info.driver.clone(),
         memory: info.memory,
         cores: info.profile.cores,
-        fast_paths: matrix_units.into_iter().chain(switched_on).map(Into::into).collect(),
+        fast_paths: matrix_units.into_iter().chain(switched_on.map(Into::into)).collect(),
         failure: opened.err().map(|error| error.to_string()),
         matrix_failure: matrix_failure.map(|error| error.to_string()),
     }

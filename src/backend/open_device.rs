@@ -49,7 +49,7 @@ impl OpenDevice {
         let (gpu, info, config) = (adapter.open(index)?, adapter.info(), config::get());
         let mut library = Library::new(gpu.clone(), info);
         if config.self_check {
-            kernels::self_check(&gpu, &mut library, info.profile.sub_group())?;
+            kernels::self_check(&gpu, &mut library, info.profile.sub_group)?;
         }
         let executor = Executor::new(gpu.clone(), info);
         let state = Mutex::new(State { executor, memory: Memory::new(gpu.clone(), library) });

@@ -2,7 +2,7 @@
 
 use super::backlog::{Backlog, Remedy};
 use super::ledger::Ledger;
-use super::{Code, DeviceInfo, DeviceKind, Driver, Launch, Program, Ticket, Work, wait};
+use super::{Code, DeviceInfo, DeviceKind, DeviceProfile, Driver, Launch, Program, Ticket, Work, wait};
 use crate::config;
 use crate::error::{Error, Result};
 use parking_lot::Mutex;
@@ -88,6 +88,10 @@ impl Gpu {
         &*self.0.driver
     }
 
+    pub(super) fn profile(&self) -> &DeviceProfile {
+        &self.0.info.profile
+    }
+
     pub(super) fn ledger(&self) -> &Ledger {
         &self.0.ledger
     }
@@ -120,7 +124,7 @@ impl Gpu {
     }
 
     pub(super) fn estimate(&self, work: Work) -> Duration {
-        work.time_on(&self.0.info.profile)
+        work.time_on(self.profile())
     }
 
     /// Waits until the backlog has room for work of this length, which `queue` then gives the driver. All work goes

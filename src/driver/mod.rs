@@ -6,6 +6,7 @@ mod ledger;
 mod level_zero;
 mod memory;
 mod opencl;
+mod profile;
 mod recording;
 mod reservation;
 mod selector;
@@ -17,6 +18,7 @@ mod work;
 
 pub use gpu::Gpu;
 pub use memory::{Allocation, DeviceSpan, PinnedMemory};
+pub use profile::{DeviceProfile, Dialect, MatrixUnits};
 pub use recording::Recording;
 pub use reservation::Reservation;
 pub use work::Work;
@@ -31,13 +33,6 @@ pub enum DeviceKind {
     Discrete,
     Integrated,
     Cpu,
-}
-
-/// The form in which a device takes our kernels.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Dialect {
-    SpirV,
-    NvidiaSource,
 }
 
 #[derive(Clone, Debug)]
@@ -59,46 +54,6 @@ impl DeviceInfo {
     /// driver always says that all is free.
     pub fn free_memory(&self, measured: Option<u64>, ours: u64) -> u64 {
         self.memory.saturating_sub(ours).min(measured.unwrap_or(u64::MAX))
-    }
-}
-
-/// What the choice of kernels depends on.
-#[derive(Clone, Copy, Debug)]
-pub struct DeviceProfile {
-    pub dialect: Dialect,
-    /// Xe cores, multiprocessors or CPU cores: each runs whole work-groups.
-    pub cores: u64,
-    /// How many 32-bit values an item can keep in registers.
-    pub item_registers: u64,
-    pub matrix_units: Option<MatrixUnits>,
-}
-
-/// The bindings of `spirv/matrix.h`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum MatrixUnits {
-    /// Arc A and Arrow Lake H.
-    Xmx8,
-    /// Xe-HPC, Xe2 and later, which also have 2D block loads.
-    Xmx16,
-    Mma,
-}
-
-impl DeviceProfile {
-    /// As in `spirv/device.h`.
-    pub fn sub_group(&self) -> u64 {
-        match self.dialect {
-            Dialect::SpirV => 16,
-            Dialect::NvidiaSource => 32,
-        }
-    }
-
-    /// The widths that the tuner may try. Chips with the larger registers have no sub-groups of 8.
-    pub fn other_sub_groups(&self) -> &'static [u64] {
-        match self.dialect {
-            Dialect::SpirV if self.item_registers < 128 => &[8, 32],
-            Dialect::SpirV => &[32],
-            Dialect::NvidiaSource => &[],
-        }
     }
 }
 

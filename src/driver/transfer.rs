@@ -15,7 +15,9 @@ impl Gpu {
         for offset in (0..size).step_by(LARGEST_TRANSFER as usize) {
             let size = LARGEST_TRANSFER.min(size - offset);
             // SAFETY: the piece lies in the caller's ranges.
-            self.paced(work::time_to_move(size), || unsafe { self.driver().copy(to + offset, from + offset, size) })?;
+            self.paced(work::time_to_move(size, self.profile()), || unsafe {
+                self.driver().copy(to + offset, from + offset, size)
+            })?;
         }
         Ok(())
     }
@@ -72,14 +74,14 @@ impl Gpu {
             let source = from.span().part(offset, piece.size);
             // SAFETY: spans lie in allocations, `part` checks the length, and `from` outlasts its readers.
             let copy = || unsafe { self.driver().copy_from_peer(piece.address, from.gpu().driver(), source) };
-            self.paced(work::time_to_move(piece.size), copy)?;
+            self.paced(work::time_to_move(piece.size, self.profile()), copy)?;
         }
         Ok(())
     }
 
     pub fn fill(&self, span: DeviceSpan, byte: u8) -> Result<()> {
         for (_, piece) in span.chunks(LARGEST_TRANSFER) {
-            self.paced(work::time_to_move(piece.size), || self.driver().fill(piece, byte))?;
+            self.paced(work::time_to_move(piece.size, self.profile()), || self.driver().fill(piece, byte))?;
         }
         Ok(())
     }

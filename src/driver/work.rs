@@ -3,17 +3,6 @@
 use super::DeviceProfile;
 use std::time::Duration;
 
-// What one core does in a second, on the slowest chips and in kernels that are far from their peak.
-/// A quarter of Tiger Lake's peak.
-const OPERATIONS: f64 = 40e9;
-/// A quarter of Lunar Lake's peak.
-const MATRIX_OPERATIONS: f64 = 500e9;
-/// Iris Xe with one channel of memory.
-const BYTES: f64 = 4e9;
-
-/// What a whole device copies in a second, over two lanes of PCIe 3.0.
-const COPIED_BYTES: f64 = 2e9;
-
 /// An upper estimate. It need only be right to a factor of two or so.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Work {
@@ -28,12 +17,14 @@ pub struct Work {
 impl Work {
     /// Errs on the long side.
     pub fn time_on(self, device: &DeviceProfile) -> Duration {
-        let computing = self.operations as f64 / OPERATIONS + self.matrix_operations as f64 / MATRIX_OPERATIONS;
-        Duration::from_secs_f64(computing.max(self.bytes as f64 / BYTES) / device.cores as f64)
+        let rates = &device.rates;
+        let computing =
+            self.operations as f64 / rates.operations + self.matrix_operations as f64 / rates.matrix_operations;
+        Duration::from_secs_f64(computing.max(self.bytes as f64 / rates.bytes) / device.cores as f64)
     }
 }
 
 /// Of a copy or a fill. Any may cross the bus, since a card's scratch can lie in host memory.
-pub(super) fn time_to_move(bytes: u64) -> Duration {
-    Duration::from_secs_f64(bytes as f64 / COPIED_BYTES)
+pub(super) fn time_to_move(bytes: u64, device: &DeviceProfile) -> Duration {
+    Duration::from_secs_f64(bytes as f64 / device.rates.copied_bytes)
 }

@@ -100,7 +100,9 @@ impl Builder {
         let constants: Vec<_> = module.constants.iter().map(|&id| (id, variant.constants[id as usize])).collect();
         let text = (self.device.dialect == Dialect::NvidiaSource).then(|| source::for_nvidia(variant));
         let bytes = text.as_ref().map_or(module.deflated, String::as_bytes);
-        let (lanes, large_registers) = (variant.constant(Constant::Lanes), variant.kernel.uses_matrix_units());
+        let lanes = variant.constant(Constant::Lanes);
+        let large_registers =
+            variant.kernel.uses_matrix_units() && self.device.matrix_units.is_some_and(|units| units.large_registers);
         let inputs = format!("{} {:x} {constants:?} {lanes} {large_registers}", self.identity, xxh3_128(bytes));
         let key = xxh3_128(inputs.as_bytes());
 

@@ -59,21 +59,6 @@ mod embedded {
     include!(concat!(env!("OUT_DIR"), "/kernels.rs"));
 }
 
-/// As in `spirv/matrix.h`.
-impl MatrixUnits {
-    pub fn lanes(self) -> u64 {
-        match self {
-            Self::Xmx8 => 8,
-            Self::Xmx16 => 16,
-            Self::Mma => 32,
-        }
-    }
-
-    pub fn tile_rows(self) -> u64 {
-        self.lanes().min(16)
-    }
-}
-
 impl Kernel {
     pub fn name(self) -> &'static str {
         embedded::KERNEL_NAMES[self as usize]
@@ -83,7 +68,7 @@ impl Kernel {
     fn module(self, kind: Type, units: Option<MatrixUnits>) -> Option<&'static Module> {
         let format = kind.is_quantized().then(|| kind.name());
         // NVIDIA gets the source, and needs only the constants of either width.
-        let lanes = if units == Some(MatrixUnits::Xmx8) { 8 } else { 16 };
+        let lanes = units.map_or(16, |units| units.lanes.min(16));
         let has_width = |module: &Module| module.matrix_lanes.is_none_or(|own| own == lanes);
         embedded::MODULES.iter().find(|module| module.kernel == self && module.format == format && has_width(module))
     }

@@ -33,7 +33,7 @@ pub fn outer_product(node: &Node) -> Selection<Operation> {
     let sizes_fit = result.shape[0] == length && second.shape == [height, rows, inner, outer];
     require(batches_fit && sizes_fit, "the shapes do not fit")?;
     unfused(move |binder| {
-        let item_rows = if binder.device.item_registers >= 128 { 4 } else { 2 };
+        let item_rows = binder.device.item_limits.out_prod_rows;
         let call = Call::new(Kernel::OuterProduct)
             .format(first.kind)
             .constant(Constant::Rows, item_rows)

@@ -1,13 +1,13 @@
 //! Large ops are cut into short launches, which together do all the work.
 
 use super::cost::LONGEST_LAUNCH;
-use super::tests::{B580, Q4_0, calls_on, node, product};
-use crate::driver::{DeviceProfile, MatrixUnits};
+use super::tests::{Q4_0, calls_on, node, product};
+use crate::driver::DeviceProfile;
 use crate::ggml::{Node, Tensor, Type};
 use crate::kernels::{Call, Constant, Kernel};
 
-const UHD: DeviceProfile = DeviceProfile { cores: 2, item_registers: 64, ..B580 };
-const ARC_A310: DeviceProfile = DeviceProfile { cores: 6, matrix_units: Some(MatrixUnits::Xmx8), ..UHD };
+const UHD: DeviceProfile = DeviceProfile::XE_LP.with_cores(2);
+const ARC_A310: DeviceProfile = DeviceProfile::XE_HPG.with_cores(6);
 /// What a core of those does in the longest launch at its peak, in F32 and on the matrix units.
 const PEAK_MULTIPLICATIONS: u64 = 50_000_000_000;
 const PEAK_MATRIX_MULTIPLICATIONS: u64 = 500_000_000_000;

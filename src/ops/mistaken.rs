@@ -3,7 +3,7 @@
 
 use super::tests::{B580, Imagined, node};
 use super::*;
-use crate::driver::{DeviceProfile, MatrixUnits};
+use crate::driver::DeviceProfile;
 use crate::error::{Error, catching};
 use fastrand::Rng;
 
@@ -69,9 +69,8 @@ fn a_mistaken_node_is_declined_or_bound_without_a_panic() {
         if node.result.is_empty() || !node.tensors().all(fits) {
             continue;
         }
-        let chips = [(128, Some(MatrixUnits::Xmx16)), (64, Some(MatrixUnits::Xmx8)), (64, None)];
-        let (item_registers, matrix_units) = random.choice(chips).unwrap();
-        let device = DeviceProfile { item_registers, matrix_units, ..B580 };
+        let chips = [DeviceProfile::XE2, DeviceProfile::XE_HPG, DeviceProfile::XE_LP];
+        let device = random.choice(chips).unwrap().with_cores(B580.cores);
         let plan = || match select(&node) {
             Ok(operation) => operation.bind(&mut Binder::new(&mut Imagined, device)).map(|()| true),
             Err(_) => Ok(false),

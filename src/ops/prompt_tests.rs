@@ -1,12 +1,12 @@
 //! How prompts' products and attention are bound, without a device.
 
-use super::tests::{B580, Q4_0, calls_on, node, product};
-use crate::driver::{Argument, DeviceProfile, MatrixUnits};
+use super::tests::{Q4_0, calls_on, node, product};
+use crate::driver::{Argument, DeviceProfile};
 use crate::ggml::{Node, Tensor, Type};
 use crate::kernels::{Call, Constant, Kernel};
 
-const XMX: DeviceProfile = DeviceProfile { matrix_units: Some(MatrixUnits::Xmx16), ..B580 };
-const TIGER_LAKE: DeviceProfile = DeviceProfile { cores: 6, item_registers: 64, ..B580 };
+const XMX: DeviceProfile = DeviceProfile::XE2;
+const TIGER_LAKE: DeviceProfile = DeviceProfile::XE_LP;
 
 fn tensor(kind: Type, shape: [u64; 4], place: u64) -> Tensor {
     Tensor::packed(kind, shape, place << 36)

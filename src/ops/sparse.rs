@@ -28,7 +28,7 @@ pub fn index_scores(node: &Node) -> Selection<Operation> {
     unfused(move |binder| {
         // With few tokens, smaller tiles keep more cores busy.
         let fills_device = tiles(16).iter().product::<u64>() >= 2 * binder.device.cores;
-        let item_queries = if fills_device && binder.device.item_registers >= 128 { 16 } else { 8 };
+        let item_queries = if fills_device { binder.device.item_limits.indexer_queries } else { 8 };
         let call = Call::new(Kernel::IndexScores)
             .format(keys.kind)
             .constant(Constant::SourceType, keys.kind.0)

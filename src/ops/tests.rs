@@ -1,14 +1,13 @@
 //! Selection and binding, without a device.
 
 use super::*;
-use crate::driver::{DeviceProfile, DeviceSpan, Dialect};
+use crate::driver::{DeviceProfile, DeviceSpan};
 use crate::ggml::Type;
 use crate::kernels::{Call, Constant, Kernel};
 use crate::memory::{Addresses, RowGains, Scratch, Weights};
 
 pub const Q4_0: Type = Type(2);
-pub const B580: DeviceProfile =
-    DeviceProfile { dialect: Dialect::SpirV, cores: 20, item_registers: 128, matrix_units: None };
+pub const B580: DeviceProfile = DeviceProfile::XE2.without_matrix_units();
 
 /// Memory in which everything is plain, and every location exists.
 pub struct Imagined;

@@ -1,10 +1,11 @@
 //! Lists Intel's GPUs, without creating anything on them.
 
-use super::chip::{self, IpVersion};
+use super::chip;
 use super::context::LevelZeroDriver;
 use super::free_memory::Gauge;
 use super::{Handle, api, enumerate};
-use crate::driver::{Adapter, DeviceInfo, DeviceKind, DeviceProfile, Dialect, Gpu, pci_address};
+use crate::driver::profile::{IntelGpu, XE_LP_VERSIONS};
+use crate::driver::{Adapter, DeviceInfo, DeviceKind, Gpu, pci_address};
 use crate::error::{Error, Result};
 use level_zero_sys::*;
 use std::ffi::{CStr, c_char, c_void};
@@ -21,7 +22,7 @@ pub struct Device {
     pub handle: Handle<_ze_device_handle_t>,
     /// The group of queues that run kernels.
     pub compute_group: u32,
-    /// Not on Gen12LP, where driver 26.27 flushes the data cache after each command of such a list. A barrier only stalls.
+    /// Not on Xe-LP, where driver 26.27 flushes the data cache after each command of such a list. A barrier only stalls.
     pub uses_in_order_lists: bool,
     /// Before 24.22, on chips with engines of width 8, the driver's copies and fills cut the length of an allocation to
     /// 32 bits, and skip the rest without a word.
@@ -151,7 +152,17 @@ fn describe(driver: ze_driver_handle_t, device: ze_device_handle_t) -> Result<Op
     let ze_pci_address_ext_t { domain, bus, device: slot, function } = pci.address;
     let address = has_pci.then_some([domain, bus, slot, function]);
     let offers = |name: &CStr| extensions.iter().any(|extension| text(&extension.name) == name);
-    let (ip, width) = (IpVersion::of(device), core.physicalEUSimdWidth);
+    let version = chip::ip_version(device);
+    let gpu = IntelGpu {
+        version,
+        engine_width: core.physicalEUSimdWidth,
+        has_matrix_units: chip::has_matrix_units(
+            device,
+            offers(ZE_INTEL_DEVICE_MODULE_DP_PROPERTIES_EXP_NAME),
+            version,
+        ),
+    };
+    let is_xe_lp = version.is_some_and(|version| XE_LP_VERSIONS.contains(&version));
     let info = DeviceInfo {
         name,
         term: String::new(),
@@ -165,20 +176,14 @@ fn describe(driver: ze_driver_handle_t, device: ze_device_handle_t) -> Result<Op
         pci_address: address.map(pci_address),
         memory: banks.iter().map(|bank| bank.totalSize).sum(),
         max_allocation: core.maxMemAllocSize,
-        profile: DeviceProfile {
-            dialect: Dialect::SpirV,
-            cores: chip::cores(device, &core).into(),
-            // A thread has 128 registers of the engine's width, and runs 16 items.
-            item_registers: (128 * width / 16).into(),
-            matrix_units: chip::matrix_units(device, offers(ZE_INTEL_DEVICE_MODULE_DP_PROPERTIES_EXP_NAME), ip, width),
-        },
+        profile: gpu.profile().with_cores(chip::cores(device, &core).into()),
     };
     Ok(Some(Device {
         driver: Handle(driver),
         handle: Handle(device),
         compute_group,
-        uses_in_order_lists: api_version >= ZE_API_VERSION_1_7 && !ip.is_some_and(IpVersion::is_gen12lp),
-        mishandles_large_allocations: software.driverVersion < RELEASE_24_22 && width == 8,
+        uses_in_order_lists: api_version >= ZE_API_VERSION_1_7 && !is_xe_lp,
+        mishandles_large_allocations: software.driverVersion < RELEASE_24_22 && gpu.engine_width == 8,
         has_virtual_memory: api_version >= ZE_API_VERSION_1_7,
         imports_host_memory: integrated && offers(ZE_EXTERNAL_MEMORY_MAPPING_EXT_NAME),
         tick_nanoseconds: core.timerResolution,

@@ -6,7 +6,8 @@ mod context;
 mod program;
 mod queue;
 
-use super::{Adapter, DeviceInfo, DeviceKind, DeviceProfile, Dialect, Gpu, MatrixUnits, pci_address};
+use super::profile::{IntelGpu, IpVersion};
+use super::{Adapter, DeviceInfo, DeviceKind, DeviceProfile, Gpu, MatrixUnits, pci_address};
 use crate::error::{Error, Result};
 use cl3::error_codes::{self, error_text};
 use cl3::{device, platform};
@@ -65,6 +66,18 @@ pub fn adapters() -> Result<Vec<Box<dyn Adapter>>> {
     Ok(devices.map(|device| Box::new(device) as _).collect())
 }
 
+fn intel_gpu(id: *mut c_void, has_matrix_units: bool) -> Option<IntelGpu> {
+    let sizes = device::get_device_data(id, cl3::ext::CL_DEVICE_SUB_GROUP_SIZES_INTEL).ok()?;
+    let sub_group_sizes: Vec<usize> = bytemuck::pod_collect_to_vec(&sizes);
+    let version = device::get_device_data(id, cl3::ext::CL_DEVICE_IP_VERSION_INTEL).unwrap_or_default();
+    Some(IntelGpu {
+        version: bytemuck::try_pod_read_unaligned(&version).ok().and_then(IpVersion::decode),
+        // A sub-group is at least as wide as an engine.
+        engine_width: if sub_group_sizes.contains(&8) { 8 } else { 16 },
+        has_matrix_units,
+    })
+}
+
 /// Nothing for a device that cannot run our kernels.
 fn describe(id: *mut c_void) -> Option<DeviceInfo> {
     let query = |name| device::get_device_info(id, name).ok();
@@ -72,37 +85,27 @@ fn describe(id: *mut c_void) -> Option<DeviceInfo> {
     let number = |name| query(name).map(u32::from);
 
     let vendor = number(device::CL_DEVICE_VENDOR_ID)?;
-    let dialect = match vendor {
-        NVIDIA => Dialect::NvidiaSource,
-        _ if text(device::CL_DEVICE_EXTENSIONS)?.contains("cl_intel_subgroups") => Dialect::SpirV,
-        _ => return None,
-    };
+    let extensions = text(device::CL_DEVICE_EXTENSIONS)?;
+    if vendor != NVIDIA && !extensions.contains("cl_intel_subgroups") {
+        return None;
+    }
     let kind = match query(device::CL_DEVICE_TYPE)?.to_ulong() {
         device::CL_DEVICE_TYPE_CPU => DeviceKind::Cpu,
         device::CL_DEVICE_TYPE_GPU if number(device::CL_DEVICE_HOST_UNIFIED_MEMORY)? != 0 => DeviceKind::Integrated,
         device::CL_DEVICE_TYPE_GPU => DeviceKind::Discrete,
         _ => return None,
     };
-    let units = number(device::CL_DEVICE_MAX_COMPUTE_UNITS)?;
-    // An Intel GPU counts its vector engines, of which a core has 8 with wide registers or 16 with narrow ones.
-    let (cores, item_registers) = if vendor == INTEL && kind != DeviceKind::Cpu {
-        let narrow = bytemuck::pod_collect_to_vec::<u8, usize>(
-            &device::get_device_data(id, cl3::ext::CL_DEVICE_SUB_GROUP_SIZES_INTEL).ok()?,
-        )
-        .contains(&8);
-        if narrow { (units / 16, 64) } else { (units / 8, 128) }
+    let has_xmx = extensions.contains("cl_intel_subgroup_matrix_multiply_accumulate");
+    let profile = if vendor == NVIDIA {
+        // Our matrix instructions need Ampere.
+        let has_mma = number(cl3::ext::CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV)? >= 8;
+        if has_mma { DeviceProfile::NVIDIA } else { DeviceProfile::NVIDIA.without_matrix_units() }
+    } else if vendor == INTEL && kind != DeviceKind::Cpu {
+        intel_gpu(id, has_xmx)?.profile()
     } else {
-        (units, 128)
+        DeviceProfile { matrix_units: has_xmx.then_some(MatrixUnits::XMX_16), ..DeviceProfile::CPU }
     };
-    let matrix_units = match dialect {
-        // Our instructions need Ampere.
-        Dialect::NvidiaSource => {
-            (number(cl3::ext::CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV)? >= 8).then_some(MatrixUnits::Mma)
-        }
-        Dialect::SpirV => text(device::CL_DEVICE_EXTENSIONS)?
-            .contains("cl_intel_subgroup_matrix_multiply_accumulate")
-            .then_some(if item_registers == 64 { MatrixUnits::Xmx8 } else { MatrixUnits::Xmx16 }),
-    };
+    let cores = u64::from(number(device::CL_DEVICE_MAX_COMPUTE_UNITS)?) / profile.compute_units_per_core;
     let pci = query(device::CL_DEVICE_PCI_BUS_INFO_KHR)
         .and_then(|bytes| bytemuck::try_pod_read_unaligned(&bytes.to_vec_uchar()).ok());
     Some(DeviceInfo {
@@ -113,6 +116,6 @@ fn describe(id: *mut c_void) -> Option<DeviceInfo> {
         pci_address: pci.map(pci_address),
         memory: query(device::CL_DEVICE_GLOBAL_MEM_SIZE)?.to_ulong(),
         max_allocation: query(device::CL_DEVICE_MAX_MEM_ALLOC_SIZE)?.to_ulong(),
-        profile: DeviceProfile { dialect, cores: cores.max(1).into(), item_registers, matrix_units },
+        profile: profile.with_cores(cores.max(1)),
     })
 }

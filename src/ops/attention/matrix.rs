@@ -8,8 +8,6 @@ use crate::ops::is_wide;
 
 /// As in `spirv/matrix_attention.cl`.
 const MAX_KEY_SIZE: u64 = 576;
-/// The tiles of 8 x 16 halves that local memory holds, on XMX and on NVIDIA.
-const LOCAL_TILES: [u64; 2] = [96, 128];
 const NO_MASK: u32 = 0;
 const WIDE_MASK: u32 = 1;
 const ANY_MASK: u32 = 2;
@@ -30,19 +28,16 @@ impl Attention {
 
     pub(super) fn matrix_method(&self, units: MatrixUnits, device: &DeviceProfile) -> Method {
         let (key_size, value_size, keys) = (self.k.shape[0], self.v.shape[0], self.keys());
-        // Arc A's registers hold the sums of 64 values without spilling.
-        let slices = value_size.div_ceil(if units == MatrixUnits::Xmx8 { 64 } else { 128 });
+        let slices = value_size.div_ceil(units.attention_values);
         let values = value_size.div_ceil(slices).next_multiple_of(self.v.kind.block_values().clamp(8, 32));
-        let (most_keys, local_tiles) =
-            if units == MatrixUnits::Mma { (64, LOCAL_TILES[1]) } else { (32, LOCAL_TILES[0]) };
-        let fitting = local_tiles * 8 * 16 / (key_size.next_multiple_of(16) + values);
-        let stage_keys = 1 << fitting.min(most_keys).ilog2();
+        let fitting = units.attention_slm_tiles * 8 * 16 / (key_size.next_multiple_of(16) + values);
+        let stage_keys = 1 << fitting.min(units.attention_stage_keys).ilog2();
 
-        let group_queries = |items: u64| items / units.lanes() * units.tile_rows();
+        let group_queries = |items: u64| items / units.lanes * units.tile_rows;
         let across = |items| self.shared_queries().div_ceil(group_queries(items)) * slices;
         let default_items = 128;
-        let sub_groups = across(default_items) * self.matrices() * default_items / units.lanes();
-        let splits = (device.cores * units.sub_groups_per_core() / sub_groups).clamp(1, super::MAX_SPLITS);
+        let sub_groups = across(default_items) * self.matrices() * default_items / units.lanes;
+        let splits = (device.cores * units.sub_groups_per_core / sub_groups).clamp(1, super::MAX_SPLITS);
         let split_keys = keys.div_ceil(splits).next_multiple_of(FEWEST_SPLIT_KEYS);
         let tile = |items| Tile {
             groups: [across(items), keys.div_ceil(split_keys), self.matrices()],

@@ -10,8 +10,6 @@ use crate::ops::{cost, is_wide};
 const TILE: u64 = 128;
 const MAX_QUERY_VALUES: u64 = 2304;
 
-/// The keys are split until each core has about this many work-groups.
-const GROUPS_PER_CORE: u64 = 2;
 /// Up to this many keys, the launch that merges splits costs more than they save.
 const FEWEST_KEYS_TO_SPLIT: u64 = 2 * TILE;
 
@@ -43,7 +41,8 @@ impl Attention {
         let queries = [16, 8, 4, 2].into_iter().find(suits).unwrap_or(1);
 
         let groups = shared_queries.div_ceil(queries) * matrices;
-        let wanted_splits = if is_short { 1 } else { (GROUPS_PER_CORE * device.cores / groups).clamp(1, MAX_SPLITS) };
+        let wanted_splits =
+            if is_short { 1 } else { (device.attention_groups_per_core * device.cores / groups).clamp(1, MAX_SPLITS) };
         let split_keys = keys.div_ceil(wanted_splits).next_multiple_of(TILE);
 
         // Few queries leave registers for more loads in flight, and too little work to hide memory's latency otherwise.

@@ -2,7 +2,7 @@
 
 use super::geometry::{Sliding, Volume, one_pixel_high};
 use super::*;
-use crate::driver::{DeviceProfile, Dialect};
+use crate::driver::DeviceProfile;
 use crate::ggml::Type;
 use crate::kernels::{Call, Constant, Extent, Kernel, Tile};
 
@@ -80,10 +80,8 @@ impl Convolution {
             let groups = [positions.div_ceil(SIDE * columns), all_rows.div_ceil(SIDE * rows), 1];
             Tile { groups, items: SIDE * SIDE, rows, columns, ..Tile::default() }
         };
-        // An NVIDIA item may take twice its usual registers, at the price of fewer groups.
-        let most_sums = device.item_registers / if device.dialect == Dialect::NvidiaSource { 2 } else { 4 };
         let suits = |tile: &Tile| {
-            let has_registers = tile.rows * tile.columns <= most_sums;
+            let has_registers = tile.rows * tile.columns <= device.item_limits.conv_sums;
             has_registers && 2 * all_rows >= tile.rows * SIDE && tile.groups.iter().product::<u64>() >= device.cores
         };
         [(8, 8), (4, 8), (4, 4)].map(tile).into_iter().find(suits).unwrap_or(tile((1, 4)))

@@ -27,22 +27,6 @@ pub struct Halves {
     scales: DeviceSpan,
 }
 
-impl MatrixUnits {
-    /// As many as leave a sub-group's sums half of its registers, and on `Mma` a quarter.
-    fn most_columns(self) -> u64 {
-        if self == Self::Xmx16 { 128 } else { 64 }
-    }
-
-    /// The sub-groups that a core runs at once, with all the registers that they can have.
-    pub(in crate::ops) fn sub_groups_per_core(self) -> u64 {
-        match self {
-            Self::Xmx8 => 64,
-            Self::Xmx16 => 32,
-            Self::Mma => 12,
-        }
-    }
-}
-
 impl Product {
     pub(in crate::ops) fn suits_matrix_units(&self) -> bool {
         let kind = self.weights.kind;
@@ -58,7 +42,7 @@ impl Product {
 
     pub(super) fn tile_columns(&self, units: MatrixUnits) -> u64 {
         let wanted = if self.is_grouped() { self.expert_columns() } else { self.columns().next_power_of_two() };
-        wanted.min(units.most_columns())
+        wanted.min(units.max_columns)
     }
 
     /// With `peak`, the weights are floats that have been given the gain for that magnitude.
@@ -158,7 +142,7 @@ impl Product {
                 .pointer(routing.map(|routing| routing.order()))
                 .pointer(values)
                 .pointer(area);
-            let lanes = binder.device.matrix_units.map_or(1, MatrixUnits::lanes);
+            let lanes = binder.device.matrix_units.map_or(1, |units| units.lanes);
             binder.push(call.grid([count, 1, 1], if length <= 512 { 32 } else { (lanes * lanes).min(256) }))?;
         }
         let matrix_bytes = columns * column_bytes;
@@ -169,30 +153,28 @@ impl Product {
 /// The tiles, in which `rows` are a sub-group's, and the number of parts into which the rows' length is split.
 fn tiles(tiling: &Tiling, units: MatrixUnits, columns: u64) -> (Vec<Tile>, u64) {
     let tile = |items: u64, rows: u64, columns, depth| Tile {
-        groups: tiling.groups(items / units.lanes() * rows, columns),
+        groups: tiling.groups(items / units.lanes * rows, columns),
         items,
         rows,
         columns,
         depth,
         ..Tile::default()
     };
-    // Arc A has no registers to spare for reading ahead.
-    let reads_ahead = units != MatrixUnits::Xmx8;
-    let default =
-        tile(128, if units == MatrixUnits::Mma && columns >= 64 { 32 } else { 16 }, columns, reads_ahead.into());
+    let default_rows = if columns >= 64 { units.wide_tile_rows } else { units.narrow_tile_rows };
+    let default = tile(128, default_rows, columns, units.prefetches.into());
 
-    let sub_groups = default.groups.iter().product::<u64>() * default.items / units.lanes();
+    let sub_groups = default.groups.iter().product::<u64>() * default.items / units.lanes;
     let may_split = tiling.product.matrices() == 1 && tiling.routing.is_none();
     let most_splits = if may_split { tiling.product.weights.shape[0] / STAGE_VALUES / FEWEST_SPLIT_STAGES } else { 1 };
-    let splits = (tiling.device.cores * units.sub_groups_per_core() / sub_groups).min(most_splits).max(1);
+    let splits = (tiling.device.cores * units.sub_groups_per_core / sub_groups).min(most_splits).max(1);
 
     // Sorting has fixed an expert's columns.
     let widths = [columns / 2, columns, 2 * columns].into_iter().filter(|&width| match tiling.routing {
         Some(_) => width == columns,
         None => (16..=128).contains(&width) && width < 2 * tiling.product.columns(),
     });
-    let shapes = widths.flat_map(|columns| [1, 2].map(|tiles| (tiles * units.tile_rows(), columns)));
-    let fitting = shapes.filter(|(rows, columns)| rows * columns / units.lanes() <= 128);
+    let shapes = widths.flat_map(|columns| [1, 2].map(|tiles| (tiles * units.tile_rows, columns)));
+    let fitting = shapes.filter(|(rows, columns)| rows * columns / units.lanes <= units.max_item_sums);
     let all = fitting.flat_map(|(rows, columns)| {
         [(128, 0), (256, 0), (128, 1), (256, 1)].map(|(items, depth)| tile(items, rows, columns, depth))
     });

@@ -8,10 +8,6 @@ use crate::kernels::{Call, Tile};
 use crate::memory::{STRIP_ROWS, WeightPart};
 use crate::ops::binder::UNIT_VALUES;
 
-/// The largest group that every device runs.
-const MAX_ITEMS: u64 = 512;
-/// What an Xe core holds at once. More slices than fill the device only add reductions.
-const ITEMS_PER_CORE: u64 = 1024;
 /// As in `spirv/mat_mat_float.cl`.
 pub const FLOAT_TILE: u64 = 64;
 
@@ -64,10 +60,12 @@ pub fn mixing_mat_vec(tiling: &Tiling) -> Vec<Tile> {
     let tile =
         |slices: u64| Tile { groups: [alone.groups[0], 1, tokens], items: STRIP_ROWS * experts * slices, ..alone };
     // Whole sub-groups of any width.
-    let all =
-        [1, 2, 4, 8].map(tile).into_iter().filter(|tile| tile.items <= MAX_ITEMS && tile.items.is_multiple_of(32));
+    let all = [1, 2, 4, 8]
+        .map(tile)
+        .into_iter()
+        .filter(|tile| tile.items <= tiling.device.max_group_size && tile.items.is_multiple_of(32));
     let is_useful = |tile: &Tile| {
-        let fits_device = tile.items * tile.groups[0] * tokens <= tiling.device.cores * ITEMS_PER_CORE;
+        let fits_device = tile.items * tile.groups[0] * tokens <= tiling.device.cores * tiling.device.items_per_core;
         fits_device && tile.items <= experts * alone.items
     };
     let default = all.clone().rfind(is_useful).or(all.clone().next());
@@ -89,20 +87,24 @@ fn vector_tiles(tiling: &Tiling, group_rows: &[u64], operands: u64) -> Vec<Tile>
     // A slice has at least 128 values, or it would spend longer on the reduction than on its weights. A plain row's
     // slices are lanes of one sub-group.
     let useful = (length / block_values.max(128)).next_power_of_two().max(4);
-    let most_slices = |rows: u64| useful.min(MAX_ITEMS / rows).min(if tiling.is_interleaved { 32 } else { 16 });
+    let most_slices =
+        |rows: u64| useful.min(device.max_group_size / rows).min(if tiling.is_interleaved { 32 } else { 16 });
 
-    let filling =
-        1 << (device.cores * ITEMS_PER_CORE / (tiling.rows * operands * product.matrices())).max(8 / operands).ilog2();
+    let filling = 1
+        << (device.cores * device.items_per_core / (tiling.rows * operands * product.matrices()))
+            .max(8 / operands)
+            .ilog2();
     let slices = most_slices(group_rows[0]).min(if tiling.is_interleaved { filling } else { 16 });
     // Enough loads in flight to cover memory's latency, as far as the registers go. With more columns, arithmetic
     // covers it. A long block decodes its scales once only if it is taken whole.
     let is_long = block_values > UNIT_VALUES;
-    let units = match (is_long, device.item_registers >= 128) {
-        (true, true) => (32 / columns).min(8),
-        // With two columns, two units of this format would spill on Tiger Lake.
-        (true, false) if product.weights.kind == Type::Q3_K => 4 / columns.pow(2),
-        (true, false) | (false, true) => 4 / columns,
-        (false, false) => 2 / columns,
+    let limits = device.item_limits;
+    let units = if !is_long {
+        limits.short_block_loads / columns
+    } else if limits.q3_k_spills && product.weights.kind == Type::Q3_K {
+        limits.long_block_loads / columns.pow(2)
+    } else {
+        (limits.long_block_loads / columns).min(8)
     };
     let deepest = |slices: u64| (length / slices).max(block_values) / UNIT_VALUES;
     let depth = 1 << units.clamp(1, deepest(slices)).ilog2();
@@ -119,7 +121,7 @@ fn vector_tiles(tiling: &Tiling, group_rows: &[u64], operands: u64) -> Vec<Tile>
     let default = tile(group_rows[0], slices, depth);
 
     // A plain row's slices must fit in a sub-group, and the wider that is, the fewer registers an item has.
-    let widths = device.other_sub_groups().iter().filter(|&&lanes| tiling.is_interleaved || lanes >= slices);
+    let widths = device.other_sub_groups.iter().filter(|&&lanes| tiling.is_interleaved || lanes >= slices);
     let other_widths = widths.map(|&lanes| Tile { lanes, depth: (depth * 16 / lanes.max(16)).max(1), ..default });
     // The floats of a whole long block would spill.
     let in_floats = Tile { float_dot: true, depth: depth.min(2), ..default };
@@ -156,9 +158,10 @@ pub fn mat_mat(tiling: &Tiling) -> Vec<Tile> {
 }
 
 pub fn mat_vec_float(tiling: &Tiling) -> Vec<Tile> {
-    let (columns, sub_group) = (tiling.product.columns(), tiling.device.sub_group());
+    let (columns, sub_group) = (tiling.product.columns(), tiling.device.sub_group);
     // A few long rows, such as a router's, get a whole group each.
-    let are_few = tiling.rows * tiling.product.matrices() * sub_group < tiling.device.cores * ITEMS_PER_CORE / 4;
+    let are_few =
+        tiling.rows * tiling.product.matrices() * sub_group < tiling.device.cores * tiling.device.items_per_core / 4;
     let (items, rows) =
         if are_few && tiling.product.weights.shape[0] >= 1024 { (256, 1) } else { (128, 128 / sub_group) };
     vec![Tile { groups: tiling.groups(rows, columns), items, rows, columns, ..Tile::default() }]
