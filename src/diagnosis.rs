@@ -1,50 +1,25 @@
-//! Says why a GPU is not used: in the host's log, and to the `ggml-sycl` command.
+//! The report on ggml and the devices that the `ggml-sycl` command asks for.
 
 use crate::backend::{self, Device, OpenDevice};
 use crate::config;
-use crate::driver::{Adapter, DeviceProfile};
-use crate::error::{Error, Result};
+use crate::driver::DeviceProfile;
+use crate::error::Result;
 use crate::exec::matrix_check::Path;
-use crate::ggml::{Host, Type};
-use ggml_sycl_diagnosis::{DeviceReport, Report, Verdict, check_machine, overlooked_cards, unusable_driver};
-use std::sync::OnceLock;
-use tracing::warn;
+use crate::ggml::{Ggml, Type};
+use ggml_sycl_diagnosis::{DeviceReport, Report};
 
 const Q8_0: Type = Type(8);
 
-static NO_DEVICE: OnceLock<String> = OnceLock::new();
-
-/// Passes on what the drivers listed, unless it cannot work. An error gains the first broken link and its cure.
-pub fn examined(listed: Result<Vec<Box<dyn Adapter>>>) -> Result<Vec<Box<dyn Adapter>>> {
-    let reason = match listed {
-        Ok(adapters) => match unusable_driver() {
-            Some(finding) => finding.to_string(),
-            None => {
-                let addresses: Vec<_> = adapters.iter().map(|adapter| adapter.info().pci_address.as_deref()).collect();
-                if config::get().selector.is_none() {
-                    overlooked_cards(&addresses).iter().for_each(|finding| warn!("a card is left out: {finding}"));
-                }
-                return Ok(adapters);
-            }
-        },
-        Err(error) => match check_machine(&[]).pop().filter(|last| last.verdict == Verdict::Broken) {
-            Some(finding) => format!("{error}; {finding}"),
-            None => error.to_string(),
-        },
-    };
-    Err(Error::Invalid(NO_DEVICE.get_or_init(|| reason).clone()))
-}
-
-/// Works without a host, too. Opening the devices runs their self-checks.
+/// Works in a process without ggml, too. Opening the devices runs their self-checks.
 pub fn report(open_devices: bool) -> String {
-    let host = Host::get();
+    let ggml = Ggml::get();
     Report {
         version: env!("CARGO_PKG_VERSION").into(),
-        ggml: host.as_ref().ok().map(|host| host.version.clone()),
-        refusal: host.err().map(|error| error.to_string()),
+        ggml: ggml.as_ref().ok().map(|ggml| ggml.version.clone()),
+        refusal: ggml.err().map(|error| error.to_string()),
         complaints: config::get().complaints.clone(),
         devices: backend::devices().iter().map(|device| describe(device, open_devices)).collect(),
-        no_device: NO_DEVICE.get().cloned(),
+        no_device: backend::why_no_device().map(ToString::to_string),
     }
     .to_json()
 }
@@ -56,20 +31,26 @@ fn check_matrix_units(device: &OpenDevice, profile: DeviceProfile) -> Result<()>
     if config::get().flash_attention {
         paths.push(Path::Attention);
     }
-    // The inner error must not count as the device's failure.
+    // A failed check goes inside `Ok`, since an error of `transfer` would put the whole device out of use.
     device.transfer(|memory| Ok(paths.iter().try_for_each(|path| path.check(&device.gpu, memory, profile))))?
 }
 
 fn describe(device: &Device, open: bool) -> DeviceReport {
     let (info, config) = (device.info(), config::get());
-    let opened = open.then(|| device.open()).transpose();
     let matrix_units = info.profile.matrix_units.filter(|_| config.matrix_units);
-    let matrix_failure = match (&opened, matrix_units) {
-        (Ok(Some(opened)), Some(_)) => check_matrix_units(opened, info.profile).err(),
-        _ => None,
-    };
-    let matrix_units =
-        matrix_units.filter(|_| matrix_failure.is_none()).map(|units| format!("matrix units ({})", units.name));
+    let (mut failure, mut matrix_failure) = (None, None);
+    if open {
+        match device.open() {
+            Ok(opened) if matrix_units.is_some() => matrix_failure = check_matrix_units(&opened, info.profile).err(),
+            Ok(_) => {}
+            Err(error) => failure = Some(error),
+        }
+    }
+
+    let mut fast_paths = Vec::new();
+    if let (Some(units), None) = (matrix_units, &matrix_failure) {
+        fast_paths.push(format!("matrix units ({})", units.name));
+    }
     let switches = [
         (true, "integer dot product"),
         (config.reorder, "reordered weights"),
@@ -77,7 +58,11 @@ fn describe(device: &Device, open: bool) -> DeviceReport {
         (config.fusion, "fusion"),
         (config.replay, "replay"),
     ];
-    let switched_on = switches.into_iter().filter_map(|(is_on, name)| is_on.then_some(name));
+    for (is_on, name) in switches {
+        if is_on {
+            fast_paths.push(name.into());
+        }
+    }
     DeviceReport {
         name: format!("SYCL{}", device.index),
         description: info.name.clone(),
@@ -86,8 +71,8 @@ fn describe(device: &Device, open: bool) -> DeviceReport {
         driver: info.driver.clone(),
         memory: info.memory,
         cores: info.profile.cores,
-        fast_paths: matrix_units.into_iter().chain(switched_on.map(Into::into)).collect(),
-        failure: opened.err().map(|error| error.to_string()),
+        fast_paths,
+        failure: failure.map(|error| error.to_string()),
         matrix_failure: matrix_failure.map(|error| error.to_string()),
     }
 }

@@ -9,6 +9,8 @@ mod error;
 mod exec;
 mod ggml;
 mod kernels;
+#[cfg(test)]
+mod layer_tests;
 mod memory;
 mod ops;
 mod process;
@@ -17,8 +19,8 @@ use abi::{enter, objects};
 use ggml::neighbours;
 use ggml::raw::{ggml_backend, ggml_backend_buffer_type, ggml_backend_reg, ggml_tensor};
 use std::ffi::{CString, c_char, c_int, c_void};
+use std::ptr;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::{ptr, slice};
 
 /// Whether the host was linked against us, and so has registered us itself.
 static IS_LINKED: AtomicBool = AtomicBool::new(false);
@@ -27,7 +29,7 @@ static IS_LINKED: AtomicBool = AtomicBool::new(false);
 #[unsafe(no_mangle)]
 pub extern "C" fn ggml_backend_init() -> *mut ggml_backend_reg {
     enter(|| {
-        if IS_LINKED.load(Ordering::Relaxed) || !neighbours::has_room() {
+        if IS_LINKED.load(Ordering::Relaxed) || !neighbours::should_register() {
             return Ok(ptr::null_mut());
         }
         neighbours::warn_if_behind_vulkan(backend::devices().iter().map(|device| device.info().pci_address.as_deref()));
@@ -45,7 +47,7 @@ pub extern "C" fn ggml_backend_sycl_reg() -> *mut ggml_backend_reg {
 /// Creates a backend on a device, or returns null.
 #[unsafe(no_mangle)]
 pub extern "C" fn ggml_backend_sycl_init(device: c_int) -> *mut ggml_backend {
-    enter(|| abi::stream::new(objects()?.by_index(device)?))
+    enter(|| abi::backend::new(objects()?.by_index(device)?))
 }
 
 /// Whether a backend is a SYCL backend.
@@ -55,7 +57,7 @@ pub extern "C" fn ggml_backend_sycl_init(device: c_int) -> *mut ggml_backend {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ggml_backend_is_sycl(backend: *mut ggml_backend) -> bool {
     // SAFETY: the caller's promise.
-    unsafe { abi::stream::is_ours(backend) }
+    unsafe { abi::backend::is_ours(backend) }
 }
 
 /// The type of a device's buffers, or null.
@@ -73,8 +75,8 @@ pub unsafe extern "C" fn ggml_backend_sycl_split_buffer_type(
     main_device: c_int,
     tensor_split: *const f32,
 ) -> *mut ggml_backend_buffer_type {
-    // The header of an older ggml has only the second parameter, so that neither can be read.
-    let has_both = enter(|| Ok(objects()?.host.generation >= ggml::Generation::BatchedAllocation));
+    // Older ggml headers declare this with `tensor_split` alone. With those, neither argument can be trusted.
+    let has_both = enter(|| Ok(objects()?.ggml.generation >= ggml::Generation::BatchedAllocation));
     let (main, proportions) = if has_both { (main_device, tensor_split) } else { (0, ptr::null()) };
     // SAFETY: the caller's promise.
     unsafe { abi::split_buffer::buffer_type(main, proportions) }
@@ -96,8 +98,7 @@ pub unsafe extern "C" fn ggml_backend_sycl_comm_init(
     n_backends: usize,
 ) -> *mut c_void {
     // SAFETY: the caller's promise.
-    let all_ours = n_backends > 0 && (0..n_backends).all(|index| unsafe { abi::stream::is_ours(*backends.add(index)) });
-    if all_ours { Box::into_raw(Box::new(n_backends)).cast() } else { ptr::null_mut() }
+    unsafe { abi::comm::init(backends, n_backends) }
 }
 
 /// Frees what `ggml_backend_sycl_comm_init` returned.
@@ -106,10 +107,8 @@ pub unsafe extern "C" fn ggml_backend_sycl_comm_init(
 /// `comm_ctx` must be null, or not yet freed.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ggml_backend_sycl_comm_free(comm_ctx: *mut c_void) {
-    if !comm_ctx.is_null() {
-        // SAFETY: the caller's promise.
-        drop(unsafe { Box::from_raw(comm_ctx.cast::<usize>()) });
-    }
+    // SAFETY: the caller's promise.
+    unsafe { abi::comm::free(comm_ctx) }
 }
 
 /// Replaces each backend's tensor by the sum of all. Returns false if the caller must do that itself.
@@ -122,10 +121,7 @@ pub unsafe extern "C" fn ggml_backend_sycl_comm_allreduce_tensor(
     tensors: *mut *mut ggml_tensor,
 ) -> bool {
     // SAFETY: the caller's promise.
-    enter(|| unsafe {
-        let Some(&count) = comm_ctx.cast::<usize>().as_ref() else { return Ok(false) };
-        abi::stream::all_reduce(slice::from_raw_parts(tensors.cast(), count))
-    })
+    unsafe { abi::comm::allreduce_tensor(comm_ctx, tensors.cast()) }
 }
 
 /// Writes the devices to ggml's log.
@@ -174,13 +170,8 @@ pub extern "C" fn ggml_backend_sycl_get_device_count() -> c_int {
 /// `free` and `total` must be writable.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ggml_backend_sycl_get_device_memory(device: c_int, free: *mut usize, total: *mut usize) {
-    let bytes = enter(|| {
-        let device = objects()?.by_index(device)?.device;
-        let free = if process::is_forked() { 0 } else { device.free_memory() };
-        Ok((free, device.info().memory))
-    });
     // SAFETY: the caller's promise.
-    unsafe { (*free, *total) = (bytes.0 as usize, bytes.1 as usize) };
+    unsafe { abi::device::get_memory_by_index(device, free, total) }
 }
 
 /// Describes the host and the devices in JSON, for the `ggml-sycl` command. Opening the devices runs their self-checks.

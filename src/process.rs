@@ -1,5 +1,7 @@
-//! The host's process: its forks and its end. Hosts log through a thread of their own, which is not to be relied on
-//! after either, so what is said here goes to the standard error.
+//! Forks and exit, for any layer that must know of them.
+//!
+//! Applications log through a thread of their own, which may be gone in a forked child and during exit. So what is
+//! said at those times goes to the standard error.
 
 use crate::error::{Error, Result};
 use std::ffi::{c_int, c_void};

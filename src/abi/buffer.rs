@@ -1,53 +1,66 @@
 //! Buffers in device memory, and their type.
 
-use super::objects::{objects, vtable};
+use super::objects::objects;
 use super::trace::{self, call};
+use super::vtables::{BufferPtr, BufferTypePtr, BufferTypeVtable, BufferVtable, DevicePtr, TensorPtr};
 use super::{enter, enter_or_else, release};
 use crate::backend::{self, DeviceBuffer, OpenDevice};
 use crate::error::{Error, Result};
-use crate::ggml::raw::{TensorHead, ggml_backend_buffer, ggml_backend_buffer_type, ggml_backend_device, ggml_tensor};
-use crate::ggml::{Generation, Location};
+use crate::ggml::Location;
+use crate::ggml::raw::TensorHead;
 use crate::memory::Rows;
 use std::ffi::{c_char, c_void};
 use std::{slice, sync::Arc};
 
-pub type BufferType = *mut ggml_backend_buffer_type;
-pub type Buffer = *mut ggml_backend_buffer;
-pub type Tensor = *const ggml_tensor;
+pub const TYPE_VTABLE: BufferTypeVtable = BufferTypeVtable {
+    get_name: Some(get_name),
+    alloc_buffer: Some(alloc_buffer),
+    alloc_buffer_n: None,
+    get_alignment: Some(get_alignment),
+    get_max_size: Some(get_max_size),
+    get_alloc_size: None,
+    get_alloc_size_n: None,
+    is_host: None,
+};
 
-pub fn type_vtable(generation: Generation) -> Vec<usize> {
-    vtable![generation; type_name, allocate, _ since BatchedAllocation, alignment, max_size, _, _ since BatchedAllocation, _]
+pub const VTABLE: BufferVtable = BufferVtable {
+    free_buffer: Some(free_buffer::<DeviceBuffer>),
+    get_base: Some(get_base),
+    init_tensor: None,
+    memset_tensor: Some(memset_tensor),
+    set_tensor: Some(set_tensor),
+    get_tensor: Some(get_tensor),
+    set_tensor_2d: Some(set_tensor_2d),
+    get_tensor_2d: Some(get_tensor_2d),
+    cpy_tensor: Some(cpy_tensor),
+    clear: Some(clear),
+    reset: None,
+    set_tensor_n: None,
+    get_tensor_n: None,
+    cpy_tensor_n: None,
+};
+
+extern "C" fn get_name(buft: BufferTypePtr) -> *const c_char {
+    enter_or_else(|_| c"SYCL".as_ptr(), || Ok(objects()?.by_buffer_type(buft)?.name.as_ptr()))
 }
 
-pub fn vtable(generation: Generation) -> Vec<usize> {
-    let free = free_context::<DeviceBuffer>;
-    vtable![generation;
-        free, base, _, memset, set, get, set_2d since StridedCopies, get_2d since StridedCopies, copy, clear, _,
-        _ since BatchedCopies, _ since BatchedCopies, _ since BatchedCopies,
-    ]
-}
-
-extern "C" fn type_name(kind: BufferType) -> *const c_char {
-    enter_or_else(|_| c"SYCL".as_ptr(), || Ok(objects()?.by_buffer_type(kind)?.name.as_ptr()))
-}
-
-extern "C" fn allocate(kind: BufferType, size: usize) -> Buffer {
+extern "C" fn alloc_buffer(buft: BufferTypePtr, size: usize) -> BufferPtr {
     enter(|| {
         call!("buffer_type_alloc_buffer: size={size}");
-        let (objects, entry) = (objects()?, objects()?.by_buffer_type(kind)?);
+        let (objects, entry) = (objects()?, objects()?.by_buffer_type(buft)?);
         let buffer = DeviceBuffer::new(entry.device, size as u64).map_err(|error| {
             Error::Invalid(format!("cannot allocate {} MiB on SYCL{}: {error}", size >> 20, entry.device.index))
         })?;
-        Ok(objects.new_buffer(kind, &vtable(objects.host.generation), buffer, size))
+        Ok(objects.new_buffer(buft, &VTABLE, buffer, size))
     })
 }
 
-pub unsafe extern "C" fn from_host_memory(
-    device: *mut ggml_backend_device,
+pub unsafe extern "C" fn buffer_from_host_ptr(
+    device: DevicePtr,
     data: *mut c_void,
     size: usize,
-    _: usize,
-) -> Buffer {
+    _max_tensor_size: usize,
+) -> BufferPtr {
     enter(|| {
         call!("device_buffer_from_host_ptr: size={size}");
         let (objects, entry) = (objects()?, objects()?.by_device(device)?);
@@ -56,29 +69,29 @@ pub unsafe extern "C" fn from_host_memory(
         }
         // SAFETY: the ABI.
         let buffer = DeviceBuffer::mapping(entry.device, unsafe { host_bytes(data, Rows::single(0, size as u64)) })?;
-        Ok(objects.new_buffer(entry.buffer_type(), &vtable(objects.host.generation), buffer, size))
+        Ok(objects.new_buffer(entry.buffer_type(), &VTABLE, buffer, size))
     })
 }
 
-pub extern "C" fn alignment(_: BufferType) -> usize {
+pub extern "C" fn get_alignment(_: BufferTypePtr) -> usize {
     128
 }
 
 /// Only advice to the host, which then spreads a model over several buffers.
-pub extern "C" fn max_size(kind: BufferType) -> usize {
-    enter_or_else(|_| usize::MAX, || Ok(objects()?.by_buffer_type(kind)?.device.advised_buffer_size() as usize))
+pub extern "C" fn get_max_size(buft: BufferTypePtr) -> usize {
+    enter_or_else(|_| usize::MAX, || Ok(objects()?.by_buffer_type(buft)?.device.advised_buffer_size() as usize))
 }
 
 /// # Safety
-/// `buffer` must be a live buffer from `allocate`.
-unsafe fn context<'a>(buffer: Buffer) -> Result<&'a DeviceBuffer> {
+/// `buffer` must be a live buffer from `alloc_buffer`.
+unsafe fn context<'a>(buffer: BufferPtr) -> Result<&'a DeviceBuffer> {
     // SAFETY: the caller's promise.
-    Ok(unsafe { &*objects()?.buffer_fields(buffer).1 })
+    Ok(unsafe { &*objects()?.buffer_fields(buffer).context })
 }
 
 /// # Safety
 /// `tensor` must be live.
-pub unsafe fn location(tensor: Tensor, offset: usize) -> Location {
+pub unsafe fn location(tensor: TensorPtr, offset: usize) -> Location {
     // SAFETY: the caller's promise.
     unsafe { (*tensor.cast::<TensorHead>()).data as u64 + offset as u64 }
 }
@@ -87,7 +100,7 @@ pub unsafe fn location(tensor: Tensor, offset: usize) -> Location {
 ///
 /// # Safety
 /// `tensor` must be live.
-pub unsafe fn buffer_of(tensor: Tensor) -> Buffer {
+pub unsafe fn buffer_of(tensor: TensorPtr) -> BufferPtr {
     // SAFETY: a view's source outlives it.
     unsafe {
         let head = &*tensor.cast::<TensorHead>();
@@ -99,16 +112,20 @@ pub unsafe fn buffer_of(tensor: Tensor) -> Buffer {
 ///
 /// # Safety
 /// `tensor` must be live.
-pub unsafe fn device_of<'a>(tensor: Tensor) -> Result<Option<&'a Arc<OpenDevice>>> {
-    // SAFETY: a tensor's buffer is live, and its type says whether it came from `allocate`.
+pub unsafe fn device_of<'a>(tensor: TensorPtr) -> Result<Option<&'a Arc<OpenDevice>>> {
+    let objects = objects()?;
+    // SAFETY: a tensor's buffer is live, and its type says whether it came from `alloc_buffer`.
     unsafe {
-        let (objects, buffer) = (objects()?, buffer_of(tensor));
-        let is_ours = !buffer.is_null() && {
-            let (kind, context) = objects.buffer_fields::<DeviceBuffer>(buffer);
-            // The host makes empty buffers of our type by itself.
-            !context.is_null() && objects.entries.iter().any(|entry| entry.buffer_type() == kind)
-        };
-        Ok(if is_ours { Some(&context(buffer)?.device) } else { None })
+        let buffer = buffer_of(tensor);
+        if buffer.is_null() {
+            return Ok(None);
+        }
+        let fields = objects.buffer_fields::<DeviceBuffer>(buffer);
+        if !objects.entries.iter().any(|entry| entry.buffer_type() == fields.buft) {
+            return Ok(None);
+        }
+        // ggml makes empty buffers of our type by itself, and those have no context.
+        Ok(fields.context.as_ref().map(|buffer| &buffer.device))
     }
 }
 
@@ -116,7 +133,7 @@ pub unsafe fn device_of<'a>(tensor: Tensor) -> Result<Option<&'a Arc<OpenDevice>
 ///
 /// # Safety
 /// `tensor` must be live.
-pub unsafe fn rows(tensor: Tensor, offset: usize, [size, count, device_stride, host_stride]: [usize; 4]) -> Rows {
+pub unsafe fn rows(tensor: TensorPtr, offset: usize, [size, count, device_stride, host_stride]: [usize; 4]) -> Rows {
     let [size, count, device_stride, host_stride] = [size, count, device_stride, host_stride].map(|n| n as u64);
     // SAFETY: the caller's promise.
     Rows { start: unsafe { location(tensor, offset) }, size, count, device_stride, host_stride }
@@ -143,17 +160,20 @@ pub unsafe fn host_bytes_mut<'a>(data: *mut c_void, rows: Rows) -> &'a mut [u8] 
 }
 
 /// Frees a buffer whose context is a `T`.
-pub unsafe extern "C" fn free_context<T>(buffer: Buffer) {
-    // SAFETY: the ABI frees a buffer once, and `new_buffer` boxed its context.
-    enter(|| objects().map(|objects| release(unsafe { Box::from_raw(objects.buffer_fields::<T>(buffer).1) })))
+pub unsafe extern "C" fn free_buffer<T>(buffer: BufferPtr) {
+    enter(|| {
+        // SAFETY: the ABI frees a buffer once, and `new_buffer` boxed its context.
+        release(unsafe { Box::from_raw(objects()?.buffer_fields::<T>(buffer).context) });
+        Ok(())
+    })
 }
 
-unsafe extern "C" fn base(buffer: Buffer) -> *mut c_void {
+unsafe extern "C" fn get_base(buffer: BufferPtr) -> *mut c_void {
     // SAFETY: the ABI.
     enter(|| Ok(unsafe { context(buffer) }?.base() as _))
 }
 
-unsafe extern "C" fn memset(buffer: Buffer, tensor: Tensor, byte: u8, offset: usize, size: usize) {
+unsafe extern "C" fn memset_tensor(buffer: BufferPtr, tensor: TensorPtr, byte: u8, offset: usize, size: usize) {
     // SAFETY: the ABI.
     enter(|| unsafe {
         call!("buffer_memset_tensor: tensor={} size={size} offset={offset} value={byte}", trace::describe(tensor));
@@ -161,19 +181,19 @@ unsafe extern "C" fn memset(buffer: Buffer, tensor: Tensor, byte: u8, offset: us
     })
 }
 
-unsafe extern "C" fn set(buffer: Buffer, tensor: Tensor, data: *const c_void, offset: usize, size: usize) {
+unsafe extern "C" fn set_tensor(buffer: BufferPtr, tensor: TensorPtr, data: *const c_void, offset: usize, size: usize) {
     // SAFETY: the ABI.
-    unsafe { set_2d(buffer, tensor, data, offset, size, 1, size, size) }
+    unsafe { set_tensor_2d(buffer, tensor, data, offset, size, 1, size, size) }
 }
 
-unsafe extern "C" fn get(buffer: Buffer, tensor: Tensor, data: *mut c_void, offset: usize, size: usize) {
+unsafe extern "C" fn get_tensor(buffer: BufferPtr, tensor: TensorPtr, data: *mut c_void, offset: usize, size: usize) {
     // SAFETY: the ABI.
-    unsafe { get_2d(buffer, tensor, data, offset, size, 1, size, size) }
+    unsafe { get_tensor_2d(buffer, tensor, data, offset, size, 1, size, size) }
 }
 
-unsafe extern "C" fn set_2d(
-    buffer: Buffer,
-    tensor: Tensor,
+unsafe extern "C" fn set_tensor_2d(
+    buffer: BufferPtr,
+    tensor: TensorPtr,
     data: *const c_void,
     offset: usize,
     size: usize,
@@ -189,9 +209,9 @@ unsafe extern "C" fn set_2d(
     })
 }
 
-unsafe extern "C" fn get_2d(
-    buffer: Buffer,
-    tensor: Tensor,
+unsafe extern "C" fn get_tensor_2d(
+    buffer: BufferPtr,
+    tensor: TensorPtr,
     data: *mut c_void,
     offset: usize,
     size: usize,
@@ -211,7 +231,7 @@ unsafe extern "C" fn get_2d(
 ///
 /// # Safety
 /// Both tensors must be live.
-pub unsafe fn copy_between_devices(function: &str, source: Tensor, target: Tensor) -> bool {
+pub unsafe fn copy_between_devices(function: &str, source: TensorPtr, target: TensorPtr) -> bool {
     // After a failure the device fails every graph, so the host need not try another way.
     enter_or_else(
         |_| true,
@@ -219,18 +239,19 @@ pub unsafe fn copy_between_devices(function: &str, source: Tensor, target: Tenso
         || unsafe {
             call!("{function}: dst={} src={}", trace::describe(target), trace::describe(source));
             let (Some(from), Some(to)) = (device_of(source)?, device_of(target)?) else { return Ok(false) };
-            let size = (objects()?.host.nbytes)(source);
-            backend::copy(to, location(target, 0), from, location(source, 0)..location(source, size)).map(|()| true)
+            let size = (objects()?.ggml.nbytes)(source);
+            backend::copy(to, location(target, 0), from, location(source, 0)..location(source, size))?;
+            Ok(true)
         },
     )
 }
 
-unsafe extern "C" fn copy(_: Buffer, source: Tensor, target: Tensor) -> bool {
+unsafe extern "C" fn cpy_tensor(_: BufferPtr, source: TensorPtr, target: TensorPtr) -> bool {
     // SAFETY: the ABI.
     unsafe { copy_between_devices("buffer_cpy_tensor", source, target) }
 }
 
-unsafe extern "C" fn clear(buffer: Buffer, byte: u8) {
+unsafe extern "C" fn clear(buffer: BufferPtr, byte: u8) {
     // SAFETY: the ABI.
     enter(|| unsafe {
         call!("buffer_clear: size={}", context(buffer)?.size());

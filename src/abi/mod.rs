@@ -3,13 +3,15 @@
 //! Every function here trusts ggml to keep its side of the ABI: objects are live and of the kind that the slot names,
 //! and data pointers cover the sizes that come with them. The `SAFETY` notes call that "the ABI".
 
+pub mod backend;
 mod buffer;
-mod device;
+pub mod comm;
+pub mod device;
 mod host_buffer;
 mod objects;
 pub mod split_buffer;
-pub mod stream;
-pub mod trace;
+mod trace;
+mod vtables;
 
 pub use objects::objects;
 
@@ -51,17 +53,10 @@ mod tests {
     fn every_vtable_has_the_length_of_every_generation() {
         for generation in Generation::ALL {
             let slots = generation.slots();
-            assert_eq!(
-                [buffer::type_vtable, host_buffer::type_vtable, split_buffer::type_vtable]
-                    .map(|table| table(generation).len()),
-                [slots.buffer_type; 3]
-            );
-            assert_eq!(
-                [buffer::vtable, host_buffer::vtable, split_buffer::vtable].map(|table| table(generation).len()),
-                [slots.buffer; 3]
-            );
-            assert_eq!(stream::vtable(generation).len(), slots.backend);
-            assert_eq!(device::vtable().len(), slots.device);
+            assert_eq!(buffer::TYPE_VTABLE.words(generation).len(), slots.buffer_type);
+            assert_eq!(buffer::VTABLE.words(generation).len(), slots.buffer);
+            assert_eq!(backend::VTABLE.words(generation).len(), slots.backend);
+            assert_eq!(device::VTABLE.words(generation).len(), slots.device);
         }
     }
 

@@ -1,26 +1,13 @@
-//! ggml's objects, laid out word by word for the host that loaded us.
+//! ggml's objects, laid out word by word for the ggml that loaded us.
 
+use super::vtables::{BufferPtr, BufferTypePtr, BufferTypeVtable, BufferVtable, DevicePtr, RegistryPtr};
 use super::{buffer, device, host_buffer};
 use crate::backend::{self, Device};
 use crate::error::{Error, Result};
-use crate::ggml::Host;
-use crate::ggml::raw::{ggml_backend_buffer, ggml_backend_buffer_type, ggml_backend_device, ggml_backend_reg};
+use crate::ggml::raw::BufferInterface;
+use crate::ggml::{Generation, Ggml};
 use std::ffi::{CString, c_int};
 use std::sync::LazyLock;
-
-/// A vtable: functions or `_` for null, each with the generation that added its slot, if it was not always there.
-macro_rules! vtable {
-    ($generation:expr; $($slot:tt $(since $since:ident)?),* $(,)?) => {{
-        let mut words = Vec::<usize>::new();
-        $(if true $(&& $generation >= $crate::ggml::Generation::$since)? {
-            words.push(vtable!(@word $slot));
-        })*
-        words
-    }};
-    (@word _) => { 0 };
-    (@word $function:ident) => { $function as *const () as usize };
-}
-pub(super) use vtable;
 
 /// The words of an object that lives as long as the process.
 pub(super) struct Object(&'static [usize]);
@@ -32,6 +19,10 @@ impl Object {
 
     pub fn pointer<T>(&self) -> *mut T {
         self.0.as_ptr().cast_mut().cast()
+    }
+
+    fn address(&self) -> usize {
+        self.0.as_ptr() as usize
     }
 }
 
@@ -47,57 +38,68 @@ pub struct Entry {
 }
 
 impl Entry {
-    pub fn object(&self) -> *mut ggml_backend_device {
+    /// After its vtable, each object has its parent and its context.
+    fn new(device: &'static Device, registry: &Object, generation: Generation) -> Self {
+        let object = Object::new(&[&device::VTABLE.words(generation), &[registry.address(), device.index]]);
+        let buffer_type =
+            |vtable: &BufferTypeVtable| Object::new(&[&vtable.words(generation), &[object.address(), device.index]]);
+        let text = |text: &str| CString::new(text).unwrap_or_default();
+        Self {
+            device,
+            name: text(&format!("SYCL{}", device.index)),
+            description: text(&device.info().name),
+            pci_address: device.info().pci_address.as_deref().map(text),
+            buffer_type: buffer_type(&buffer::TYPE_VTABLE),
+            host_buffer_type: buffer_type(&host_buffer::TYPE_VTABLE),
+            object,
+        }
+    }
+
+    pub fn object(&self) -> DevicePtr {
         self.object.pointer()
     }
 
-    pub fn buffer_type(&self) -> *mut ggml_backend_buffer_type {
+    pub fn buffer_type(&self) -> BufferTypePtr {
         self.buffer_type.pointer()
     }
 
-    pub fn host_buffer_type(&self) -> *mut ggml_backend_buffer_type {
+    pub fn host_buffer_type(&self) -> BufferTypePtr {
         self.host_buffer_type.pointer()
     }
 }
 
+/// What follows the vtable in a `ggml_backend_buffer`.
+#[repr(C)]
+pub struct BufferFields<T> {
+    pub buft: BufferTypePtr,
+    pub context: *mut T,
+}
+
 pub struct Objects {
-    pub host: &'static Host,
+    pub ggml: &'static Ggml,
     pub entries: Vec<Entry>,
     registry: Object,
 }
 
 pub fn objects() -> Result<&'static Objects> {
-    static OBJECTS: LazyLock<Result<Objects>> = LazyLock::new(|| Host::get().map(Objects::new));
+    static OBJECTS: LazyLock<Result<Objects>> = LazyLock::new(|| Ggml::get().map(Objects::new));
     OBJECTS.as_ref().map_err(Error::clone)
 }
 
 impl Objects {
-    fn new(host: &'static Host) -> Self {
-        let registry = Object::new(&[&[host.generation.api_version()], &device::registry_vtable(), &[0]]);
-        let text = |text: &str| CString::new(text).unwrap_or_default();
-        let entry = |device: &'static Device| {
-            let own = Object::new(&[&device::vtable(), &[registry.pointer::<()>() as usize, device.index]]);
-            let buffer_type =
-                |vtable: Vec<usize>| Object::new(&[&vtable, &[own.pointer::<()>() as usize, device.index]]);
-            Entry {
-                device,
-                name: text(&format!("SYCL{}", device.index)),
-                description: text(&device.info().name),
-                pci_address: device.info().pci_address.as_deref().map(text),
-                buffer_type: buffer_type(buffer::type_vtable(host.generation)),
-                host_buffer_type: buffer_type(host_buffer::type_vtable(host.generation)),
-                object: own,
-            }
-        };
-        let entries: Vec<_> = backend::devices().iter().map(entry).collect();
+    fn new(ggml: &'static Ggml) -> Self {
+        let generation = ggml.generation;
+        let registry = Object::new(&[&[generation.api_version()], &device::REGISTRY_VTABLE.words(generation), &[0]]);
+        let entries: Vec<_> =
+            backend::devices().iter().map(|device| Entry::new(device, &registry, generation)).collect();
         if !entries.is_empty() {
             backend::log_settings();
             backend::log_device_table();
         }
-        Self { host, entries, registry }
+        Self { ggml, entries, registry }
     }
 
-    pub fn registry(&self) -> *mut ggml_backend_reg {
+    pub fn registry(&self) -> RegistryPtr {
         self.registry.pointer()
     }
 
@@ -110,36 +112,27 @@ impl Objects {
         self.entries.iter().find(|entry| owns(entry)).ok_or_else(|| Error::Invalid("the object is not ours".into()))
     }
 
-    pub fn by_device(&self, device: *mut ggml_backend_device) -> Result<&Entry> {
+    pub fn by_device(&self, device: DevicePtr) -> Result<&Entry> {
         self.find(|entry| entry.object() == device)
     }
 
-    pub fn by_buffer_type(&self, kind: *mut ggml_backend_buffer_type) -> Result<&Entry> {
-        self.find(|entry| entry.buffer_type() == kind || entry.host_buffer_type() == kind)
+    pub fn by_buffer_type(&self, buft: BufferTypePtr) -> Result<&Entry> {
+        self.find(|entry| entry.buffer_type() == buft || entry.host_buffer_type() == buft)
     }
 
-    /// A buffer's type and its context, which follow its vtable.
-    ///
     /// # Safety
-    /// `buffer` must be a live buffer of this host, ours or not.
-    pub unsafe fn buffer_fields<T>(&self, buffer: *mut ggml_backend_buffer) -> (*mut ggml_backend_buffer_type, *mut T) {
-        // SAFETY: the slots were measured on this host.
-        let [kind, context] =
-            unsafe { *buffer.cast::<usize>().add(self.host.generation.slots().buffer).cast::<[usize; 2]>() };
-        (kind as _, context as _)
+    /// `buffer` must be a live buffer of this ggml, ours or not.
+    pub unsafe fn buffer_fields<T>(&self, buffer: BufferPtr) -> BufferFields<T> {
+        // SAFETY: the vtable's length was measured on this ggml.
+        unsafe { buffer.cast::<usize>().add(self.ggml.generation.slots().buffer).cast::<BufferFields<T>>().read() }
     }
 
-    /// Hands `context` to a new buffer, which the host owns.
-    pub fn new_buffer<T>(
-        &self,
-        kind: *mut ggml_backend_buffer_type,
-        vtable: &[usize],
-        context: T,
-        size: usize,
-    ) -> *mut ggml_backend_buffer {
-        let mut interface = crate::ggml::raw::BufferInterface([0; _]);
-        interface.0[..vtable.len()].copy_from_slice(vtable);
+    /// Hands `context` to a new buffer, which ggml owns.
+    pub fn new_buffer<T>(&self, buft: BufferTypePtr, vtable: &BufferVtable, context: T, size: usize) -> BufferPtr {
+        let words = vtable.words(self.ggml.generation);
+        let mut interface = BufferInterface([0; _]);
+        interface.0[..words.len()].copy_from_slice(&words);
         // SAFETY: the function only stores its arguments.
-        unsafe { (self.host.buffer_init)(kind, interface, Box::into_raw(Box::new(context)).cast(), size) }
+        unsafe { (self.ggml.buffer_init)(buft, interface, Box::into_raw(Box::new(context)).cast(), size) }
     }
 }

@@ -1,9 +1,9 @@
 //! The lines of `GGML_SYCL_DEBUG` that upstream has too, in its form, so that people's searches still find them.
 
-use super::buffer::Tensor;
-use crate::ggml::Host;
+use super::vtables::{GraphPtr, TensorPtr};
+use crate::ggml::Ggml;
 use crate::ggml::log::VERBATIM;
-use crate::ggml::raw::{TensorHead, ggml_cgraph};
+use crate::ggml::raw::TensorHead;
 use crate::memory::Rows;
 use tracing::debug;
 
@@ -17,10 +17,10 @@ pub(crate) use call;
 
 /// # Safety
 /// `tensor` must be null or live.
-pub unsafe fn describe(tensor: Tensor) -> String {
-    let Some(host) = Host::get().ok().filter(|_| !tensor.is_null()) else { return "nullptr".into() };
+pub unsafe fn describe(tensor: TensorPtr) -> String {
+    let Some(ggml) = Ggml::get().ok().filter(|_| !tensor.is_null()) else { return "nullptr".into() };
     // SAFETY: the caller's promise.
-    let (name, tensor) = unsafe { (host.name(tensor), host.tensor(tensor)) };
+    let (name, tensor) = unsafe { (ggml.name(tensor), ggml.tensor(tensor)) };
     let strided = if tensor.is_packed() { "" } else { ";strided" };
     let permuted = if tensor.strides.is_sorted() { "" } else { ";permuted" };
     format!("'{name}':type={};ne={:?};nb={:?}{strided}{permuted}", tensor.kind.name(), tensor.shape, tensor.strides)
@@ -28,7 +28,7 @@ pub unsafe fn describe(tensor: Tensor) -> String {
 
 /// # Safety
 /// `tensor` must be live.
-pub unsafe fn transfer(function: &str, suffix: &str, tensor: Tensor, offset: usize, rows: Rows) {
+pub unsafe fn transfer(function: &str, suffix: &str, tensor: TensorPtr, offset: usize, rows: Rows) {
     let Rows { size, count, device_stride, host_stride, .. } = rows;
     // SAFETY: the caller's promise.
     let tensor = || unsafe { describe(tensor) };
@@ -46,18 +46,21 @@ pub unsafe fn transfer(function: &str, suffix: &str, tensor: Tensor, offset: usi
 ///
 /// # Safety
 /// `graph` must be live.
-pub unsafe fn ops(host: &Host, graph: *mut ggml_cgraph, are_done: bool) {
+pub unsafe fn ops(ggml: &Ggml, graph: GraphPtr, are_done: bool) {
     // SAFETY: the caller's promise covers the nodes and their sources.
     unsafe {
-        for (tensor, op) in host.ops(graph) {
+        for (tensor, op) in ggml.ops(graph) {
             let function = format!("[SYCL][OP] call ggml_sycl_{}", op.to_ascii_lowercase());
             if are_done {
                 debug!(target: VERBATIM, "{function} done");
                 continue;
             }
-            let sources =
-                (*tensor.cast::<TensorHead>()).src.into_iter().enumerate().filter(|(_, source)| !source.is_null());
-            let sources: String = sources.map(|(index, source)| format!("\tsrc{index}={}", describe(source))).collect();
+            let mut sources = String::new();
+            for (index, source) in (*tensor.cast::<TensorHead>()).src.into_iter().enumerate() {
+                if !source.is_null() {
+                    sources += &format!("\tsrc{index}={}", describe(source));
+                }
+            }
             debug!(target: VERBATIM, "{function}: dst={}{sources}", describe(tensor));
         }
     }

@@ -1,4 +1,4 @@
-//! A listed device. It is open only while a buffer or a stream needs it.
+//! A listed device. It is open only while a buffer or a backend needs it.
 
 use super::{OpenDevice, host_memory};
 use crate::config;
@@ -71,7 +71,7 @@ impl Device {
     }
 
     /// Whether a node is worth moving its weights here from host memory.
-    pub fn wants(&self, node: &Node) -> bool {
+    pub fn should_offload(&self, node: &Node) -> bool {
         ops::batch_size(node) >= config::get().offload_min_batch && !self.is_defective()
     }
 }

@@ -1,4 +1,4 @@
-//! ggml's objects as plain Rust: the registry, devices, buffers, streams and events.
+//! ggml's objects as plain Rust: the registry, devices, buffers, backends and events.
 
 #![forbid(unsafe_code)]
 
@@ -6,18 +6,18 @@ mod all_reduce;
 mod buffer;
 mod device;
 mod host_memory;
+mod instance;
 mod latch;
 mod open_device;
 mod peers;
 mod registry;
 mod split;
-mod stream;
 
-pub use all_reduce::all_reduce;
+pub use all_reduce::{Summand, all_reduce};
 pub use buffer::{DeviceBuffer, HostBuffer};
 pub use device::Device;
+pub use instance::{Backend, Event};
 pub use open_device::OpenDevice;
 pub use peers::copy;
-pub use registry::{devices, log_device_table, log_settings};
-pub use split::{Shares, SplitBuffer, takes as takes_split_matrix};
-pub use stream::{Event, Stream};
+pub use registry::{devices, log_device_table, log_settings, why_no_device};
+pub use split::{Shares, SplitBuffer, supports_split_weights};

@@ -1,4 +1,4 @@
-//! A device in use. All buffers and streams of a device share it, and with it one queue and one lock.
+//! A device in use. All buffers and backends of a device share it, and with it one queue and one lock.
 
 use super::latch::Latch;
 use super::peers::Peers;

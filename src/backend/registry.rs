@@ -1,30 +1,52 @@
 //! The devices of this process, listed once.
 
 use super::Device;
-use crate::driver::{DeviceInfo, signals, toolchain};
-use crate::{config, diagnosis, driver, process};
+use crate::driver::{Adapter, DeviceInfo, signals, toolchain};
+use crate::error::{Error, Result};
+use crate::{config, driver, process};
+use ggml_sycl_diagnosis::{Verdict, check_machine, overlooked_cards, unusable_driver};
 use std::sync::LazyLock;
 use tracing::{debug, info, warn};
 
+static DEVICES: LazyLock<Result<Vec<Device>>> = LazyLock::new(|| {
+    for complaint in &config::get().complaints {
+        warn!("{complaint}");
+    }
+    process::watch_for_forks();
+    let adapters = signals::keep_from_compilers(usable_adapters)
+        .inspect_err(|reason| warn!("no device, so ggml runs without SYCL: {reason}"))?;
+    // Taken now, while the files on disk are the ones that were loaded.
+    let toolchain = toolchain::identity();
+    debug!("kernels are built with {toolchain}");
+    Ok(adapters.into_iter().enumerate().map(|(index, adapter)| Device::new(index, adapter)).collect())
+});
+
 pub fn devices() -> &'static [Device] {
-    static DEVICES: LazyLock<Vec<Device>> = LazyLock::new(|| {
-        let config = config::get();
-        config.complaints.iter().for_each(|complaint| warn!("{complaint}"));
-        process::watch_for_forks();
-        match signals::keep_from_compilers(|| diagnosis::examined(driver::adapters(config.selector.as_deref()))) {
-            Ok(adapters) => {
-                // Taken now, while the files on disk are the ones that were loaded.
-                let toolchain = toolchain::identity();
-                debug!("kernels are built with {toolchain}");
-                adapters.into_iter().enumerate().map(|(index, adapter)| Device::new(index, adapter)).collect()
-            }
-            Err(reason) => {
-                warn!("no device, so ggml runs without SYCL: {reason}");
-                Vec::new()
-            }
+    DEVICES.as_deref().unwrap_or_default()
+}
+
+/// Nothing if there are devices.
+pub fn why_no_device() -> Option<&'static Error> {
+    DEVICES.as_ref().err()
+}
+
+/// What the drivers list, unless it cannot work. An error names the first fault of this machine, and its cure.
+fn usable_adapters() -> Result<Vec<Box<dyn Adapter>>> {
+    let selector = config::get().selector.as_deref();
+    let adapters = driver::adapters(selector).map_err(|error| match check_machine(&[]).last() {
+        Some(finding) if finding.verdict == Verdict::Broken => Error::Invalid(format!("{error}; {finding}")),
+        _ => error,
+    })?;
+    if let Some(finding) = unusable_driver() {
+        return Err(Error::Invalid(finding.to_string()));
+    }
+    if selector.is_none() {
+        let addresses: Vec<_> = adapters.iter().map(|adapter| adapter.info().pci_address.as_deref()).collect();
+        for finding in overlooked_cards(&addresses) {
+            warn!("a card is left out: {finding}");
         }
-    });
-    &DEVICES
+    }
+    Ok(adapters)
 }
 
 pub fn log_settings() {
@@ -52,5 +74,8 @@ pub fn log_device_table() {
         let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
         let cells = row.iter().enumerate().map(|(column, text)| format!(" {text:<0$} |", width(column)));
         info!("|{}", cells.collect::<String>());
+    }
+    for device in devices() {
+        debug!("SYCL{} has the profile of this architecture: {}", device.index, device.info().profile.architecture);
     }
 }

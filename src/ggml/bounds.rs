@@ -2,19 +2,19 @@
 //! buffer where it starts is checked once for a plan, by `Memory::check`.
 
 use super::raw::{TensorHead, ggml_backend_buffer};
-use super::{Host, Location, Node};
+use super::{Ggml, Location, Node};
 use crate::error::{Error, Result};
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 
 pub struct Bounds<'a> {
-    host: &'a Host,
+    ggml: &'a Ggml,
     buffers: FxHashMap<*mut ggml_backend_buffer, Range<Location>>,
 }
 
 impl<'a> Bounds<'a> {
-    pub fn new(host: &'a Host) -> Self {
-        Self { host, buffers: FxHashMap::default() }
+    pub fn new(ggml: &'a Ggml) -> Self {
+        Self { ggml, buffers: FxHashMap::default() }
     }
 
     /// Where the host names no buffer, or one that stands for several, planning still keeps to the device's buffers.
@@ -24,7 +24,7 @@ impl<'a> Bounds<'a> {
     unsafe fn of(&mut self, buffer: *mut ggml_backend_buffer) -> &Range<Location> {
         self.buffers.entry(buffer).or_insert_with(|| {
             // SAFETY: the caller's promise.
-            let extent = || unsafe { ((self.host.buffer_base)(buffer), (self.host.buffer_size)(buffer)) };
+            let extent = || unsafe { ((self.ggml.buffer_base)(buffer), (self.ggml.buffer_size)(buffer)) };
             match (!buffer.is_null()).then(extent) {
                 Some((base, size)) if !base.is_null() || size == 0 => base as u64..base as u64 + size as u64,
                 _ => 0..Location::MAX,

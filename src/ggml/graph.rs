@@ -2,7 +2,7 @@
 
 use super::bounds::Bounds;
 use super::raw::{self, GraphHead, TensorHead, ggml_cgraph, ggml_tensor};
-use super::{Host, Node, Tensor, Type};
+use super::{Ggml, Node, Tensor, Type};
 use crate::error::Result;
 use rustc_hash::FxHashMap;
 use std::{mem::offset_of, slice};
@@ -44,15 +44,15 @@ unsafe fn use_count(graph: &GraphHead, tensor: *const ggml_tensor) -> Option<u32
 ///
 /// # Safety
 /// `graph` must be live while the result is used.
-pub(super) unsafe fn use_counter(host: &Host, graph: *mut ggml_cgraph) -> impl Fn(*const ggml_tensor) -> Option<u32> {
+pub(super) unsafe fn use_counter(ggml: &Ggml, graph: *mut ggml_cgraph) -> impl Fn(*const ggml_tensor) -> Option<u32> {
     // SAFETY: the caller's promise.
-    let graph = unsafe { Some(&*graph.cast::<GraphHead>()).filter(|head| head.nodes == (host.nodes)(graph)) };
+    let graph = unsafe { Some(&*graph.cast::<GraphHead>()).filter(|head| head.nodes == (ggml.nodes)(graph)) };
     // SAFETY: the caller's promise.
     move |tensor| unsafe { use_count(graph?, tensor) }
 }
 
 /// All of these need a live tensor or graph of this host, whose sources and buffers are then live too.
-impl Host {
+impl Ggml {
     unsafe fn is_in_compute_buffer(&self, head: &TensorHead) -> bool {
         // SAFETY: the caller's promise.
         !head.buffer.is_null() && unsafe { (self.buffer_usage)(head.buffer) } == raw::USAGE_COMPUTE

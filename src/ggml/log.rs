@@ -1,6 +1,6 @@
 //! Sends `tracing` events to the host's log.
 
-use super::host::{self, Log};
+use super::library::{self, Log};
 use crate::config;
 use std::ffi::{CString, c_int};
 use std::fmt::{Debug, Write};
@@ -11,9 +11,9 @@ use tracing_subscriber::{Layer, filter::LevelFilter, layer::Context, layer::Subs
 /// The target of lines that go without our prefix.
 pub const VERBATIM: &str = "verbatim";
 
-struct HostLog(Option<Log>);
+struct GgmlLog(Option<Log>);
 
-impl<S: Subscriber> Layer<S> for HostLog {
+impl<S: Subscriber> Layer<S> for GgmlLog {
     fn on_event(&self, event: &Event, _: Context<S>) {
         let mut line = String::from(if event.metadata().target() == VERBATIM { "" } else { "ggml-sycl: " });
         event.record(&mut |_: &Field, value: &dyn Debug| write!(line, "{value:?}").unwrap_or_default());
@@ -38,9 +38,9 @@ impl<S: Subscriber> Layer<S> for HostLog {
 pub fn scoped<T>(work: impl FnOnce() -> T) -> T {
     static DISPATCH: LazyLock<Dispatch> = LazyLock::new(|| {
         // SAFETY: `Log` is the type of this function.
-        let log = unsafe { host::symbol::<Log>("ggml_log_internal") }.ok();
+        let log = unsafe { library::symbol::<Log>("ggml_log_internal") }.ok();
         let filter = if config::get().debug { LevelFilter::DEBUG } else { LevelFilter::INFO };
-        Dispatch::new(tracing_subscriber::registry().with(HostLog(log)).with(filter))
+        Dispatch::new(tracing_subscriber::registry().with(GgmlLog(log)).with(filter))
     });
     dispatcher::with_default(&DISPATCH, work)
 }

@@ -2,7 +2,7 @@
 
 mod bounds;
 mod graph;
-mod host;
+mod library;
 pub mod log;
 pub mod neighbours;
 mod op_names;
@@ -11,7 +11,7 @@ mod seen;
 mod tensor;
 mod types;
 
-pub use host::{Generation, Host};
+pub use library::{Generation, Ggml};
 pub use seen::SeenGraphs;
 pub use tensor::{Graph, Location, Node, Tensor};
 pub use types::Type;

@@ -1,6 +1,6 @@
 //! The backends that the host has registered before us.
 
-use super::host::{Generation, Host, loaded};
+use super::library::{Generation, Ggml, loaded};
 use super::raw::{self, ggml_backend_device, ggml_backend_reg};
 use ggml_sycl_diagnosis::file_of;
 use libloading::os::unix::Library;
@@ -55,22 +55,22 @@ impl Registered {
 
 /// Whether a host that loads plug-ins should get ours. If not, the log says why, once however often the host scans.
 /// Never ask from the linked entry point, which the host calls while it builds its list.
-pub fn has_room() -> bool {
+pub fn should_register() -> bool {
     static TOLD: Once = Once::new();
     let refuse = |reason: String| {
         TOLD.call_once(|| warn!("{reason}"));
         false
     };
-    let host = match Host::get() {
-        Ok(host) => host,
+    let ggml = match Ggml::get() {
+        Ok(ggml) => ggml,
         Err(error) => return refuse(error.to_string()),
     };
     let Some(registry) = Registered::get().and_then(|registered| registered.find(c"SYCL")) else { return true };
     // SAFETY: a registry is its API version and then its functions.
     let file = file_of(unsafe { *registry.cast::<usize>().add(1) });
-    if file == file_of(has_room as *const () as usize) {
+    if file == file_of(should_register as *const () as usize) {
         // The oldest hosts would list every device twice. Later ones notice, and would log a refusal as an error.
-        return host.generation > Generation::First;
+        return ggml.generation > Generation::First;
     }
     refuse(format!(
         "another SYCL backend is registered, so this one is not; to use it, replace {}, as `ggml-sycl install` does",

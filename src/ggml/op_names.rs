@@ -1,6 +1,6 @@
 //! The host's names for its ops. Its tables check no bounds, and behind RPC a node's numbers come from another machine.
 
-use super::host::symbol;
+use super::library::symbol;
 use super::raw::TensorHead;
 use crate::error::Result;
 use std::ffi::{CStr, c_char};

@@ -1,4 +1,4 @@
-//! ggml's C types. Those that differ between versions are opaque, and reached through [`super::Host`].
+//! ggml's C types. Those that differ between versions are opaque, and reached through [`super::Ggml`].
 
 #![allow(non_camel_case_types)]
 

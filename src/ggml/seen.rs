@@ -3,7 +3,7 @@
 
 use super::graph::{head, use_counter};
 use super::raw::{TensorHead, ggml_backend_buffer, ggml_cgraph, ggml_tensor};
-use super::{Graph, Host};
+use super::{Ggml, Graph};
 use crate::error::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::ffi::{c_int, c_void};
@@ -18,7 +18,7 @@ pub struct SeenGraphs {
     tensors: usize,
 }
 
-/// A graph, and all of the host's that [`Host::graph`] made it from.
+/// A graph, and all of the host's that [`Ggml::graph`] made it from.
 struct Reading {
     graph: Graph,
     /// Each node with its use count.
@@ -33,16 +33,16 @@ type BufferState = (*mut c_void, usize, c_int);
 
 /// # Safety
 /// `buffer` must be live.
-unsafe fn state(host: &Host, buffer: *mut ggml_backend_buffer) -> BufferState {
+unsafe fn state(ggml: &Ggml, buffer: *mut ggml_backend_buffer) -> BufferState {
     // SAFETY: the caller's promise.
-    unsafe { ((host.buffer_base)(buffer), (host.buffer_size)(buffer), (host.buffer_usage)(buffer)) }
+    unsafe { ((ggml.buffer_base)(buffer), (ggml.buffer_size)(buffer), (ggml.buffer_usage)(buffer)) }
 }
 
 /// # Safety
 /// `graph` must be live while the result is used.
-unsafe fn listed(host: &Host, graph: *mut ggml_cgraph) -> impl Iterator<Item = (*const ggml_tensor, Option<u32>)> {
+unsafe fn listed(ggml: &Ggml, graph: *mut ggml_cgraph) -> impl Iterator<Item = (*const ggml_tensor, Option<u32>)> {
     // SAFETY: the caller's promise.
-    let (tensors, uses) = unsafe { (host.tensors(graph), use_counter(host, graph)) };
+    let (tensors, uses) = unsafe { (ggml.tensors(graph), use_counter(ggml, graph)) };
     tensors.map(move |tensor| (tensor, uses(tensor)))
 }
 
@@ -52,44 +52,44 @@ impl Reading {
         1 + self.listed.len().max(self.heads.len())
     }
 
-    unsafe fn new(host: &Host, graph: *mut ggml_cgraph) -> Result<Self> {
+    unsafe fn new(ggml: &Ggml, graph: *mut ggml_cgraph) -> Result<Self> {
         // SAFETY: the caller's promise covers the nodes, their sources, and the buffers of both.
         unsafe {
-            let (nodes, listed) = (host.graph(graph)?.into(), Vec::from_iter(listed(host, graph)));
+            let (nodes, listed) = (ggml.graph(graph)?.into(), Vec::from_iter(listed(ggml, graph)));
             let with_sources = |(node, _)| head(node).src.into_iter().chain([node]);
-            let used: Vec<_> = host.ops(graph).into_iter().flat_map(with_sources).filter(|t| !t.is_null()).collect();
+            let used: Vec<_> = ggml.ops(graph).into_iter().flat_map(with_sources).filter(|t| !t.is_null()).collect();
             let buffers: FxHashSet<_> = used.iter().map(|t| head(*t).buffer).filter(|b| !b.is_null()).collect();
 
             let mut known = FxHashSet::default();
             let tensors = listed.iter().map(|(node, _)| *node).chain(used).filter(|tensor| known.insert(*tensor));
             let heads = tensors.map(|tensor| (tensor, head(tensor).clone())).collect();
-            let buffers = buffers.into_iter().map(|buffer| (buffer, state(host, buffer))).collect();
+            let buffers = buffers.into_iter().map(|buffer| (buffer, state(ggml, buffer))).collect();
             Ok(Self { graph: nodes, listed, heads, buffers })
         }
     }
 
-    unsafe fn still_holds(&self, host: &Host, graph: *mut ggml_cgraph) -> bool {
+    unsafe fn still_holds(&self, ggml: &Ggml, graph: *mut ggml_cgraph) -> bool {
         // SAFETY: a kept address is followed only after what pointed to it was found unchanged, so it is live.
         unsafe {
-            listed(host, graph).eq(self.listed.iter().copied())
+            listed(ggml, graph).eq(self.listed.iter().copied())
                 && self.heads.iter().all(|(tensor, kept)| head(*tensor) == kept)
-                && self.buffers.iter().all(|(buffer, kept)| state(host, *buffer) == *kept)
+                && self.buffers.iter().all(|(buffer, kept)| state(ggml, *buffer) == *kept)
         }
     }
 }
 
 impl SeenGraphs {
-    /// What [`Host::graph`] gives, and the very same value for as long as the graph stays as it is.
+    /// What [`Ggml::graph`] gives, and the very same value for as long as the graph stays as it is.
     ///
     /// # Safety
     /// `graph` must be a live graph of this host.
-    pub unsafe fn read(&mut self, host: &Host, graph: *mut ggml_cgraph) -> Result<Graph> {
+    pub unsafe fn read(&mut self, ggml: &Ggml, graph: *mut ggml_cgraph) -> Result<Graph> {
         // SAFETY: the caller's promise.
         let (key, reading) = unsafe {
-            let key = (host.nodes)(graph) as usize;
+            let key = (ggml.nodes)(graph) as usize;
             match self.readings.get(&key) {
-                Some(reading) if reading.still_holds(host, graph) => return Ok(reading.graph.clone()),
-                _ => (key, Reading::new(host, graph)?),
+                Some(reading) if reading.still_holds(ggml, graph) => return Ok(reading.graph.clone()),
+                _ => (key, Reading::new(ggml, graph)?),
             }
         };
         self.tensors -= self.readings.remove(&key).map_or(0, |old| old.size());

@@ -40,7 +40,7 @@ pub use fusion::{RING_BYTES, schedule};
 
 use crate::config;
 use crate::error::Result;
-use crate::ggml::{Host, Node, Tensor, Type};
+use crate::ggml::{Ggml, Node, Tensor, Type};
 use crate::kernels::MAX_ITEMS;
 use grid::{Parts, group_for_each, push_over, push_over_costing, require_groups};
 

@@ -74,7 +74,7 @@ pub fn sum(node: &Node) -> Selection<Operation> {
     let ([source], result) = (operands(node, 1, 0)?, node.result);
     require(source.kind.is_float(), "a type is no float")?;
     // Before ggml 1.0 this is a precondition, without which the host's CPU backend adds up other values.
-    let needs_packed_rows = Host::get().is_ok_and(|host| host.generation < Generation::BatchedCopies);
+    let needs_packed_rows = Ggml::get().is_ok_and(|ggml| ggml.generation < Generation::BatchedCopies);
     require(source.has_packed_rows() || !needs_packed_rows, "the rows are not packed")?;
     // The order of the values is ours to choose, so it is that of memory, in rows as long as they can be.
     let mut order = [0, 1, 2, 3];

@@ -5,7 +5,7 @@
 
 mod product;
 
-pub use product::{Workspaces, compute, is_split_product, takes};
+pub use product::{Workspaces, compute, is_split_product, supports_split_weights};
 
 use super::{DeviceBuffer, OpenDevice, devices};
 use crate::driver::DeviceKind;
@@ -81,7 +81,7 @@ pub struct SplitBuffer {
 }
 
 impl SplitBuffer {
-    /// The devices' memory is allocated tensor by tensor, in [`Self::place`].
+    /// The devices' memory is allocated tensor by tensor, in [`Self::init_tensor`].
     pub fn new(shares: Shares, size: u64) -> Result<Self> {
         static NEXT: AtomicU64 = AtomicU64::new(ADDRESSES.start);
         let advance =
@@ -95,7 +95,7 @@ impl SplitBuffer {
         self.range.start
     }
 
-    pub fn place(&self, tensor: &Tensor) -> Result<()> {
+    pub fn init_tensor(&self, tensor: &Tensor) -> Result<()> {
         process::refuse_if_forked()?;
         if !tensor.is_packed() {
             return Err(Error::Invalid(format!("{tensor:?} cannot be split, since its rows are not packed")));

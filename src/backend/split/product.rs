@@ -10,7 +10,7 @@ use std::sync::Arc;
 /// A larger input or result is worked on in halves.
 const LARGEST_PIECE: u64 = 32 << 20;
 
-/// One stream's room on each device, for inputs and results on their way.
+/// One backend's room on each device, for inputs and results on their way.
 #[derive(Default)]
 pub struct Workspaces(HashMap<usize, DeviceBuffer>);
 
@@ -23,13 +23,13 @@ impl Workspaces {
 }
 
 /// Whether a node could run with its first source split.
-pub fn takes(node: &Node) -> bool {
+pub fn supports_split_weights(node: &Node) -> bool {
     let is_matrix = |weights: Tensor| weights.is_persistent_leaf && weights.is_packed() && weights.shape[2..] == [1, 1];
     node.op == "MUL_MAT" && node.sources.len() == 2 && node.source(0).is_some_and(is_matrix)
 }
 
 pub fn is_split_product(node: &Node) -> bool {
-    node.source(0).is_some_and(|weights| ADDRESSES.contains(&weights.location)) && takes(node)
+    node.source(0).is_some_and(|weights| ADDRESSES.contains(&weights.location)) && supports_split_weights(node)
 }
 
 /// Runs the nodes between the split products as graphs of their own.

@@ -17,7 +17,7 @@ fn timeless(tensor: Tensor) -> Tensor {
 /// GATED_DELTA_NET.
 pub fn delta_net(node: &Node) -> Selection<Operation> {
     let [queries, keys, values, decays, rates, states] = operands(node, 6, 1)?;
-    require(!Host::get().is_ok_and(|host| host.version == "0.9.7"), "the op's meaning is unsettled in ggml 0.9.7")?;
+    require(!Ggml::get().is_ok_and(|ggml| ggml.version == "0.9.7"), "the op's meaning is unsettled in ggml 0.9.7")?;
     require_f32(node.tensors())?;
     let [size, heads, tokens, sequences] = values.shape;
     let one_each = [1, heads, tokens, sequences];

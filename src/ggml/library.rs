@@ -55,7 +55,7 @@ type BufferInit = unsafe extern "C" fn(
 ) -> *mut ggml_backend_buffer;
 pub(super) type Log = unsafe extern "C" fn(c_int, *const c_char, ...);
 
-pub struct Host {
+pub struct Ggml {
     pub generation: Generation,
     pub version: String,
     pub buffer_init: BufferInit,
@@ -133,10 +133,10 @@ fn refusal(reason: Error) -> Error {
     ))
 }
 
-impl Host {
+impl Ggml {
     pub fn get() -> Result<&'static Self> {
-        static HOST: LazyLock<Result<Host>> = LazyLock::new(|| Host::find().map_err(refusal));
-        HOST.as_ref().map_err(Error::clone)
+        static GGML: LazyLock<Result<Ggml>> = LazyLock::new(|| Ggml::find().map_err(refusal));
+        GGML.as_ref().map_err(Error::clone)
     }
 
     fn find() -> Result<Self> {

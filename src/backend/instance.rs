@@ -1,4 +1,4 @@
-//! What ggml calls a backend, and its events.
+//! A `ggml_backend`, through which one context computes on a device, and its events.
 
 use super::{Device, OpenDevice, split};
 use crate::driver::Ticket;
@@ -8,11 +8,11 @@ use parking_lot::Mutex;
 use std::sync::{Arc, Weak};
 use tracing::warn;
 
-/// The streams of one device share its queue, so they are ordered among themselves without events.
-pub struct Stream {
+/// The backends of one device share its queue, so they are ordered among themselves without events.
+pub struct Backend {
     pub index: usize,
     pub seen: Mutex<SeenGraphs>,
-    /// llama.cpp wants a stream on every device even for a model on the CPU, so a defective device gives one too.
+    /// llama.cpp wants a backend on every device even for a model on the CPU, so a defective device gives one too.
     device: Result<Arc<OpenDevice>>,
     workspaces: Mutex<split::Workspaces>,
 }
@@ -22,14 +22,14 @@ pub struct Stream {
 #[derive(Default)]
 pub struct Event(Mutex<(Weak<OpenDevice>, Ticket)>);
 
-impl Stream {
+impl Backend {
     pub fn new(device: &Device) -> Result<Self> {
         let opened = device.open();
         if let Err(error) = &opened {
             if !device.is_defective() {
                 return Err(error.clone());
             }
-            // Said each time, since llama.cpp hides the log of the first stream, with which it only measures memory.
+            // Said each time, since llama.cpp hides the log of the first backend, with which it only measures memory.
             warn!("SYCL{} cannot compute, so only a model on the CPU (-ngl 0) will run: {error}", device.index);
         }
         Ok(Self { index: device.index, seen: Mutex::default(), device: opened, workspaces: Mutex::default() })
@@ -59,7 +59,7 @@ impl Stream {
         ticket.map(drop)
     }
 
-    /// Makes this stream's later work wait for the event.
+    /// Makes this backend's later work wait for the event.
     pub fn wait(&self, event: &Event) -> Result<()> {
         let is_ours = event.0.lock().0.as_ptr() == Arc::as_ptr(self.device()?);
         if is_ours { Ok(()) } else { event.synchronize() }
