@@ -1,7 +1,7 @@
 //! How to get each library on the user's system.
 
 use crate::chips::{LEGACY_RELEASE, Release};
-use crate::hardware::Machine;
+use crate::hardware;
 
 const INTELS_RELEASES: &str = "github.com/intel/compute-runtime/releases";
 const CONTAINER: &str = "a container (docs/docker.md)";
@@ -27,8 +27,8 @@ pub struct Package {
 }
 
 impl Distribution {
-    pub fn of(machine: &Machine) -> Self {
-        let release = machine.read("etc/os-release");
+    pub fn detect() -> Self {
+        let release = hardware::read("/etc/os-release");
         // Derivatives name their base in `ID_LIKE` and `DEBIAN_CODENAME`.
         let says = |key: &str, word: &str| {
             let mut settings = release.lines().filter_map(|line| line.split_once('='));

@@ -12,7 +12,7 @@ pub use finding::{Fault, Finding, Link, Verdict};
 pub use report::{DeviceReport, Report};
 pub use software::{file_of, unusable_driver};
 
-use hardware::{Gpu, Machine};
+use hardware::Gpu;
 
 /// Checks the links up to the driver's compiler, and stops at the first that is broken.
 ///
@@ -20,22 +20,21 @@ use hardware::{Gpu, Machine};
 /// proof that the chain holds, so then every fault is only a warning.
 pub fn check_machine(listed: &[Option<&str>]) -> Vec<Finding> {
     let mut chain = Chain { listed, gpus: Vec::new(), findings: Vec::new() };
-    chain.follow(&Machine::new());
+    chain.follow();
     chain.findings
 }
 
 /// What keeps a graphics card on the bus from being listed, while other devices are.
 pub fn overlooked_cards(listed: &[Option<&str>]) -> Vec<Finding> {
-    let machine = Machine::new();
     let is_overlooked = |gpu: &Gpu| gpu.is_card() && !listed.contains(&Some(&gpu.address));
-    let gpus: Vec<_> = machine.gpus().unwrap_or_default().into_iter().filter(is_overlooked).collect();
+    let gpus: Vec<_> = hardware::gpus().unwrap_or_default().into_iter().filter(is_overlooked).collect();
     if gpus.is_empty() {
         return Vec::new();
     }
     let mut chain = Chain { listed, gpus, findings: Vec::new() };
-    chain.check_hardware(&machine);
-    if let Ok(driver) = software::driver(&machine, software::release_for(&chain.gpus)) {
-        chain.each_gpu(Link::Driver, |gpu| driver.knows(&machine, gpu));
+    chain.check_hardware();
+    if let Ok(driver) = software::driver(software::release_for(&chain.gpus)) {
+        chain.each_gpu(Link::Driver, |gpu| driver.knows(gpu));
     }
     chain.findings.retain(|finding| finding.verdict == Verdict::Warning);
     chain.findings
@@ -52,41 +51,41 @@ struct Chain<'a> {
 type Holds = Option<()>;
 
 impl Chain<'_> {
-    fn follow(&mut self, machine: &Machine) -> Holds {
-        if machine.is_wsl() {
+    fn follow(&mut self) -> Holds {
+        if hardware::is_wsl() {
             self.note(Link::Gpu, Ok("WSL2, where Windows drives the GPU".into()))?;
-            self.note(Link::Access, machine.wsl_device())?;
+            self.note(Link::Access, hardware::wsl_device())?;
         } else {
-            match machine.gpus() {
+            match hardware::gpus() {
                 Ok(gpus) => self.gpus = gpus,
                 Err(fault) => self.note(Link::Gpu, Err(fault))?,
             }
             self.each_gpu(Link::Gpu, |gpu| Ok(gpu.to_string()))?;
-            self.check_hardware(machine)?;
-            if let Some(fault) = machine.short_request_timeout(&self.gpus) {
+            self.check_hardware()?;
+            if let Some(fault) = hardware::short_request_timeout(&self.gpus) {
                 self.findings.push(Finding::new(Link::KernelDriver, Err(fault), false));
             }
         }
 
-        self.note(Link::Loader, software::loader(machine))?;
+        self.note(Link::Loader, software::loader())?;
         let wanted = software::release_for(&self.gpus);
-        let driver = match software::driver(machine, wanted) {
+        let driver = match software::driver(wanted) {
             Ok(driver) => driver,
             Err(fault) => return self.note(Link::Driver, Err(fault)),
         };
-        let builds = driver.builds_our_kernels(machine, wanted);
+        let builds = driver.builds_our_kernels(wanted);
         if builds.is_err() || self.gpus.is_empty() {
             self.note(Link::Driver, builds)?;
         } else {
-            self.each_gpu(Link::Driver, |gpu| driver.knows(machine, gpu))?;
+            self.each_gpu(Link::Driver, |gpu| driver.knows(gpu))?;
         }
-        self.note(Link::Compiler, driver.compiler(machine, wanted))
+        self.note(Link::Compiler, driver.compiler(wanted))
     }
 
-    fn check_hardware(&mut self, machine: &Machine) -> Holds {
+    fn check_hardware(&mut self) -> Holds {
         self.each_gpu(Link::ResizableBar, Gpu::resizable_bar)?;
-        self.each_gpu(Link::KernelDriver, |gpu| machine.kernel_driver(gpu))?;
-        self.each_gpu(Link::Access, |gpu| machine.render_node(gpu))
+        self.each_gpu(Link::KernelDriver, hardware::check_kernel_driver)?;
+        self.each_gpu(Link::Access, hardware::render_node)
     }
 
     fn note(&mut self, link: Link, outcome: Result<String, Fault>) -> Holds {

@@ -3,7 +3,7 @@
 use crate::chips::{LEGACY_RELEASE, OLDEST_RELEASE, Release};
 use crate::distribution::{Distribution, Package, install_legacy_driver};
 use crate::finding::{Fault, Finding, Link};
-use crate::hardware::{Gpu, Machine};
+use crate::hardware::{self, Gpu};
 use libloading::os::unix::Library;
 use std::ffi::{CStr, OsStr, c_void};
 use std::os::unix::ffi::OsStrExt;
@@ -49,10 +49,10 @@ fn file_name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
-pub fn loader(machine: &Machine) -> Result<String, Fault> {
+pub fn loader() -> Result<String, Fault> {
     load("libze_loader.so.1", 0).map(|file| file_name(&file)).map_err(|error| {
         let package = Package { apt: "libze1", dnf: "oneapi-level-zero", pacman: "level-zero-loader" };
-        Fault::new(format!("the Level Zero loader does not load: {error}"), Distribution::of(machine).install(package))
+        Fault::new(format!("the Level Zero loader does not load: {error}"), Distribution::detect().install(package))
     })
 }
 
@@ -60,7 +60,7 @@ pub struct Driver {
     file: PathBuf,
 }
 
-pub fn driver(machine: &Machine, wanted: Release) -> Result<Driver, Fault> {
+pub fn driver(wanted: Release) -> Result<Driver, Fault> {
     let file = match env::var("ZE_ENABLE_ALT_DRIVERS").ok().filter(|list| !list.is_empty()) {
         Some(list) => load(list.split(',').next().unwrap_or_default(), 0).map_err(|error| {
             let cause = format!("the driver that ZE_ENABLE_ALT_DRIVERS names does not load: {error}");
@@ -68,7 +68,7 @@ pub fn driver(machine: &Machine, wanted: Release) -> Result<Driver, Fault> {
         }),
         None => load(DRIVER, 0).or_else(|error| load(LEGACY_DRIVER, 0).or(Err(error))).map_err(|error| {
             let package = Package { apt: "libze-intel-gpu1", dnf: "intel-level-zero", pacman: "intel-compute-runtime" };
-            let cure = Distribution::of(machine).install_from_intel(package, wanted);
+            let cure = Distribution::detect().install_from_intel(package, wanted);
             Fault::new(format!("Intel's Level Zero driver does not load: {error}"), cure)
         }),
     };
@@ -85,21 +85,21 @@ impl Driver {
         file_name(&self.file).split('.').nth(4)?.parse().ok().filter(|&build| build > 0 && self.is_intels())
     }
 
-    pub(crate) fn builds_our_kernels(&self, machine: &Machine, wanted: Release) -> Result<String, Fault> {
+    pub(crate) fn builds_our_kernels(&self, wanted: Release) -> Result<String, Fault> {
         match self.build() {
             Some(build @ ..FIRST_BUILD_WITH_DOT_PRODUCT) => Err(Fault::new(
                 format!("Intel's driver, build {build}, is too old to compile this library's kernels"),
-                Distribution::of(machine).upgrade(wanted),
+                Distribution::detect().upgrade(wanted),
             )),
             _ => Ok(self.to_string()),
         }
     }
 
-    pub(crate) fn knows(&self, machine: &Machine, gpu: &Gpu) -> Result<String, Fault> {
+    pub(crate) fn knows(&self, gpu: &Gpu) -> Result<String, Fault> {
         let (Some(build), Some(chip)) = (self.build(), gpu.chip) else { return Ok(self.to_string()) };
         if build < chip.driver.build {
             let cause = format!("Intel's driver, build {build}, is too old for {gpu}");
-            return Err(Fault::new(cause, Distribution::of(machine).upgrade(chip.driver)));
+            return Err(Fault::new(cause, Distribution::detect().upgrade(chip.driver)));
         }
         if chip.is_legacy && build >= LEGACY_RELEASE.build {
             return load(LEGACY_DRIVER, 0).map(|file| file_name(&file)).map_err(|_| {
@@ -109,7 +109,7 @@ impl Driver {
         Ok(self.to_string())
     }
 
-    pub(crate) fn compiler(&self, machine: &Machine, release: Release) -> Result<String, Fault> {
+    pub(crate) fn compiler(&self, release: Release) -> Result<String, Fault> {
         if !self.is_intels() {
             return Ok("this driver is not Intel's, and brings its own".into());
         }
@@ -122,7 +122,7 @@ impl Driver {
         let found = load(wanted, 0).or_else(|error| elsewhere.iter().find_map(|name| load(name, 0).ok()).ok_or(error));
         found.map(|file| file_name(&file)).map_err(|error| {
             let package = Package { apt: package, dnf: "intel-igc", pacman: "intel-graphics-compiler" };
-            let cure = Distribution::of(machine).install_from_intel(package, release);
+            let cure = Distribution::detect().install_from_intel(package, release);
             Fault::new(format!("the driver's compiler does not load: {error}"), cure)
         })
     }
@@ -138,12 +138,12 @@ impl fmt::Display for Driver {
 /// process. Nothing if it is not in use.
 pub fn unusable_driver() -> Option<Finding> {
     let file = load(DRIVER, libc::RTLD_NOLOAD).or_else(|_| load(LEGACY_DRIVER, libc::RTLD_NOLOAD)).ok()?;
-    let (driver, machine) = (Driver { file }, Machine::new());
-    let wanted = release_for(&machine.gpus().unwrap_or_default());
-    if let Err(fault) = driver.builds_our_kernels(&machine, wanted) {
+    let driver = Driver { file };
+    let wanted = release_for(&hardware::gpus().unwrap_or_default());
+    if let Err(fault) = driver.builds_our_kernels(wanted) {
         return Some(Finding::new(Link::Driver, Err(fault), true));
     }
-    driver.compiler(&machine, wanted).err().map(|fault| Finding::new(Link::Compiler, Err(fault), true))
+    driver.compiler(wanted).err().map(|fault| Finding::new(Link::Compiler, Err(fault), true))
 }
 
 /// The oldest release that serves all these GPUs.

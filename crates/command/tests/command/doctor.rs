@@ -14,6 +14,8 @@ use tempfile::TempDir;
 const CARD: &str = "sys/bus/pci/devices/0000:03:00.0";
 const NODE: &str = "dev/dri/renderD129";
 const DRIVER: &str = "lib/libze_intel_gpu.so.1";
+/// Preloading it makes the machine's folder stand in for `/`.
+const FAKE_ROOT: &str = "libfake_root.so";
 
 struct Machine(TempDir);
 
@@ -21,6 +23,8 @@ impl Machine {
     /// An Arc B580 on which nothing is wrong, except that its driver is an empty library.
     fn new() -> Self {
         let machine = Self(TempDir::new().unwrap());
+        let source = format!("#define ROOT {:?}\n#include {:?}", machine.0.path(), in_checkout("ctest/fake_root.c"));
+        shared_library(&machine.path(FAKE_ROOT), &source);
         machine.add_gpu(CARD, "0xe20b", "renderD129");
         machine.set("proc/sys/kernel/osrelease", "6.14.0-15-generic\n");
         machine.set("etc/os-release", "ID=ubuntu\nID_LIKE=debian\n");
@@ -79,7 +83,7 @@ impl Machine {
 
     fn command(&self, program: impl AsRef<Path>) -> Command {
         let mut command = Command::new(program.as_ref());
-        command.env("GGML_TEST_ROOT", self.0.path()).env("LD_LIBRARY_PATH", self.path("lib"));
+        command.env("LD_PRELOAD", self.path(FAKE_ROOT)).env("LD_LIBRARY_PATH", self.path("lib"));
         command.env_remove("ONEAPI_DEVICE_SELECTOR").env("GGML_BACKEND_PATH", library());
         const CAP_DAC_OVERRIDE: libc::c_ulong = 1;
         // SAFETY: `prctl` is a plain system call. It makes root heed permissions, and fails harmlessly for others.
@@ -214,7 +218,7 @@ fn debian_12s_driver_is_refused_for_its_age_although_it_lists_the_gpu() {
     let with_it = |program: &Path| {
         let mut command = Command::new(in_checkout("scripts/on"));
         command.args(["driver:tgllp", &format!("ZE_ENABLE_ALT_DRIVERS={}", driver.display())]).arg(program);
-        command.env("GGML_TEST_ROOT", machine.0.path());
+        command.env("LD_PRELOAD", machine.path(FAKE_ROOT));
         command
     };
     let cause = "build 24595, is too old to compile this library's kernels";
@@ -301,7 +305,7 @@ fn one_gpus_fault_is_a_warning_while_another_may_work() {
 
     let with_a_device = |program: &Path| {
         let mut command = Command::new(in_checkout("scripts/on"));
-        command.arg("sim:lnl").arg(program).env("GGML_TEST_ROOT", machine.0.path());
+        command.arg("sim:lnl").arg(program).env("LD_PRELOAD", machine.path(FAKE_ROOT));
         command
     };
     assert_has(&with_a_device(COMMAND.as_ref()).arg("doctor").exits_with(0), &cause);
