@@ -6,10 +6,10 @@ use crate::cpu::CpuKernel;
 
 #[derive(Clone)]
 pub enum Command {
-    Copy { destination: Place, source: Place, bytes: usize },
-    CopyFromPeer { destination: Place, source: Place, bytes: usize, damage: Option<Damage> },
-    Timestamp { destination: Place },
-    Fill { destination: Place, pattern: Box<[u8]>, bytes: usize },
+    Copy { destination: Location, source: Location, bytes: usize },
+    CopyFromPeer { destination: Location, source: Location, bytes: usize, damage: Option<Damage> },
+    Timestamp { destination: Location },
+    Fill { destination: Location, pattern: Box<[u8]>, bytes: usize },
     Launch(Launch),
 }
 
@@ -38,7 +38,7 @@ pub enum Argument {
 }
 
 #[derive(Clone, Copy)]
-pub struct Place {
+pub struct Location {
     pub address: usize,
     pub kind: MemoryKind,
 }

@@ -10,7 +10,7 @@ pub enum Error {
     Violation(ze_result_t, String),
     /// The call was legal, but could not be carried out.
     Failure(ze_result_t, String),
-    /// The same, for reasons that programs meet every day and that deserve no line.
+    /// A failure so ordinary, such as a full device, that nothing is printed.
     Refused(ze_result_t),
     /// What the call asked about has not happened yet.
     NotReady,

@@ -1,4 +1,4 @@
-//! What goes wrong on purpose: the calls that `ZE_SIM_FAIL` names, and the habits in `ZE_SIM_QUIRKS`.
+//! What goes wrong on purpose: the calls that `ZE_SIM_FAIL` names, and the driver bugs and oddities in `ZE_SIM_QUIRKS`.
 
 use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -98,7 +98,7 @@ impl Rule {
 }
 
 /// The fault that is due at this call of a function, counted from 1.
-pub fn strike(function: &str, occurrence: usize) -> Option<Fault> {
+pub fn inject(function: &str, occurrence: usize) -> Option<Fault> {
     let mut rules = Settings::get().ok()?.failures.iter();
     let fault = rules.find(|rule| rule.function == function && rule.occurrences.contains(&occurrence))?.fault;
     IS_LOST.fetch_or(fault == Fault::Lost, Ordering::SeqCst);

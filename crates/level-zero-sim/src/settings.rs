@@ -78,11 +78,11 @@ fn parse_chip(key: &str) -> Result<&'static Chip> {
 }
 
 fn number(variable: &str) -> Result<Option<u64>> {
-    let parse = |text: String| {
-        text.parse()
-            .map_err(|_| failure!(ZE_RESULT_ERROR_UNINITIALIZED, "{variable} is {text:?}; write a whole number"))
-    };
-    text(variable).map(parse).transpose()
+    let Some(text) = text(variable) else { return Ok(None) };
+    match text.parse() {
+        Ok(number) => Ok(Some(number)),
+        Err(_) => Err(failure!(ZE_RESULT_ERROR_UNINITIALIZED, "{variable} is {text:?}; write a whole number")),
+    }
 }
 
 fn list<T>(variable: &str, parse: fn(&str) -> Result<T>) -> Result<Vec<T>> {

@@ -11,7 +11,7 @@ use crate::error::require;
 use crate::model::{Device, MAX_FILL_PATTERN};
 
 const INTEL_VENDOR_ID: u32 = 0x8086;
-/// A domain of its own, so that a host never takes a device for one of the machine's real GPUs.
+/// A domain of its own, so that an application never takes a device for one of the machine's real GPUs.
 pub const PCI_DOMAIN: u32 = 0x51;
 
 fn flag_if(condition: bool, flag: u32) -> u32 {

@@ -30,14 +30,14 @@ use crate::report::{REPORT, Total, print_line};
 /// Counts a call, runs it unless it is to fail, and turns an error into a line on stderr and a result code.
 fn call(function: &'static str, body: impl FnOnce() -> Result) -> ze_result_t {
     let occurrence = REPORT.lock().count_call(function);
-    let fault = faults::strike(function, occurrence);
+    let fault = faults::inject(function, occurrence);
     REPORT.lock().add(Total::Faults, fault.is_some().into());
     if faults::is_lost()
         && let Ok(mut driver) = lifetime::driver()
     {
         driver.abandon_work();
     }
-    // What a program cannot release it must leak, so a release takes effect even when it is to report a failure.
+    // A release takes effect even when it is made to fail. The program cannot retry it, and would be blamed for a leak.
     let releases = ["Destroy", "Free", "Unmap"].iter().any(|verb| function.ends_with(verb));
     let is_query = ["zeInit", "zeDriver", "zeDevice", "zes"].iter().any(|family| function.starts_with(family));
     let forced = match fault {

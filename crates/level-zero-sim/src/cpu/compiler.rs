@@ -13,7 +13,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::{Object, Runtime, cache, failed};
 use crate::error::{Error, Result, failure};
-use crate::module::{Interface, Source, kept_rolled};
+use crate::module::{Interface, Source, without_unrolling};
 use crate::report::print_line;
 use crate::settings::Settings;
 
@@ -37,9 +37,11 @@ impl CpuProgram {
         static PROGRAMS: Mutex<BTreeMap<u128, Object>> = Mutex::new(BTreeMap::new());
 
         let runtime = Runtime::get()?;
-        let emulation = interface.needs_matrix_emulation().then(matrix_source).transpose()?;
-        let inputs =
-            (&runtime.identity, BUILTINS.to_owned() + &emulation.unwrap_or_default(), &source.spirv, &source.constants);
+        let mut builtins = BUILTINS.to_owned();
+        if interface.needs_matrix_emulation() {
+            builtins += &matrix_source()?;
+        }
+        let inputs = (&runtime.identity, builtins, &source.spirv, &source.constants);
         let key = xxh3_128(&borsh::to_vec(&inputs).expect("modules are under 4 GiB"));
         if let Some(&program) = PROGRAMS.lock().get(&key) {
             return Ok(Self { key, program });
@@ -95,7 +97,7 @@ impl Runtime {
     }
 
     fn compile(&self, source: &Source, interface: &Interface) -> Result<cl_program> {
-        let spirv = if interface.needs_matrix_emulation() { &kept_rolled(&source.spirv) } else { &source.spirv };
+        let spirv = if interface.needs_matrix_emulation() { &without_unrolling(&source.spirv) } else { &source.spirv };
         let program = program::create_program_with_il(self.context.0, spirv).map_err(failed)?;
         for (&id, value) in &source.constants {
             // SAFETY: the pointer and the size describe `value`.

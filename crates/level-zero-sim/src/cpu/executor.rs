@@ -7,9 +7,9 @@ use std::{ptr, slice};
 use cl3::error_codes::{CL_SUCCESS, DLOPEN_FUNCTION_NOT_AVAILABLE, DLOPEN_RUNTIME_LOAD_FAILED};
 use cl3::kernel::{set_kernel_arg, set_kernel_arg_svm_pointer};
 
-use super::{Runtime, failed};
+use super::{CpuKernel, Object, Runtime, failed};
 use crate::chip::TICK_NANOSECONDS;
-use crate::command::{Argument, Command, Damage, Launch, MemoryKind, Place};
+use crate::command::{Argument, Command, Damage, Launch, Location, MemoryKind};
 use crate::error::{Result, require};
 use crate::pages;
 use crate::report::{REPORT, Total};
@@ -35,7 +35,7 @@ impl Executor {
                 let is_from_peer = matches!(command, Command::CopyFromPeer { .. });
                 if let Command::CopyFromPeer { damage: Some(damage), .. } = *command {
                     // SAFETY: as above.
-                    spoil(unsafe { slice::from_raw_parts_mut(to, bytes) }, damage);
+                    corrupt(unsafe { slice::from_raw_parts_mut(to, bytes) }, damage);
                 }
                 count_copy(source.kind, destination.kind, is_from_peer, bytes);
                 Ok(())
@@ -77,7 +77,7 @@ impl Executor {
     }
 }
 
-fn spoil(bytes: &mut [u8], damage: Damage) {
+fn corrupt(bytes: &mut [u8], damage: Damage) {
     match damage {
         Damage::SecondHalf => bytes.split_at_mut(bytes.len() / 2).1.fill(0),
         Damage::Compressible => {
@@ -104,14 +104,14 @@ fn count_copy(source: MemoryKind, destination: MemoryKind, is_from_peer: bool, b
     }
 }
 
-fn pointer_to(place: Place, bytes: usize) -> Result<*mut u8> {
+fn pointer_to(location: Location, bytes: usize) -> Result<*mut u8> {
     require!(
-        place.kind != MemoryKind::Plain || pages::is_mapped(place.address, bytes),
+        location.kind != MemoryKind::Plain || pages::is_mapped(location.address, bytes),
         ZE_RESULT_ERROR_DEVICE_LOST,
         "the host memory at {:#x} was unmapped before the copy that uses it ran",
-        place.address
+        location.address
     );
-    Ok(ptr::with_exposed_provenance_mut(place.address))
+    Ok(ptr::with_exposed_provenance_mut(location.address))
 }
 
 fn fill(bytes: &mut [u8], pattern: &[u8]) {
@@ -125,7 +125,7 @@ fn fill(bytes: &mut [u8], pattern: &[u8]) {
 ///
 /// The memory behind the pointer arguments must outlive the launch.
 unsafe fn enqueue(launch: &Launch) -> Result {
-    let kernel = launch.kernel.0.0;
+    let CpuKernel(Object(kernel)) = launch.kernel;
     for (index, argument) in (0..).zip(&launch.arguments) {
         // SAFETY: each argument was checked against its parameter. The runtime takes any mapped address as SVM.
         unsafe {

@@ -75,7 +75,7 @@ impl Clock {
         (!is_cancelled).then_some(end)
     }
 
-    /// A wait for what never ends outlasts all that was submitted.
+    /// With `None`, for cancelled work, the host waits until the device is idle.
     pub fn wait_until(&mut self, end: Option<Duration>) {
         self.host = self.host.max(end.unwrap_or(self.device));
     }

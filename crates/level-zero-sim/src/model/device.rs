@@ -18,7 +18,7 @@ pub struct Device {
     pub bus: u32,
     pub chip: &'static Chip,
     pub memory: u64,
-    /// By other processes.
+    /// What other processes hold of it.
     pub taken_memory: u64,
     pub is_npu: bool,
 }
@@ -52,7 +52,9 @@ pub fn list(settings: &Settings) -> (Vec<Id>, Vec<Device>) {
     for chips in &settings.chips {
         let driver = Id::fresh();
         handles.push(driver);
-        chips.iter().for_each(|chip| devices.push(new(devices.len(), driver, chip)));
+        for chip in chips {
+            devices.push(new(devices.len(), driver, chip));
+        }
     }
     if Quirk::Tiles.is_on() {
         for card in devices.clone().into_iter().flat_map(|card| [card; 2]) {

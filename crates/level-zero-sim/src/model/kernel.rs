@@ -113,7 +113,7 @@ impl Driver {
     }
 
     fn bind_pointer(&self, kernel: &Kernel, address: usize) -> Result<Binding> {
-        let (id, place) = self.translate(kernel.owner, address, 1)?;
+        let (id, location) = self.translate(kernel.owner, address, 1)?;
         let allocation = self.allocations.get(id)?;
         require!(
             kernel.large_buffers || allocation.size <= 1 << 32,
@@ -127,7 +127,7 @@ impl Driver {
             ZE_RESULT_ERROR_INVALID_ARGUMENT,
             "a mapping after {allocation} was not made resident"
         );
-        Ok(Binding { argument: Argument::Pointer(place.address), allocation: Some(id) })
+        Ok(Binding { argument: Argument::Pointer(location.address), allocation: Some(id) })
     }
 
     /// Captures the kernel's present state. Also returns the allocations that the launch uses.

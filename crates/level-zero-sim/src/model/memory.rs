@@ -5,7 +5,7 @@ use std::fmt;
 use level_zero_sys::ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY;
 
 use super::{Device, Driver, Id, Owner};
-use crate::command::{MemoryKind, Place};
+use crate::command::{Location, MemoryKind};
 use crate::error::{Error, Result, failure, require, violation};
 use crate::faults::Quirk;
 use crate::pages;
@@ -17,7 +17,7 @@ pub struct Allocation {
     pub address: usize,
     pub size: usize,
     pub backing: Backing,
-    /// A block takes the device's memory only then.
+    /// A block counts against the device's memory only once it is resident.
     pub is_resident: bool,
     pub was_read_by_peer: bool,
 }
@@ -124,16 +124,16 @@ impl Driver {
         Ok(address)
     }
 
-    /// Memory that is resident on a peer takes as much of the host's again, so only its own device is allowed.
+    /// Allowed only on the memory's own device: Intel's driver pays for residency on a peer with as much host memory.
     pub fn make_resident(&mut self, owner: Owner, address: usize, size: usize) -> Result {
         let (id, _) = self.translate(owner, address, size)?;
-        self.back(id)?;
+        self.commit_deferred(id)?;
         self.allocations.get_mut(id)?.is_resident = true;
         Ok(())
     }
 
     /// Finds the memory for a block whose backing was deferred. Anything else is left as it is.
-    pub(super) fn back(&mut self, id: Id) -> Result {
+    pub(super) fn commit_deferred(&mut self, id: Id) -> Result {
         if let Ok(&Allocation { device: Some(device), size, backing: Backing::Block, is_resident: false, .. }) =
             self.allocations.get(id)
         {
@@ -176,12 +176,12 @@ impl Driver {
 
     pub(super) fn check_room(&self, device: Device, size: usize) -> Result {
         let fits = size as u64 <= self.free_memory(device) || Quirk::Spills.is_on();
-        fits.then_some(()).ok_or(Error::Refused(ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY))
+        if fits { Ok(()) } else { Err(Error::Refused(ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY)) }
     }
 
     pub fn free(&mut self, context: Id, address: usize) -> Result {
         self.contexts.get(context)?;
-        let (id, place) = self.locate(context, address)?;
+        let (id, location) = self.locate(context, address)?;
         let allocation = self.allocations.get(id)?;
         require!(
             address == allocation.address,
@@ -200,14 +200,14 @@ impl Driver {
         let is_intact =
             self.pool.block_at(address).is_some_and(|block| block.bytes().is_untouched_from(allocation.size));
         let allocation = self.allocations.remove(id)?;
-        self.pool.give_back(place.kind, address, allocation.size)?;
+        self.pool.give_back(location.kind, address, allocation.size)?;
         require!(is_intact, ZE_RESULT_ERROR_UNKNOWN, "something wrote past the end of {allocation}");
         Ok(())
     }
 
     /// Translates a range that must lie within one allocation that `owner` may use.
-    pub(super) fn translate(&self, owner: Owner, address: usize, bytes: usize) -> Result<(Id, Place)> {
-        let (id, place) = self.locate(owner.context, address)?;
+    pub(super) fn translate(&self, owner: Owner, address: usize, bytes: usize) -> Result<(Id, Location)> {
+        let (id, location) = self.locate(owner.context, address)?;
         let allocation = self.allocations.get(id)?;
         require!(
             allocation.device.is_none_or(|device| device == owner.device.id),
@@ -220,33 +220,39 @@ impl Driver {
             ZE_RESULT_ERROR_INVALID_SIZE,
             "{bytes} bytes at offset {offset} overrun {allocation}"
         );
-        Ok((id, place))
+        Ok((id, location))
     }
 
     /// Like [`Self::translate`], but also takes plain host memory, as only a copy does.
-    pub(super) fn translate_for_copy(&self, owner: Owner, address: usize, bytes: usize) -> Result<(Option<Id>, Place)> {
+    pub(super) fn translate_for_copy(
+        &self,
+        owner: Owner,
+        address: usize,
+        bytes: usize,
+    ) -> Result<(Option<Id>, Location)> {
         if address == 0 || self.pool.block_at(address).is_some() || self.find_outside_blocks(address).is_some() {
-            return self.translate(owner, address, bytes).map(|(id, place)| (Some(id), place));
+            return self.translate(owner, address, bytes).map(|(id, location)| (Some(id), location));
         }
         require!(
             pages::is_mapped(address, bytes),
             ZE_RESULT_ERROR_INVALID_ARGUMENT,
             "the {bytes} bytes at {address:#x} are not mapped"
         );
-        Ok((None, Place { address, kind: MemoryKind::Plain }))
+        Ok((None, Location { address, kind: MemoryKind::Plain }))
     }
 
     /// The device that holds the memory at an address of this context, if one does.
     pub(super) fn device_at(&self, context: Id, address: usize) -> Result<Option<Device>> {
         let (id, _) = self.locate(context, address)?;
-        self.allocations.get(id)?.device.map(|device| self.device(device)).transpose()
+        let Some(device) = self.allocations.get(id)?.device else { return Ok(None) };
+        Ok(Some(self.device(device)?))
     }
 
     fn find_outside_blocks(&self, address: usize) -> Option<Id> {
         self.allocations.find(|allocation| allocation.backing != Backing::Block && allocation.overlaps(address, 1))
     }
 
-    fn locate(&self, context: Id, address: usize) -> Result<(Id, Place)> {
+    fn locate(&self, context: Id, address: usize) -> Result<(Id, Location)> {
         require!(address != 0, ZE_RESULT_ERROR_INVALID_NULL_POINTER, "the address is null");
         let block = self.pool.block_at(address);
         let id = block.and_then(|block| block.allocation).or_else(|| self.find_outside_blocks(address));
@@ -258,6 +264,6 @@ impl Driver {
             ZE_RESULT_ERROR_INVALID_ARGUMENT,
             "{allocation} belongs to another context"
         );
-        Ok((id, Place { address: block.map_or(address, |block| block.translate(address)), kind: allocation.kind() }))
+        Ok((id, Location { address: block.map_or(address, |block| block.translate(address)), kind: allocation.kind() }))
     }
 }

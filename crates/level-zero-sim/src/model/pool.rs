@@ -75,7 +75,7 @@ impl Pool {
         block.bytes_mut().reset(still_readable, &self.poison).map_err(mapping_error)
     }
 
-    /// Device addresses with nothing behind them. They go back like an allocation.
+    /// Reserves device addresses with no pages behind them. [`Self::give_back`] releases them.
     pub fn take_addresses(&mut self, size: usize) -> Result<usize> {
         let address = self.take(MemoryKind::Device, 0, size, |_| Id::fresh())?;
         self.blocks.get_mut(&address).expect("blocks are never removed").allocation = None;
@@ -95,7 +95,7 @@ impl Pool {
 
     fn reserve(&mut self, kind: MemoryKind, length: usize) -> io::Result<usize> {
         let visible = Reservation::new(length)?;
-        let hidden = (kind == MemoryKind::Device).then(|| Reservation::new(length)).transpose()?;
+        let hidden = if kind == MemoryKind::Device { Some(Reservation::new(length)?) } else { None };
         let address = visible.start();
         self.blocks.insert(address, Block { visible, hidden, allocation: None });
         Ok(address)

@@ -20,8 +20,8 @@ struct Submission {
     id: Id,
     lists: Vec<Id>,
     fence: Option<Id>,
-    /// When it counts as done. Intel's driver knows only the last submission that finished, so one that the watchdog
-    /// cancels has no end until a later one gives it its own.
+    /// When it counts as done, or `None` if the watchdog cancelled it. Intel's driver tracks only the last submission
+    /// that finished, so cancelled work counts as done as soon as any later work is.
     end: Option<Duration>,
 }
 
@@ -59,7 +59,7 @@ impl Driver {
         self.check_lists(self.queues.get(id)?.owner, &lists)?;
         for &list in &lists {
             for resource in self.lists.get(list)?.resources.clone() {
-                self.back(resource)?;
+                self.commit_deferred(resource)?;
             }
         }
         let submission = Id::fresh();

@@ -9,7 +9,7 @@ mod reflect;
 use std::collections::BTreeMap;
 
 pub use interface::{Interface, Parameter, Signature};
-pub use loops::kept_rolled;
+pub use loops::without_unrolling;
 
 /// Everything that `zeModuleCreate` was given.
 pub struct Source {
