@@ -1,12 +1,12 @@
 //! `devices`.
 
-use crate::library::{Inquiry, Library};
+use crate::library::{Library, ReportOptions};
 use anyhow::{Result, bail};
 use ggml_sycl_diagnosis::DeviceReport;
 use std::process::ExitCode;
 
 pub fn run(library: &Library, json: bool) -> Result<ExitCode> {
-    let report = library.report(Inquiry::default())?;
+    let report = library.report(ReportOptions::default())?;
     report.complaints.iter().for_each(|complaint| eprintln!("ggml-sycl: {complaint}"));
     if json {
         println!("{}", serde_json::to_string_pretty(&report.devices)?);

@@ -1,8 +1,8 @@
-//! `doctor`: the machine's links from `ggml-sycl-diagnosis`, then those that need the library or a host.
+//! `doctor`: the machine's links from `ggml-sycl-diagnosis`, then those that need the library or an application.
 
-use crate::host::{self, Host};
+use crate::app::{self, App};
 use crate::isolate::isolated;
-use crate::library::{Inquiry, Library};
+use crate::library::{Library, ReportOptions};
 use anyhow::Result;
 use ggml_sycl_diagnosis::{DeviceReport, Fault, Finding, Link, Report, Verdict, check_machine};
 use serde::Serialize;
@@ -15,7 +15,7 @@ const FILTERS: [&str; 2] = ["ONEAPI_DEVICE_SELECTOR", "ZE_AFFINITY_MASK"];
 const ANOTHER_DRIVER: &str = "try another release of Intel's driver, or ONEAPI_DEVICE_SELECTOR=opencl:gpu";
 
 #[derive(Default, Serialize)]
-struct Examination {
+struct Diagnosis {
     healthy: bool,
     findings: Vec<Finding>,
     devices: Vec<DeviceReport>,
@@ -38,29 +38,31 @@ fn is_broken(finding: &Finding) -> bool {
 }
 
 pub fn run(library: Result<Library>, path: Option<&Path>, json: bool) -> Result<ExitCode> {
-    let mut examination = Examination::default();
-    examination.healthy = examination.follow(library, path).is_some();
+    let mut diagnosis = Diagnosis::default();
+    diagnosis.healthy = diagnosis.check_links(library, path).is_some();
     if json {
-        println!("{}", serde_json::to_string_pretty(&examination)?);
+        println!("{}", serde_json::to_string_pretty(&diagnosis)?);
     } else {
-        examination.print();
+        diagnosis.print();
     }
-    Ok(if examination.healthy { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if diagnosis.healthy { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-impl Examination {
-    /// `None` if one of them is broken.
+impl Diagnosis {
+    /// `None` if a link is broken, so that `?` stops the checks there.
     fn add(&mut self, findings: impl IntoIterator<Item = Finding>) -> Option<()> {
         self.findings.extend(findings);
         (!self.findings.iter().any(is_broken)).then_some(())
     }
 
-    fn follow(&mut self, library: Result<Library>, path: Option<&Path>) -> Option<()> {
-        let ask = |inquiry| library.as_ref().ok().and_then(|library| library.report(inquiry).ok());
+    /// Checks the links in order. `None` if one is broken.
+    fn check_links(&mut self, library: Result<Library>, path: Option<&Path>) -> Option<()> {
+        let ask = |options| library.as_ref().ok().and_then(|library| library.report(options).ok());
         // What the library lists comes first, since a listed device outweighs any sign of trouble.
-        let chosen = ask(Inquiry::default()).filter(|report| !report.devices.is_empty());
+        let chosen = ask(ReportOptions::default()).filter(|report| !report.devices.is_empty());
         let is_filtered_out = chosen.is_none();
-        let usable = chosen.or_else(|| ask(Inquiry { unset: &FILTERS, ..Inquiry::default() })).unwrap_or_default();
+        let usable =
+            chosen.or_else(|| ask(ReportOptions { unset: &FILTERS, ..ReportOptions::default() })).unwrap_or_default();
         let listed: Vec<_> = usable.devices.iter().map(|device| device.pci_address.as_deref()).collect();
         self.add(isolated(|| Ok(check_machine(&listed))).unwrap_or_else(|error| {
             vec![broken(Link::Driver, format!("loading the driver {error:#}"), ANOTHER_DRIVER)]
@@ -68,21 +70,21 @@ impl Examination {
 
         let library = match library {
             Ok(library) => library,
-            Err(error) => return self.add([broken(Link::Host, format!("{error:#}"), "pass --library FILE")]),
+            Err(error) => return self.add([broken(Link::App, format!("{error:#}"), "pass --library FILE")]),
         };
         if let Some(reason) = &usable.no_device {
             let cure = "install a newer release of Intel's driver; GPUs before the 11th generation need its legacy one";
             return self.add([broken(Link::Driver, format!("the driver lists no GPU: {reason}"), cure)]);
         }
-        let report = match library.report(Inquiry { self_check: true, ..Inquiry::default() }) {
+        let report = match library.report(ReportOptions { self_check: true, ..ReportOptions::default() }) {
             Ok(report) => report,
             Err(error) => {
                 return self.add([broken(Link::SelfCheck, format!("starting the GPU: {error:#}"), ANOTHER_DRIVER)]);
             }
         };
         // These three do not depend on each other.
-        self.findings.extend(hosts(&library, path, !is_filtered_out));
-        self.findings.extend(flags(&report));
+        self.findings.extend(check_apps(&library, path, !is_filtered_out));
+        self.findings.extend(check_flags(&report));
         self.devices = report.devices;
         self.add(self.devices.iter().map(self_check).collect::<Vec<_>>())
     }
@@ -95,7 +97,9 @@ impl Examination {
                 Verdict::Broken => "BROKEN",
             };
             println!("{verdict:8}{link:15}{detail}");
-            cure.iter().for_each(|cure| println!("{:23}Cure: {cure}", ""));
+            if let Some(cure) = cure {
+                println!("{:23}Cure: {cure}", "");
+            }
         }
         match self.findings.iter().find(|finding| is_broken(finding)) {
             Some(first) => println!("\nThe first broken link: {}.", first.link),
@@ -107,48 +111,50 @@ impl Examination {
     }
 }
 
-/// Of several hosts, one that works is enough.
-fn hosts(library: &Library, path: Option<&Path>, has_device: bool) -> Vec<Finding> {
-    let mut findings: Vec<_> = match host::find(path) {
-        Ok(hosts) => hosts.iter().map(|host| one_host(host, library, has_device)).collect(),
+/// Of several applications, one that works is enough.
+fn check_apps(library: &Library, path: Option<&Path>, has_device: bool) -> Vec<Finding> {
+    let mut findings: Vec<_> = match app::find(path) {
+        Ok(apps) => apps.iter().map(|app| check_app(app, library, has_device)).collect(),
         Err(error) => {
             let fault = Fault::new(format!("{error:#}"), "ggml-sycl doctor PROGRAM");
-            return vec![Finding::new(Link::Host, Err(fault), path.is_some())];
+            return vec![Finding::new(Link::App, Err(fault), path.is_some())];
         }
     };
     if !findings.iter().all(is_broken) {
-        findings.iter_mut().filter(|finding| is_broken(finding)).for_each(|finding| finding.verdict = Verdict::Warning);
+        for finding in findings.iter_mut().filter(|finding| is_broken(finding)) {
+            finding.verdict = Verdict::Warning;
+        }
     }
     findings
 }
 
-fn one_host(host: &Host, library: &Library, has_device: bool) -> Finding {
-    let install = format!("ggml-sycl install {}", host.program.display());
-    let version = match host.admit(library) {
+fn check_app(app: &App, library: &Library, has_device: bool) -> Finding {
+    let install = format!("ggml-sycl install {}", app.program.display());
+    let version = match app.check_ggml(library) {
         Ok(version) => version,
-        Err(error) => return broken(Link::Host, format!("{host}: {error:#}"), "use a host that this library fits"),
+        Err(error) => return broken(Link::App, format!("{app}: {error:#}"), "use a host that this library fits"),
     };
-    let listing = match host.listing() {
+    let listing = match app.listing() {
         Ok(listing) => listing,
         Err(error) => {
             // Upstream's library does not load without oneAPI.
-            let is_upstreams = host.has_another_library(library).unwrap_or(true) || host.lacks_linked_library();
+            let is_upstreams = app.has_another_library(library).unwrap_or(true) || app.lacks_linked_library();
             let cure = if is_upstreams { install } else { "reinstall the host, or use its usual environment".into() };
-            return broken(Link::Host, format!("{host} does not start: {error:#}"), cure);
+            return broken(Link::App, format!("{app} does not start: {error:#}"), cure);
         }
     };
-    if listing.sycl0().is_none() && (has_device || !host.has_target()) {
-        broken(Link::Host, format!("{host} does not list SYCL0"), install)
-    } else if host.has_another_library(library).unwrap_or(true) {
-        warning(Link::Host, format!("{} is upstream's library, or another release", host.target().display()), install)
-    } else if let Some(Fault { cause, cure, .. }) = host.reluctance(&listing).filter(|_| has_device) {
-        warning(Link::Host, format!("{host} {cause}"), cure)
+    if listing.sycl0().is_none() && (has_device || !app.has_target()) {
+        broken(Link::App, format!("{app} does not list SYCL0"), install)
+    } else if app.has_another_library(library).unwrap_or(true) {
+        warning(Link::App, format!("{} is upstream's library, or another release", app.target().display()), install)
+    } else if let Some(Fault { cause, cure, .. }) = app.why_sycl0_is_skipped(&listing).filter(|_| has_device) {
+        warning(Link::App, format!("{app} {cause}"), cure)
     } else {
-        ok(Link::Host, format!("{host}, with ggml {version}"))
+        ok(Link::App, format!("{app}, with ggml {version}"))
     }
 }
 
-fn flags(report: &Report) -> Vec<Finding> {
+fn check_flags(report: &Report) -> Vec<Finding> {
     let mut findings: Vec<_> =
         report.complaints.iter().map(|complaint| warning(Link::Flags, complaint, "correct it, or unset it")).collect();
     if report.devices.is_empty() {

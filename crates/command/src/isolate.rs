@@ -1,4 +1,5 @@
-//! Drivers and hosts abort and hang, and cannot be unloaded. So whatever loads them runs in a process of its own.
+//! Drivers and applications abort and hang, and cannot be unloaded. So whatever loads them runs in a process of its
+//! own.
 
 use anyhow::{Context, Result, anyhow, bail};
 use serde::{Serialize, de::DeserializeOwned};
@@ -9,7 +10,7 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::panic::{self, AssertUnwindSafe};
 use std::process::{Command, ExitStatus, Stdio};
 
-const PATIENCE_SECONDS: u32 = 120;
+const TIMEOUT_SECONDS: u32 = 120;
 
 /// Runs `work` in a copy of this process, which must have only one thread. A fresh start of this program would lose
 /// whatever a wrapper gave its dynamic linker.
@@ -19,7 +20,7 @@ pub fn isolated<T: Serialize + DeserializeOwned>(work: impl FnOnce() -> Result<T
     let status = unsafe {
         let child = libc::fork();
         if child == 0 {
-            libc::alarm(PATIENCE_SECONDS);
+            libc::alarm(TIMEOUT_SECONDS);
             libc::dup2(log.as_raw_fd(), libc::STDOUT_FILENO);
             libc::dup2(log.as_raw_fd(), libc::STDERR_FILENO);
             let respond = || serde_json::to_writer(&answer, &work().map_err(|error| format!("{error:#}")));
@@ -42,7 +43,7 @@ pub fn output_of(command: &mut Command) -> Result<String> {
     // SAFETY: `alarm` may be called between fork and exec, and outlasts the exec.
     unsafe {
         command.pre_exec(|| {
-            libc::alarm(PATIENCE_SECONDS);
+            libc::alarm(TIMEOUT_SECONDS);
             Ok(())
         })
     };
@@ -54,7 +55,7 @@ pub fn output_of(command: &mut Command) -> Result<String> {
 
 fn check(status: ExitStatus, log: &str) -> Result<()> {
     if status.signal() == Some(libc::SIGALRM) {
-        bail!("no answer within {PATIENCE_SECONDS} seconds");
+        bail!("no answer within {TIMEOUT_SECONDS} seconds");
     }
     if !status.success() {
         let last_words = log.lines().rfind(|line| !line.trim().is_empty());

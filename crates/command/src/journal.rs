@@ -1,4 +1,4 @@
-//! Changes to a host's files that can be undone, wherever they or their undoing were cut short.
+//! Changes to an application's files that can be undone, wherever they or their undoing were cut short.
 //!
 //! The journal is written first and removed last. Files are only ever renamed into place, so running programs and
 //! hard links, which conda uses, keep the old bytes. What a file displaces keeps its inode under a hidden name.
@@ -31,12 +31,12 @@ struct Journal {
 struct Entry {
     path: PathBuf,
     existed: bool,
-    /// Of what we put there.
+    /// Of the file that `install` wrote.
     checksum: Option<u64>,
 }
 
 /// A folder with a journal, or about to get one. Only one process holds it at a time.
-pub struct Site {
+pub struct InstallFolder {
     folder: PathBuf,
     lock: File,
 }
@@ -56,7 +56,7 @@ pub fn backup(path: &Path) -> PathBuf {
 }
 
 /// True of a dangling link too.
-pub fn is_there(path: &Path) -> bool {
+pub fn is_present(path: &Path) -> bool {
     path.symlink_metadata().is_ok()
 }
 
@@ -74,19 +74,19 @@ fn changing(path: &Path, work: impl FnOnce() -> io::Result<()>) -> Result<()> {
 fn write_draft(path: &Path, contents: &[u8]) -> io::Result<()> {
     let mut file = File::create(draft(path))?;
     file.write_all(contents)?;
-    // Whatever the umask, since servers run as other users.
+    // Readable by all whatever the umask, since servers run as other users.
     file.set_permissions(Permissions::from_mode(0o644))?;
     file.sync_all()
 }
 
 fn remove_if_there(path: &Path) -> io::Result<()> {
-    if is_there(path) { fs::remove_file(path) } else { Ok(()) }
+    if is_present(path) { fs::remove_file(path) } else { Ok(()) }
 }
 
-impl Site {
+impl InstallFolder {
     pub fn exists(folder: &Path) -> bool {
         let journal = folder.join(JOURNAL);
-        is_there(&journal) || is_there(&draft(&journal))
+        is_present(&journal) || is_present(&draft(&journal))
     }
 
     pub fn open(folder: &Path) -> Result<Self> {
@@ -101,9 +101,9 @@ impl Site {
         let relative = |path: &Path| path.strip_prefix(&self.folder).unwrap_or(path).to_owned();
         let mut journal = Journal::default();
         for Change { path, contents } in changes {
-            journal.new_folders.extend(path.parent().filter(|folder| !is_there(folder)).map(relative));
+            journal.new_folders.extend(path.parent().filter(|folder| !is_present(folder)).map(relative));
             let checksum = contents.as_deref().map(xxh3_64);
-            journal.files.push(Entry { path: relative(path), existed: is_there(path), checksum });
+            journal.files.push(Entry { path: relative(path), existed: is_present(path), checksum });
         }
         journal.new_folders.dedup();
 
@@ -120,15 +120,10 @@ impl Site {
                 fs::set_permissions(&folder, Permissions::from_mode(0o755))
             })?;
         }
-        changes.iter().try_for_each(|Change { path, contents }| {
-            changing(path, || {
-                contents.iter().try_for_each(|contents| write_draft(path, contents))?;
-                if is_there(path) {
-                    fs::rename(path, backup(path))?;
-                }
-                contents.iter().try_for_each(|_| fs::rename(draft(path), path))
-            })
-        })
+        for change in changes {
+            changing(&change.path, || change.apply())?;
+        }
+        Ok(())
     }
 
     pub fn undo(&self) -> Result<()> {
@@ -152,12 +147,28 @@ impl Site {
     }
 }
 
+impl Change {
+    fn apply(&self) -> io::Result<()> {
+        let path = &self.path;
+        if let Some(contents) = &self.contents {
+            write_draft(path, contents)?;
+        }
+        if is_present(path) {
+            fs::rename(path, backup(path))?;
+        }
+        if self.contents.is_some() {
+            fs::rename(draft(path), path)?;
+        }
+        Ok(())
+    }
+}
+
 impl Entry {
     fn undo(&self, path: &Path) -> io::Result<()> {
         remove_if_there(&draft(path))?;
-        // Either we never got to it, or the host has been upgraded since.
-        let is_not_ours = is_there(path) && checksum(path) != self.checksum;
-        match (is_there(&backup(path)), is_not_ours) {
+        // Either we never got to it, or the application has been upgraded since.
+        let is_not_ours = is_present(path) && checksum(path) != self.checksum;
+        match (is_present(&backup(path)), is_not_ours) {
             (true, false) => fs::rename(backup(path), path),
             (true, true) => {
                 let kept = hidden(path, &format!("{:016x}", checksum(&backup(path)).unwrap_or_default()));

@@ -1,7 +1,7 @@
 //! The library's file, and what it says when it is loaded.
 
 use crate::isolate::isolated;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use elf::{ElfBytes, abi, endian::LittleEndian};
 use ggml_sycl_diagnosis::Report;
 use libloading::os::unix::Library as Loaded;
@@ -11,8 +11,9 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 pub const FILE_NAME: &str = "libggml-sycl.so";
-/// From the command's folder: in the tarball, in cargo's build folder, and under a prefix such as /usr.
-const PLACES: [&str; 3] = [FILE_NAME, "libggml_sycl.so", "../lib/ggml-sycl/libggml-sycl.so"];
+/// Where the library may be, from the command's folder: in the tarball, in cargo's build folder, and under a prefix
+/// such as /usr.
+const SEARCH_PATHS: [&str; 3] = [FILE_NAME, "libggml_sycl.so", "../lib/ggml-sycl/libggml-sycl.so"];
 
 pub struct Library {
     pub path: PathBuf,
@@ -20,8 +21,8 @@ pub struct Library {
 
 /// How to ask for a report.
 #[derive(Default)]
-pub struct Inquiry<'a> {
-    /// A host's libggml-base, for the library to judge.
+pub struct ReportOptions<'a> {
+    /// An application's libggml-base, for the library to judge.
     pub ggml: Option<&'a Path>,
     pub self_check: bool,
     pub unset: &'a [&'a str],
@@ -39,30 +40,30 @@ impl Library {
             Some(path) => path,
             None => {
                 let command = env::current_exe()?;
-                PLACES.iter().map(|place| command.with_file_name(place)).find(|path| path.is_file()).with_context(
-                    || {
-                        format!(
-                            "{FILE_NAME} is not beside {}; take it from a package or from `cargo build --release`, \
+                let mut candidates = SEARCH_PATHS.iter().map(|relative| command.with_file_name(relative));
+                let Some(path) = candidates.find(|path| path.is_file()) else {
+                    bail!(
+                        "{FILE_NAME} is not beside {}; take it from a package or from `cargo build --release`, \
                          and copy it there or name it with --library",
-                            command.display()
-                        )
-                    },
-                )?
+                        command.display()
+                    );
+                };
+                path
             }
         };
         Ok(Self { path: path.canonicalize().with_context(|| path.display().to_string())? })
     }
 
-    pub fn report(&self, inquiry: Inquiry) -> Result<Report> {
+    pub fn report(&self, options: ReportOptions) -> Result<Report> {
         isolated(|| {
             // SAFETY: this process has one thread so far.
             unsafe {
-                inquiry.unset.iter().for_each(|name| env::remove_var(name));
-                if inquiry.self_check {
+                options.unset.iter().for_each(|name| env::remove_var(name));
+                if options.self_check {
                     env::set_var("GGML_SYCL_SELF_CHECK", "1");
                 }
             }
-            if let Some(ggml) = inquiry.ggml {
+            if let Some(ggml) = options.ggml {
                 load(ggml, libc::RTLD_GLOBAL)
                     .context("the host's ggml does not load; use the environment in which you run the host")?;
             }
@@ -71,7 +72,7 @@ impl Library {
             let text = unsafe {
                 let report = library.get::<unsafe extern "C" fn(bool) -> *const c_char>(b"ggml_backend_sycl_report");
                 let report = report.with_context(|| format!("{} is not this project's", self.path.display()))?;
-                CStr::from_ptr(report(inquiry.self_check))
+                CStr::from_ptr(report(options.self_check))
             };
             serde_json::from_slice(text.to_bytes()).context("the library gave no report")
         })
@@ -81,8 +82,8 @@ impl Library {
         fs::read(&self.path).with_context(|| self.path.display().to_string())
     }
 
-    /// For a host that was linked against `libggml-sycl.so.N`. ldconfig files a library under its SONAME, and would
-    /// take that name out of the system's cache; one without a SONAME goes by the names of its file and links.
+    /// For an application that was linked against `libggml-sycl.so.N`. ldconfig files a library under its SONAME, and
+    /// would take that name out of the system's cache; one without a SONAME goes by the names of its file and links.
     pub fn bytes_without_soname(&self) -> Result<Vec<u8>> {
         let mut bytes = self.bytes()?;
         let segments = ElfBytes::<LittleEndian>::minimal_parse(&bytes)?.segments();

@@ -1,8 +1,8 @@
 //! The `ggml-sycl` command. `docs/install.md` and `docs/troubleshooting.md` are its manual.
 
+mod app;
 mod devices;
 mod doctor;
-mod host;
 mod install;
 mod isolate;
 mod journal;

@@ -14,7 +14,9 @@ pub enum Link {
     Loader,
     Driver,
     Compiler,
-    Host,
+    /// The program that is to load the library. Users know it as the host.
+    #[serde(rename = "host")]
+    App,
     Flags,
     SelfCheck,
 }
@@ -31,7 +33,7 @@ pub enum Verdict {
 pub struct Fault {
     pub cause: String,
     pub cure: String,
-    /// Otherwise the GPU only runs worse.
+    /// Whether the GPU cannot be used at all, rather than only being slower.
     pub(crate) is_fatal: bool,
 }
 
@@ -65,7 +67,10 @@ impl Finding {
 impl fmt::Display for Finding {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.write_str(&self.detail)?;
-        self.cure.iter().try_for_each(|cure| write!(out, ". Cure: {cure}"))
+        if let Some(cure) = &self.cure {
+            write!(out, ". Cure: {cure}")?;
+        }
+        Ok(())
     }
 }
 
@@ -79,7 +84,7 @@ impl fmt::Display for Link {
             Self::Loader => "Loader",
             Self::Driver => "Driver",
             Self::Compiler => "Compiler",
-            Self::Host => "Host",
+            Self::App => "Host",
             Self::Flags => "Flags",
             Self::SelfCheck => "Self-check",
         })

@@ -1,5 +1,5 @@
-//! The links between an Intel GPU and a host, checked in turn. The library's warning and `ggml-sycl doctor` both take
-//! their causes from here.
+//! The links between an Intel GPU and an application, checked in turn. The library's warning and `ggml-sycl doctor`
+//! both take their causes from here.
 
 mod chips;
 mod distribution;
@@ -47,7 +47,7 @@ struct Chain<'a> {
     findings: Vec<Finding>,
 }
 
-/// `None` ends the chain.
+/// `None` once a link is broken, so that `?` stops the checks there.
 type Holds = Option<()>;
 
 impl Chain<'_> {
@@ -91,10 +91,10 @@ impl Chain<'_> {
     fn note(&mut self, link: Link, outcome: Result<String, Fault>) -> Holds {
         let is_broken = outcome.is_err() && self.listed.is_empty();
         self.findings.push(Finding::new(link, outcome, is_broken));
-        (!is_broken).then_some(())
+        if is_broken { None } else { Some(()) }
     }
 
-    /// The link is broken only if it stops the last GPU.
+    /// Checks one link for each GPU, and drops those that fail it. The link counts as broken only if none is left.
     fn each_gpu(&mut self, link: Link, check: impl Fn(&Gpu) -> Result<String, Fault>) -> Holds {
         let mut waiting = std::mem::take(&mut self.gpus).into_iter();
         while let Some(gpu) = waiting.next() {
@@ -104,7 +104,9 @@ impl Chain<'_> {
                 return self.note(link, outcome);
             }
             self.findings.push(Finding::new(link, outcome, false));
-            self.gpus.extend((!is_stopped).then_some(gpu));
+            if !is_stopped {
+                self.gpus.push(gpu);
+            }
         }
         Some(())
     }

@@ -9,12 +9,12 @@ pub struct Report {
     pub version: String,
     /// The version of the ggml in the process, if the library supports it.
     pub ggml: Option<String>,
-    /// Why it does not.
+    /// Why the library does not support that ggml.
     pub refusal: Option<String>,
     /// Variables whose values were ignored.
     pub complaints: Vec<String>,
     pub devices: Vec<DeviceReport>,
-    /// Why there is none.
+    /// Why there is no device.
     pub no_device: Option<String>,
 }
 

@@ -17,15 +17,20 @@ const FIRST_BUILD_WITH_DOT_PRODUCT: u32 = 25018;
 /// Release 24.45 moved to the second version of the compiler.
 const FIRST_BUILD_WITH_IGC_2: u32 = 31740;
 
-fn resolved(name: *const libc::c_char) -> Option<PathBuf> {
-    // SAFETY: both callers pass the dynamic linker's name for a library that is loaded, or null.
-    let name = (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) })?;
+/// # Safety
+/// `name` must be null or a C string.
+unsafe fn resolved(name: *const libc::c_char) -> Option<PathBuf> {
+    if name.is_null() {
+        return None;
+    }
+    // SAFETY: the caller's promise.
+    let name = unsafe { CStr::from_ptr(name) };
     Path::new(OsStr::from_bytes(name.to_bytes())).canonicalize().ok()
 }
 
 /// The file that this code or data was loaded from, with links resolved.
 pub fn file_of(address: usize) -> Option<PathBuf> {
-    // SAFETY: `Dl_info` is plain data, and `dladdr` only looks the address up.
+    // SAFETY: `Dl_info` is plain data, and `dladdr` only looks the address up. It gives null or a C string.
     unsafe {
         let mut info: libc::Dl_info = mem::zeroed();
         libc::dladdr(address as *const c_void, &mut info);
@@ -117,7 +122,8 @@ impl Driver {
             Some(..FIRST_BUILD_WITH_IGC_2) => ("libigc.so.1", "libigc.so.2", "libigc1"),
             _ => ("libigc.so.2", "libigc.so.1", "libigc2"),
         };
-        // Distributions pair the two as they like, and a driver outside the system's folders has its compiler beside it.
+        // Distributions pair the two as they like, and a driver outside the system's folders has its compiler beside
+        // it.
         let elsewhere = [self.file.with_file_name(wanted), other.into(), self.file.with_file_name(other)];
         let found = load(wanted, 0).or_else(|error| elsewhere.iter().find_map(|name| load(name, 0).ok()).ok_or(error));
         found.map(|file| file_name(&file)).map_err(|error| {

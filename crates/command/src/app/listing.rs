@@ -1,7 +1,7 @@
-//! Asks a host for its devices.
+//! Asks an application for its devices.
 
 use super::find::{lists_devices, run_python};
-use super::{Host, Kind};
+use super::{App, Kind};
 use crate::isolate::{isolated, output_of};
 use crate::library::{FILE_NAME, load};
 use anyhow::{Context, Result};
@@ -9,7 +9,7 @@ use ggml_sycl_diagnosis::Fault;
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::os::unix::ffi::OsStrExt;
 
-/// What the host printed, with a line `NAME: DESCRIPTION` for each device, as from llama.cpp's `--list-devices`.
+/// What the application printed, with a line `NAME: DESCRIPTION` for each device, as from llama.cpp's `--list-devices`.
 pub struct Listing(String);
 
 impl Listing {
@@ -31,7 +31,7 @@ impl Listing {
     }
 }
 
-impl Host {
+impl App {
     pub fn listing(&self) -> Result<Listing> {
         let text = match self.kind {
             Kind::Python => run_python(&self.program, include_str!("../../python/list_devices.py")),
@@ -43,8 +43,8 @@ impl Host {
         text.map(Listing)
     }
 
-    /// Why a host that lists SYCL0 will not take it unasked.
-    pub fn reluctance(&self, listing: &Listing) -> Option<Fault> {
+    /// Why an application that lists SYCL0 will not take it unasked.
+    pub fn why_sycl0_is_skipped(&self, listing: &Listing) -> Option<Fault> {
         if self.scans_only_on_request() {
             let cause = "has backends linked in, and looks for others only when a device is named";
             return Some(Fault::new(cause, "pass `--device SYCL0`, or `export LLAMA_ARG_DEVICE=SYCL0`"));
@@ -53,7 +53,8 @@ impl Host {
         listing.has_vulkan_first().then(|| Fault::new("lists a Vulkan device first, and will take that", cure))
     }
 
-    /// Later releases of llama.cpp do scan for `--list-devices`, so the listing cannot tell. The dynamic linker can.
+    /// Whether the program looks for plug-ins only when `--device` is given. Later releases of llama.cpp also look
+    /// for `--list-devices`, so this watches which files the dynamic linker opens for `--help`.
     fn scans_only_on_request(&self) -> bool {
         let opened_files = || output_of(self.ggml.command(&self.program)?.arg("--help").env("LD_DEBUG", "files"));
         self.ggml.links_cpu_backend
@@ -63,7 +64,7 @@ impl Host {
 
     /// For a program that cannot be asked itself.
     fn ask_its_ggml(&self) -> Result<String> {
-        // They may find each other only through the program, so those whose needs are not met yet get a second try.
+        // A library may need another that only the program's search path finds. A second round loads those that failed.
         for library in self.ggml.libraries.iter().chain(&self.ggml.libraries) {
             load(library, libc::RTLD_LOCAL).ok();
         }

@@ -6,15 +6,15 @@ mod listing;
 
 pub use find::find;
 
-use crate::journal::{Change, is_there};
-use crate::library::{FILE_NAME, Inquiry, Library};
+use crate::journal::{Change, is_present};
+use crate::library::{FILE_NAME, Library, ReportOptions};
 use anyhow::{Result, bail};
 use ggml::Ggml;
 use std::path::{Path, PathBuf};
 use std::{fmt, fs};
 
-pub struct Host {
-    /// The program or interpreter, by which the command can be told of this host.
+pub struct App {
+    /// The program or interpreter, by which the command can be told of this application.
     pub program: PathBuf,
     pub kind: Kind,
     ggml: Ggml,
@@ -38,7 +38,7 @@ fn files_in(folder: &Path, is_wanted: impl Fn(&str) -> bool) -> Vec<PathBuf> {
     files
 }
 
-impl Host {
+impl App {
     /// Where the library goes.
     pub fn target(&self) -> PathBuf {
         match (&self.ggml.linked_sycl, self.kind) {
@@ -49,19 +49,19 @@ impl Host {
         }
     }
 
-    /// Where the journal goes. Unlike the target, it stays the same while a linked host's library is missing.
-    pub fn site(&self) -> &Path {
+    /// Where the journal goes. Unlike the target, it stays the same while a linked application's library is missing.
+    pub fn install_folder(&self) -> &Path {
         if self.ggml.linked_sycl.is_some() { self.ggml.folder() } else { &self.folder }
     }
 
-    /// Every place where an earlier `install` may have left a journal: the host may have been rebuilt since.
-    pub fn sites(&self) -> [&Path; 2] {
+    /// Every folder where an earlier `install` may have left a journal: the application may have been rebuilt since.
+    pub fn journal_folders(&self) -> [&Path; 2] {
         [&self.folder, self.ggml.folder()]
     }
 
     /// The version of its ggml, or why the library cannot serve it.
-    pub fn admit(&self, library: &Library) -> Result<String> {
-        let report = library.report(Inquiry { ggml: Some(&self.ggml.base), ..Inquiry::default() })?;
+    pub fn check_ggml(&self, library: &Library) -> Result<String> {
+        let report = library.report(ReportOptions { ggml: Some(&self.ggml.base), ..ReportOptions::default() })?;
         match report.refusal {
             Some(_) if self.kind == Kind::Ollama => bail!("ollama before 0.30 has a ggml of its own; upgrade ollama"),
             Some(reason) => bail!(reason),
@@ -103,7 +103,7 @@ impl Host {
     }
 
     pub fn has_target(&self) -> bool {
-        is_there(&self.target())
+        is_present(&self.target())
     }
 
     pub fn lacks_linked_library(&self) -> bool {
@@ -111,7 +111,7 @@ impl Host {
     }
 }
 
-impl fmt::Display for Host {
+impl fmt::Display for App {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let prefix = if self.kind == Kind::Python { "llama-cpp-python of " } else { "" };
         write!(out, "{prefix}{}", self.program.display())

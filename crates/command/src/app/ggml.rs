@@ -11,7 +11,7 @@ pub struct Ggml {
     pub base: PathBuf,
     /// All of them, the most basic first.
     pub libraries: Vec<PathBuf>,
-    /// For a host that was linked against upstream's library: the file that its SONAME resolves to, or should.
+    /// For an application that was linked against upstream's library: the file that its SONAME resolves to, or should.
     pub linked_sycl: Option<PathBuf>,
     /// As in `libggml-base.so.0`.
     major_version: String,

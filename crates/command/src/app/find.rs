@@ -1,13 +1,14 @@
-//! From what a person names to the hosts there.
+//! From what a person names to the applications there.
 
-use super::{Ggml, Host, Kind};
+use super::{App, Ggml, Kind};
 use crate::isolate::output_of;
 use anyhow::{Context, Result, anyhow, bail};
 use std::env;
 use std::path::{self, Path, PathBuf};
 use std::process::Command;
 
-/// The first that a folder has stands for all. Those that can list their devices lead.
+/// A folder's programs share one ggml, so the first that is found stands for all. Those with `--list-devices` come
+/// first.
 const PROGRAMS: [&str; 14] = [
     "llama-server",
     "llama-cli",
@@ -24,13 +25,14 @@ const PROGRAMS: [&str; 14] = [
     "rpc-server",
     "ggml-rpc-server",
 ];
+const PROGRAMS_THAT_LIST_DEVICES: usize = 5;
 
 pub fn lists_devices(program: &Path) -> bool {
-    PROGRAMS[..5].iter().any(|name| program.ends_with(name))
+    PROGRAMS[..PROGRAMS_THAT_LIST_DEVICES].iter().any(|name| program.ends_with(name))
 }
 
-/// The hosts at `path`, or else those on PATH. There is at least one.
-pub fn find(path: Option<&Path>) -> Result<Vec<Host>> {
+/// The applications at `path`, or else those on PATH. There is at least one.
+pub fn find(path: Option<&Path>) -> Result<Vec<App>> {
     let candidates = match path {
         Some(path) => candidates_at(path)?,
         None => {
@@ -41,20 +43,23 @@ pub fn find(path: Option<&Path>) -> Result<Vec<Host>> {
         }
     };
 
-    let (mut hosts, mut first_error) = (Vec::<Host>::new(), None);
+    let (mut apps, mut first_error) = (Vec::<App>::new(), None);
     for candidate in candidates {
         match identify(&candidate) {
-            Ok(host) => hosts.extend(host.filter(|host| hosts.iter().all(|other| other.target() != host.target()))),
-            Err(error) => _ = first_error.get_or_insert(error),
+            Ok(Some(app)) if apps.iter().all(|other| other.target() != app.target()) => apps.push(app),
+            Ok(_) => {}
+            Err(error) => first_error = first_error.or(Some(error)),
         }
     }
-    if hosts.is_empty() {
-        let place = path.map_or("on PATH".into(), |path| format!("at {}", path.display()));
+    if apps.is_empty() {
+        let searched = path.map_or("on PATH".into(), |path| format!("at {}", path.display()));
         return Err(first_error.unwrap_or_else(|| {
-            anyhow!("there is no llama.cpp, whisper.cpp, ollama or llama-cpp-python {place}; name the host's program")
+            anyhow!(
+                "there is no llama.cpp, whisper.cpp, ollama or llama-cpp-python {searched}; name the host's program"
+            )
         }));
     }
-    Ok(hosts)
+    Ok(apps)
 }
 
 fn programs_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
@@ -63,7 +68,7 @@ fn programs_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 }
 
 fn candidates_at(given: &Path) -> Result<Vec<PathBuf>> {
-    // Links stay, since an environment's Python is a link to the system's.
+    // Symbolic links are not resolved, since an environment's Python is a link to the system's.
     let mut path = path::absolute(given)?;
     if !path.exists() {
         let on_path =
@@ -82,7 +87,7 @@ fn candidates_at(given: &Path) -> Result<Vec<PathBuf>> {
     Ok(folders.iter().flat_map(|folder| programs_in(folder)).chain(python).collect())
 }
 
-fn identify(program: &Path) -> Result<Option<Host>> {
+fn identify(program: &Path) -> Result<Option<App>> {
     let name = program.file_name().unwrap_or_default().to_string_lossy();
     if name.starts_with("python") {
         return python(program);
@@ -99,16 +104,16 @@ fn identify(program: &Path) -> Result<Option<Host>> {
         );
     };
     let folder = ggml.plug_in_folder(program.parent().unwrap_or(&program));
-    Ok(Some(Host { program, kind: Kind::Programs, ggml, folder }))
+    Ok(Some(App { program, kind: Kind::Programs, ggml, folder }))
 }
 
-fn ollama(program: PathBuf) -> Result<Host> {
+fn ollama(program: PathBuf) -> Result<App> {
     let mut folders =
         ["../lib/ollama", "lib/ollama"].into_iter().flat_map(|f| program.with_file_name(f).canonicalize());
     let ggml = folders.find_map(|folder| Ggml::in_folder(&folder));
     let ggml =
         ggml.with_context(|| format!("{} has no ggml in lib/ollama; upgrade to ollama 0.30", program.display()))?;
-    Ok(Host { program, kind: Kind::Ollama, folder: ggml.folder().to_owned(), ggml })
+    Ok(App { program, kind: Kind::Ollama, folder: ggml.folder().to_owned(), ggml })
 }
 
 /// Writes no compiled files, and imports nothing from the working directory.
@@ -116,7 +121,7 @@ pub fn run_python(interpreter: &Path, code: &str) -> Result<String> {
     output_of(Command::new(interpreter).args(["-B", "-c", code]).current_dir("/"))
 }
 
-fn python(interpreter: &Path) -> Result<Option<Host>> {
+fn python(interpreter: &Path) -> Result<Option<App>> {
     let output = run_python(interpreter, include_str!("../../python/locate.py"))?;
     let Some(package) = output.lines().find_map(|line| line.strip_prefix("package ")) else { return Ok(None) };
     let package = Path::new(package).canonicalize()?;
@@ -128,5 +133,5 @@ fn python(interpreter: &Path) -> Result<Option<Host>> {
         format!("{} has no shared ggml; run `pip install --upgrade llama-cpp-python`", package.display())
     })?;
     let folder = package.parent().unwrap_or(&package).to_owned();
-    Ok(Some(Host { program: interpreter.to_owned(), kind: Kind::Python, ggml, folder }))
+    Ok(Some(App { program: interpreter.to_owned(), kind: Kind::Python, ggml, folder }))
 }
