@@ -25,10 +25,10 @@ struct ggml_tensor;
 extern "C" {
 #endif // __cplusplus
 
-// The entry point for hosts that load plug-ins. Returns null if this ggml is not supported, or has SYCL already.
+// The entry point for loading as a plug-in. Returns null if this ggml is not supported, or has SYCL already.
 struct ggml_backend_reg *ggml_backend_init(void);
 
-// The entry point for hosts that were linked against the backend. Returns null if this ggml is not supported.
+// The entry point for programs that were linked against the backend. Returns null if this ggml is not supported.
 struct ggml_backend_reg *ggml_backend_sycl_reg(void);
 
 // Creates a backend on a device, or returns null.
@@ -95,7 +95,7 @@ int ggml_backend_sycl_get_device_count(void);
 // `free` and `total` must be writable.
 void ggml_backend_sycl_get_device_memory(int device, size_t *free, size_t *total);
 
-// Describes the host and the devices in JSON, for the `ggml-sycl` command. Opening the devices runs their self-checks.
+// Describes ggml and the devices in JSON, for the `ggml-sycl` command. Opening the devices runs their self-checks.
 // Upstream has no such function. The caller passes the text to `free`.
 char *ggml_backend_sycl_report(bool open_devices);
 

@@ -24,7 +24,7 @@ pub fn report(open_devices: bool) -> String {
     .to_json()
 }
 
-/// A host makes these checks at its first prompt. They are those of a quantized model.
+/// An application makes these checks at its first prompt. They are those of a quantized model.
 fn check_matrix_units(device: &OpenDevice, profile: DeviceProfile) -> Result<()> {
     let product = |is_narrow| Path::Product { weights: Q8_0, is_narrow };
     let mut paths = vec![product(true), product(false)];

@@ -17,7 +17,7 @@ pub enum Error {
     /// The device computes wrongly, or no longer answers.
     #[error("{0}")]
     Faulty(String),
-    /// The driver says so itself. Nothing runs on the device any more.
+    /// The driver reported the device as lost. Nothing runs on the device any more.
     #[error("{call} failed: the device was lost")]
     Lost { call: &'static str },
     /// Some other error has put a device out of use. It was logged when that happened.
@@ -28,7 +28,7 @@ pub enum Error {
          loaded, or exec (in Python, use the `spawn` start method)"
     )]
     Forked,
-    /// The host or the environment asked for something that cannot be done.
+    /// The application or the environment asked for something that cannot be done.
     #[error("{0}")]
     Invalid(String),
     #[error("internal error: {0}")]
@@ -43,7 +43,7 @@ pub fn catching<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     })
 }
 
-/// Nothing where memory ran out, for work that has another way.
+/// Turns running out of memory into `None`, for callers that have a fallback.
 pub fn if_room<T>(outcome: Result<T>) -> Result<Option<T>> {
     match outcome {
         Err(error) if error.is_out_of_memory() => Ok(None),

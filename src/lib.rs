@@ -22,10 +22,10 @@ use std::ffi::{CString, c_char, c_int, c_void};
 use std::ptr;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-/// Whether the host was linked against us, and so has registered us itself.
+/// Whether the application was linked against us, and so has registered us itself.
 static IS_LINKED: AtomicBool = AtomicBool::new(false);
 
-/// The entry point for hosts that load plug-ins. Returns null if this ggml is not supported, or has SYCL already.
+/// The entry point for loading as a plug-in. Returns null if this ggml is not supported, or has SYCL already.
 #[unsafe(no_mangle)]
 pub extern "C" fn ggml_backend_init() -> *mut ggml_backend_reg {
     enter(|| {
@@ -37,7 +37,7 @@ pub extern "C" fn ggml_backend_init() -> *mut ggml_backend_reg {
     })
 }
 
-/// The entry point for hosts that were linked against the backend. Returns null if this ggml is not supported.
+/// The entry point for programs that were linked against the backend. Returns null if this ggml is not supported.
 #[unsafe(no_mangle)]
 pub extern "C" fn ggml_backend_sycl_reg() -> *mut ggml_backend_reg {
     IS_LINKED.store(true, Ordering::Relaxed);
@@ -66,7 +66,8 @@ pub extern "C" fn ggml_backend_sycl_buffer_type(device: c_int) -> *mut ggml_back
     enter(|| Ok(objects()?.by_index(device)?.buffer_type()))
 }
 
-/// A buffer type for matrices whose rows the devices share in the given proportions, or with null or zeros by their memory.
+/// A buffer type for matrices whose rows the devices share in the given proportions, or with null or zeros by their
+/// memory.
 ///
 /// # Safety
 /// `tensor_split` must be null, or hold a number for each device.
@@ -174,7 +175,7 @@ pub unsafe extern "C" fn ggml_backend_sycl_get_device_memory(device: c_int, free
     unsafe { abi::device::get_memory_by_index(device, free, total) }
 }
 
-/// Describes the host and the devices in JSON, for the `ggml-sycl` command. Opening the devices runs their self-checks.
+/// Describes ggml and the devices in JSON, for the `ggml-sycl` command. Opening the devices runs their self-checks.
 /// Upstream has no such function. The caller passes the text to `free`.
 #[unsafe(no_mangle)]
 pub extern "C" fn ggml_backend_sycl_report(open_devices: bool) -> *mut c_char {

@@ -10,8 +10,8 @@ use std::sync::Once;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{ptr, thread, time::Duration};
 
-/// For all exit handlers together, once a device has gone silent.
-const EXIT_PATIENCE: Duration = Duration::from_secs(3);
+/// How long all exit handlers together may take, once a device has stopped answering.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(3);
 
 static IS_FORKED: AtomicBool = AtomicBool::new(false);
 
@@ -43,9 +43,9 @@ pub fn at_exit(handler: extern "C" fn()) {
     unsafe { libc::atexit(handler) };
 }
 
-/// Makes sure that `exit` ends, with the host's status. Intel's driver (26.27) waits in its destructor for all queued
-/// work, which a silent device never finishes. Skipping the exit handlers would also skip the host's, so they run
-/// against a deadline instead.
+/// Makes sure that `exit` ends, with the application's status. Intel's driver (26.27) waits in its destructor for all
+/// queued work, which a silent device never finishes. Skipping the exit handlers would also skip the application's, so
+/// they run against a deadline instead.
 pub fn limit_exit_handlers() {
     extern "C" fn start_the_clock(status: c_int, _: *mut c_void) {
         let flush_and_end = move || {
@@ -54,7 +54,7 @@ pub fn limit_exit_handlers() {
             end_at_once(status)
         };
         let clock = thread::Builder::new().spawn(move || {
-            thread::sleep(EXIT_PATIENCE);
+            thread::sleep(EXIT_TIMEOUT);
             flush_and_end()
         });
         if clock.is_err() {

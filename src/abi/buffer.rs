@@ -77,7 +77,7 @@ pub extern "C" fn get_alignment(_: BufferTypePtr) -> usize {
     128
 }
 
-/// Only advice to the host, which then spreads a model over several buffers.
+/// Only advice to the application, which then spreads a model over several buffers.
 pub extern "C" fn get_max_size(buft: BufferTypePtr) -> usize {
     enter_or_else(|_| usize::MAX, || Ok(objects()?.by_buffer_type(buft)?.device.advised_buffer_size() as usize))
 }
@@ -232,7 +232,7 @@ unsafe extern "C" fn get_tensor_2d(
 /// # Safety
 /// Both tensors must be live.
 pub unsafe fn copy_between_devices(function: &str, source: TensorPtr, target: TensorPtr) -> bool {
-    // After a failure the device fails every graph, so the host need not try another way.
+    // After a failure the device fails every graph, so the application need not try another way.
     enter_or_else(
         |_| true,
         // SAFETY: the caller's promise.

@@ -90,7 +90,7 @@ pub unsafe fn get_memory_by_index(index: c_int, free: *mut usize, total: *mut us
     unsafe { (*free, *total) = (free_bytes as usize, total_bytes as usize) };
 }
 
-/// The CPU device counts as a GPU, or hosts would give it no layers.
+/// The CPU device counts as a GPU, or applications would give it no layers.
 extern "C" fn get_type(device: DevicePtr) -> c_int {
     let is_integrated = enter(|| Ok(objects()?.by_device(device)?.device.info().kind == DeviceKind::Integrated));
     if is_integrated { raw::DEVICE_TYPE_IGPU } else { raw::DEVICE_TYPE_GPU }

@@ -21,7 +21,7 @@ use crate::process;
 use std::mem;
 use tracing::{debug, error};
 
-/// The one way in from C. Errors and panics are logged, and the host gets `on_failure` of them.
+/// The one way in from C. Errors and panics are logged, and the application gets `on_failure` of them.
 pub fn enter_or_else<T>(on_failure: impl FnOnce(&Error) -> T, work: impl FnOnce() -> Result<T>) -> T {
     log::scoped(|| {
         catching(work).unwrap_or_else(|failure| {
@@ -39,7 +39,7 @@ pub fn enter<T: Default>(work: impl FnOnce() -> Result<T>) -> T {
     enter_or_else(|_| T::default(), work)
 }
 
-/// Drops what the host has freed. In a forked child, the driver's objects in it are still the parent's.
+/// Drops what the application has freed. In a forked child, the driver's objects in it are still the parent's.
 fn release<T>(object: Box<T>) {
     if process::is_forked() { mem::forget(object) } else { drop(object) }
 }

@@ -14,7 +14,7 @@ macro_rules! variables {
         #[derive(Debug)]
         pub struct Config {
             $(#[doc = $meaning] pub $field: $kind,)*
-            /// What was wrong with the environment, to be logged once there is a host to log to.
+            /// What was wrong with the environment, to be logged once ggml's log is available.
             pub complaints: Vec<String>,
             /// The variables that are set and have no effect.
             pub without_effect: Vec<&'static str>,

@@ -61,8 +61,9 @@ impl Reader {
     pub fn finish(mut self) -> Vec<String> {
         for name in self.unread.keys() {
             let plain: String = name.to_ascii_uppercase().chars().take(64).collect();
-            let nearest = || self.known.iter().min_by_key(|known| strsim::osa_distance(known, &plain));
-            if let Some(nearest) = plain.starts_with(PREFIX).then(nearest).flatten() {
+            if plain.starts_with(PREFIX)
+                && let Some(nearest) = self.known.iter().min_by_key(|known| strsim::osa_distance(known, &plain))
+            {
                 let name = name.escape_debug();
                 self.complaints.push(format!("{name} is not a known variable; the nearest is {nearest}"));
             }

@@ -97,7 +97,7 @@ impl Value for Option<PathBuf> {
         expanded(text).map(Some)
     }
 
-    /// A folder may have such a name.
+    /// A path may contain ` #`, so nothing is cut off.
     fn without_comment(raw: &str) -> &str {
         raw
     }

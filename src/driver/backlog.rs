@@ -1,8 +1,8 @@
 //! How much unfinished work a device has been given, by estimated time.
 //!
 //! Linux's i915 cancels work 20 s after it was submitted (`CONFIG_DRM_I915_REQUEST_TIMEOUT`), and the time spent behind
-//! earlier work counts. Intel's driver, as of 26.27, does not notice: the wait never ends, or ends in success once later
-//! work has run. Every device gets the same bound, since one that has seconds of work ahead loses nothing by it.
+//! earlier work counts. Intel's driver, as of 26.27, does not notice: the wait never ends, or ends in success once
+//! later work has run. Every device gets the same bound, since one that has seconds of work ahead loses nothing by it.
 
 use super::Ticket;
 use std::{collections::VecDeque, mem, time::Duration};
@@ -28,9 +28,9 @@ struct Batch {
 pub struct Backlog {
     /// The oldest comes first.
     batches: VecDeque<Batch>,
-    /// Of the work that has no ticket yet.
+    /// The time of the work that has been queued since the last flush.
     open: Duration,
-    /// Of that work and the batches.
+    /// The time of that work and of all batches.
     total: Duration,
 }
 

@@ -6,26 +6,27 @@ use tracing::info;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Account {
-    /// Device memory that the host asked for.
+    /// Device memory that the application asked for.
     Buffers,
     /// All other device memory.
     Scratch,
     Pinned,
 }
 
+/// Bytes, by [`Account`].
 type Balances = [u64; 3];
 
 #[derive(Default)]
-struct Books {
+struct Usage {
     held: Balances,
     peaks: Balances,
-    /// The sum from which the next line's growth counts.
+    /// The total at the last line that was logged, or the least since then. The next line comes once it has grown.
     logged: u64,
 }
 
 pub struct Ledger {
     pub device: usize,
-    books: Mutex<Books>,
+    usage: Mutex<Usage>,
 }
 
 fn mebibytes(bytes: u64) -> String {
@@ -39,11 +40,11 @@ fn describe(balances: Balances) -> String {
 
 impl Ledger {
     pub fn new(device: usize) -> Self {
-        Self { device, books: Mutex::default() }
+        Self { device, usage: Mutex::default() }
     }
 
     pub fn on_device(&self) -> u64 {
-        let held = self.books.lock().held;
+        let held = self.usage.lock().held;
         held[Account::Buffers as usize] + held[Account::Scratch as usize]
     }
 
@@ -57,7 +58,7 @@ impl Ledger {
 
     fn change(&self, account: Account, verb: &str, size: u64, apply: fn(u64, u64) -> u64) {
         let (config, index) = (config::get(), account as usize);
-        let Books { held, peaks, logged } = &mut *self.books.lock();
+        let Usage { held, peaks, logged } = &mut *self.usage.lock();
         held[index] = apply(held[index], size);
         peaks[index] = peaks[index].max(held[index]);
         let sum: u64 = held.iter().sum();
@@ -74,7 +75,7 @@ impl Ledger {
 impl Drop for Ledger {
     fn drop(&mut self) {
         if config::get().memory_trace.0 > 0 {
-            info!("SYCL{} memory at its peak: {}", self.device, describe(self.books.get_mut().peaks));
+            info!("SYCL{} memory at its peak: {}", self.device, describe(self.usage.get_mut().peaks));
         }
     }
 }

@@ -50,8 +50,8 @@ pub struct DeviceInfo {
 }
 
 impl DeviceInfo {
-    /// The lesser of what is measured and what our own use leaves. On i915 without `CAP_PERFMON`, and under WSL2, Intel's
-    /// driver always says that all is free.
+    /// What the driver measured as free, but no more than our own allocations leave. On i915 without `CAP_PERFMON`, and
+    /// under WSL2, Intel's driver always says that all is free.
     pub fn free_memory(&self, measured: Option<u64>, ours: u64) -> u64 {
         self.memory.saturating_sub(ours).min(measured.unwrap_or(u64::MAX))
     }
@@ -66,7 +66,7 @@ pub trait Adapter: Send + Sync {
     fn imports_host_memory(&self) -> bool {
         false
     }
-    /// Its tiles.
+    /// The tiles of a card that has several.
     fn sub_devices(&self) -> Vec<Box<dyn Adapter>> {
         Vec::new()
     }
@@ -113,7 +113,7 @@ impl Launch {
 
 /// A driver's side of one part of a [`Recording`].
 trait Replayable: Send {
-    /// What must be done before the next replay.
+    /// The work that must have finished before this is queued again.
     fn last_run(&self) -> Ticket {
         Ticket::default()
     }
@@ -149,8 +149,8 @@ trait Driver: Any + Send + Sync {
     fn fill(&self, span: DeviceSpan, byte: u8) -> Result<()>;
     fn launch(&self, launch: &Launch) -> Result<()>;
     fn record(&self, launches: &[Launch]) -> Result<Box<dyn Replayable>>;
-    /// Runs the launches on `gpu`, which is this driver, and gives each one's time in nanoseconds after the first began.
-    /// Each must be queued through [`Gpu::paced`].
+    /// Runs the launches on `gpu`, which is this driver, and gives each one's time in nanoseconds after the first
+    /// began. Each must be queued through [`Gpu::paced`].
     fn time(&self, gpu: &Gpu, launches: &[Launch]) -> Result<Vec<Range<u64>>>;
     /// Starts whatever has been queued.
     fn flush(&self) -> Result<Ticket>;
@@ -189,7 +189,8 @@ trait Driver: Any + Send + Sync {
         false
     }
     /// # Safety
-    /// `reaches` must hold, `to` must lie in our memory and `from` in the peer's, and both must last until the copy has run.
+    /// `reaches` must hold, `to` must lie in our memory and `from` in the peer's, and both must last until the copy has
+    /// run.
     unsafe fn copy_from_peer(&self, _to: u64, _peer: &dyn Driver, _from: DeviceSpan) -> Result<()> {
         unsupported()
     }
@@ -213,8 +214,9 @@ pub fn adapters(selector: Option<&str>) -> Result<Vec<Box<dyn Adapter>>> {
         }
     }
     if chosen.is_empty() {
-        let mismatch = |text: &str| format!("ONEAPI_DEVICE_SELECTOR={} matches none", text.escape_debug());
-        reasons.splice(0..0, selector.map(mismatch));
+        if let Some(text) = selector {
+            reasons.insert(0, format!("ONEAPI_DEVICE_SELECTOR={} matches none", text.escape_debug()));
+        }
         return Err(Error::Invalid(reasons.join("; ")));
     }
     chosen.sort_by_key(|adapter| adapter.info().kind as u8);

@@ -14,8 +14,9 @@ struct Part {
     time: Duration,
 }
 
-/// What fits in the backlog stays whole, so that even a large model's token on a small chip is one submission.
-fn cut(times: &[Duration]) -> Vec<Range<usize>> {
+/// Divides launches, given their times, into submissions. A graph that fits in the backlog stays whole, so that decode
+/// is one submission a token even for a large model on a small chip.
+fn split_into_submissions(times: &[Duration]) -> Vec<Range<usize>> {
     let longest = if times.iter().sum::<Duration>() <= backlog::LIMIT { backlog::LIMIT } else { backlog::BATCH };
     let (mut parts, mut filled) = (Vec::<Range<usize>>::new(), Duration::ZERO);
     for (index, &time) in times.iter().enumerate() {
@@ -37,7 +38,7 @@ impl Gpu {
     pub fn record(&self, launches: &[Launch]) -> Result<Recording> {
         let times: Vec<_> = launches.iter().map(|launch| self.estimate(launch.work)).collect();
         let mut parts = Vec::new();
-        for range in cut(&times) {
+        for range in split_into_submissions(&times) {
             let time = times[range.clone()].iter().sum();
             parts.push(Part { launches: self.driver().record(&launches[range])?, time });
         }

@@ -124,7 +124,11 @@ impl FromStr for Selector {
                     invalid(format!("the device `{device}` should be a number, `gpu`, `cpu`, `*` or a tile like `0.1`"))
                 })?;
                 let filters = apis.iter().map(|&api| Filter { api, steps: steps.clone() });
-                if discards { &mut discarded } else { &mut accepted }.extend(filters);
+                if discards {
+                    discarded.extend(filters);
+                } else {
+                    accepted.extend(filters);
+                }
             }
         }
         Ok(Self { accepted: if only_discards { Self::default().accepted } else { accepted }, discarded })

@@ -1,13 +1,13 @@
-//! Keeps Intel's compilers away from the host's signals.
+//! Keeps Intel's compilers away from the application's signals.
 //!
 //! - The GPU's compiler (IGC, from 1.0.15368 to at least 2.40) takes SIGINT, SIGTERM, SIGABRT, SIGSEGV, SIGILL and
 //!   SIGFPE for the length of each compilation. Its handler jumps to one global `jmp_buf`, whichever thread has the
-//!   signal. Afterwards it restores what it found, over any handler that the host has installed meanwhile. Most
+//!   signal. Afterwards it restores what it found, over any handler that the application has installed meanwhile. Most
 //!   releases take only signals that have their default action, but those of February to August 2025 take all six.
 //! - The CPU runtime (2026.22) installs LLVM's handlers for 15 signals as a context is made, and keeps them.
 //!
-//! Blocking signals does not help, since the host's threads take them too. Saving and restoring handlers leaves a
-//! window, and the driver also compiles kernels of its own inside other calls. So each compiler's import of
+//! Blocking signals does not help, since the application's threads take them too. Saving and restoring handlers leaves
+//! a window, and the driver also compiles kernels of its own inside other calls. So each compiler's import of
 //! `sigaction` is pointed at a function that changes nothing.
 //!
 //! A compiler that crashes therefore ends the process. IGC's jump could only recover from that while nothing else was
@@ -41,7 +41,7 @@ pub fn keep_from_compilers<T>(load: impl FnOnce() -> T) -> T {
     for (signal, before) in SIGNALS.zip(before) {
         if belongs_to_a_compiler(&action_of(signal)) {
             let action = if belongs_to_a_compiler(&before) { default_action() } else { before };
-            // SAFETY: the action is the default, or the one that the host had.
+            // SAFETY: the action is the default, or the one that the application had.
             unsafe { libc::sigaction(signal, &action, ptr::null_mut()) };
         }
     }

@@ -4,8 +4,8 @@ use super::{Allocation, DeviceSpan, Gpu, PinnedMemory, work};
 use crate::error::Result;
 use std::mem;
 
-/// Of one copy or fill. The backlog is bounded only between pieces, and Intel's drivers change to another, less tried
-/// kernel at 4 GiB.
+/// Longer copies and fills are cut into pieces of this size. The backlog can be limited only between pieces, and at
+/// 4 GiB Intel's drivers change to another, less tried kernel.
 const LARGEST_TRANSFER: u64 = 512 << 20;
 
 impl Gpu {

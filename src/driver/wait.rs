@@ -11,11 +11,11 @@ const LONGEST_SLEEP: Duration = Duration::from_millis(1);
 
 /// Returns false if the device has not answered within `GGML_SYCL_TIMEOUT`.
 pub fn until(mut is_done: impl FnMut() -> Result<bool>) -> Result<bool> {
-    let (start, patience) = (Instant::now(), Duration::from_secs(config::get().timeout));
+    let (start, timeout) = (Instant::now(), Duration::from_secs(config::get().timeout));
     while !is_done()? {
         match start.elapsed() {
             waited if waited < SPIN => thread::yield_now(),
-            waited if waited < patience || patience.is_zero() => thread::sleep(LONGEST_SLEEP.min(waited / 256)),
+            waited if waited < timeout || timeout.is_zero() => thread::sleep(LONGEST_SLEEP.min(waited / 256)),
             _ => return Ok(false),
         }
     }

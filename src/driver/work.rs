@@ -24,7 +24,7 @@ impl Work {
     }
 }
 
-/// Of a copy or a fill. Any may cross the bus, since a card's scratch can lie in host memory.
+/// How long a copy or a fill may take. Any of them may cross the bus, since a card's scratch can lie in host memory.
 pub(super) fn time_to_move(bytes: u64, device: &DeviceProfile) -> Duration {
     Duration::from_secs_f64(bytes as f64 / device.rates.copied_bytes)
 }

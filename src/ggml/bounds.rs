@@ -1,5 +1,5 @@
-//! Keeps a tensor's offset from leading into another buffer. This runs for every graph that is read; that a tensor ends in the
-//! buffer where it starts is checked once for a plan, by `Memory::check`.
+//! Checks that each tensor starts inside the buffer that it names, so that a bad offset cannot reach another buffer.
+//! That it also ends there is checked once for each plan, by `Memory::check`.
 
 use super::raw::{TensorHead, ggml_backend_buffer};
 use super::{Ggml, Location, Node};
@@ -17,18 +17,19 @@ impl<'a> Bounds<'a> {
         Self { ggml, buffers: FxHashMap::default() }
     }
 
-    /// Where the host names no buffer, or one that stands for several, planning still keeps to the device's buffers.
+    /// The buffer's addresses. Any address passes for a tensor without a buffer, or in one that stands for several and
+    /// so has no base. Planning still keeps such a tensor inside the device's buffers.
     ///
     /// # Safety
     /// `buffer` must be null or live.
-    unsafe fn of(&mut self, buffer: *mut ggml_backend_buffer) -> &Range<Location> {
+    unsafe fn range_of(&mut self, buffer: *mut ggml_backend_buffer) -> &Range<Location> {
         self.buffers.entry(buffer).or_insert_with(|| {
-            // SAFETY: the caller's promise.
-            let extent = || unsafe { ((self.ggml.buffer_base)(buffer), (self.ggml.buffer_size)(buffer)) };
-            match (!buffer.is_null()).then(extent) {
-                Some((base, size)) if !base.is_null() || size == 0 => base as u64..base as u64 + size as u64,
-                _ => 0..Location::MAX,
+            if buffer.is_null() {
+                return 0..Location::MAX;
             }
+            // SAFETY: the caller's promise.
+            let (base, size) = unsafe { ((self.ggml.buffer_base)(buffer), (self.ggml.buffer_size)(buffer)) };
+            if base.is_null() && size > 0 { 0..Location::MAX } else { base as u64..base as u64 + size as u64 }
         })
     }
 
@@ -39,7 +40,7 @@ impl<'a> Bounds<'a> {
             // SAFETY: the caller's promise.
             let Some(tensor): Option<&TensorHead> = (unsafe { tensor.as_ref() }) else { continue };
             // SAFETY: the caller's promise.
-            let (start, buffer) = (tensor.data as Location, unsafe { self.of(tensor.buffer) });
+            let (start, buffer) = (tensor.data as Location, unsafe { self.range_of(tensor.buffer) });
             if !buffer.contains(&start) && !tensor.ne.contains(&0) {
                 let reason = format!("{start:#x} is outside its tensor's buffer, {buffer:#x?}");
                 return Err(Error::Invalid(format!("cannot compute {node}: {reason}")));

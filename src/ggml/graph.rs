@@ -1,4 +1,4 @@
-//! Reads the host's tensors and graphs into plain values.
+//! Reads ggml's tensors and graphs into plain values.
 
 use super::bounds::Bounds;
 use super::raw::{self, GraphHead, TensorHead, ggml_cgraph, ggml_tensor};
@@ -14,13 +14,14 @@ pub(super) unsafe fn head<'a>(tensor: *const ggml_tensor) -> &'a TensorHead {
     unsafe { &*tensor.cast() }
 }
 
-/// Until January 2026 llama.cpp did not flag its outputs. It reads its embeddings all the same, which the product for the
-/// logits also uses, and they are told only by their names, `result_norm` and `result_embd_pooled`.
+/// Until January 2026, llama.cpp read its embeddings without flagging them as outputs. The matmul for the logits uses
+/// them too, so only their names give them away: `result_norm` and `result_embd_pooled`.
 fn is_output(head: &TensorHead) -> bool {
     head.flags & raw::FLAG_OUTPUT != 0 || head.name_start.starts_with(b"result_")
 }
 
-/// How many sources are `tensor`, in the whole graph of which `graph` may be one split.
+/// How often `tensor` is a source in the whole graph, of which `graph` may be only one split. ggml keeps these counts
+/// in a hash set with linear probing.
 ///
 /// # Safety
 /// `graph` must be live.
@@ -40,7 +41,7 @@ unsafe fn use_count(graph: &GraphHead, tensor: *const ggml_tensor) -> Option<u32
     }
 }
 
-/// Gives a node's [`use_count`], if the host's graphs are laid out as we know them.
+/// Gives a node's [`use_count`], if this ggml's graphs are laid out as we know them.
 ///
 /// # Safety
 /// `graph` must be live while the result is used.
@@ -51,7 +52,7 @@ pub(super) unsafe fn use_counter(ggml: &Ggml, graph: *mut ggml_cgraph) -> impl F
     move |tensor| unsafe { use_count(graph?, tensor) }
 }
 
-/// All of these need a live tensor or graph of this host, whose sources and buffers are then live too.
+/// All of these need a live tensor or graph of this ggml, whose sources and buffers are then live too.
 impl Ggml {
     unsafe fn is_in_compute_buffer(&self, head: &TensorHead) -> bool {
         // SAFETY: the caller's promise.
@@ -73,7 +74,7 @@ impl Ggml {
         }
     }
 
-    /// Fit for one line of a log, whatever bytes it has.
+    /// The tensor's name, escaped so that it fits on one line of a log.
     pub unsafe fn name(&self, tensor: *const ggml_tensor) -> String {
         // SAFETY: the name has at least these bytes in every fork.
         let bytes = unsafe { &*tensor.byte_add(offset_of!(TensorHead, name_start)).cast::<[u8; 64]>() };
@@ -86,7 +87,7 @@ impl Ggml {
         self.op_names.of(unsafe { head(tensor) })
     }
 
-    /// llama.cpp's RPC server lets null nodes through.
+    /// The graph's nodes, without the null ones that llama.cpp's RPC server lets through.
     pub(super) unsafe fn tensors(&self, graph: *mut ggml_cgraph) -> impl Iterator<Item = *const ggml_tensor> {
         // SAFETY: the caller's promise covers the graph's array of nodes.
         let tensors = unsafe {
@@ -144,21 +145,25 @@ impl Ggml {
         unsafe {
             let (count, uses_of) = ((self.node_count)(graph) as usize, use_counter(self, graph));
             let (mut nodes, mut bounds) = (Vec::<Node>::with_capacity(count), Bounds::new(self));
-            let mut places = FxHashMap::<_, usize>::with_capacity_and_hasher(count, Default::default());
+            let mut node_indices = FxHashMap::<_, usize>::with_capacity_and_hasher(count, Default::default());
             for tensor in self.tensors(graph) {
                 let (head, op) = (head(tensor), self.op_name(tensor));
                 let is_view = Node::is_view(op);
-                // What nothing uses is there for the host to read, flagged or not.
+                // A result that no node uses must be for the application to read, even if it is not flagged.
                 let uses = uses_of(tensor).filter(|uses| *uses > 0 && !is_output(head));
-                if let Some(&owner) = places.get(&head.view_src) {
-                    // A view stands for its own readers. An op that works in place needs the bytes where they are.
+                if let Some(&owner) = node_indices.get(&head.view_src) {
                     let readers = &mut nodes[owner].readers;
-                    *readers = readers.zip(uses).filter(|_| is_view).and_then(|(own, uses)| own.checked_add(uses - 1));
+                    *readers = match (*readers, uses) {
+                        // The view was counted as one reader. Its own readers count instead.
+                        (Some(own), Some(uses)) if is_view => own.checked_add(uses - 1),
+                        // An op that works in place, or the application, needs the bytes to stay where they are.
+                        _ => None,
+                    };
                 }
                 if self.has_work(tensor, op) {
                     let node = self.named_node(tensor, op, uses.filter(|_| head.view_src.is_null()));
                     bounds.check(&node, head)?;
-                    places.insert(tensor, nodes.len());
+                    node_indices.insert(tensor, nodes.len());
                     nodes.push(node);
                 }
             }

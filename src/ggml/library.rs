@@ -55,6 +55,7 @@ type BufferInit = unsafe extern "C" fn(
 ) -> *mut ggml_backend_buffer;
 pub(super) type Log = unsafe extern "C" fn(c_int, *const c_char, ...);
 
+/// The ggml in this process.
 pub struct Ggml {
     pub generation: Generation,
     pub version: String,
@@ -68,11 +69,12 @@ pub struct Ggml {
     pub(super) op_names: OpNames,
     pub(super) node_count: unsafe extern "C" fn(*mut ggml_cgraph) -> c_int,
     pub(super) nodes: unsafe extern "C" fn(*mut ggml_cgraph) -> *const *const ggml_tensor,
-    /// Hosts from 0.9.6 on flag the nodes that are to be computed.
+    /// From 0.9.6 on, ggml flags the nodes that are to be computed.
     pub(super) flags_nodes: bool,
 }
 
-/// A host that was itself loaded locally, as Python does it, is missing from the global scope but found by its SONAME.
+/// Finds a library that the process has loaded. One that was loaded with `RTLD_LOCAL`, as Python does it, is missing
+/// from the global scope, so its SONAME is tried first.
 pub(super) fn loaded(name: &str) -> Library {
     let found = [".so.1", ".so.0", ".so"].into_iter().find_map(|ending| {
         // SAFETY: RTLD_NOLOAD only finds a library that is already initialized.
@@ -91,21 +93,23 @@ pub(super) unsafe fn symbol<T: Copy>(name: &str) -> Result<T> {
     found.map(|symbol| *symbol).map_err(|_| Error::Invalid(format!("this process has no shared ggml with `{name}`")))
 }
 
-/// Hands a getter an object whose word `i` holds `i`, so that it answers with the place of its field.
+/// Hands a getter an object whose word `i` holds `i`, so that it answers with the index of its field.
 fn field_index(getter: &str) -> Result<usize> {
     let object: [usize; 64] = array::from_fn(|index| index);
     // SAFETY: each getter used here takes one object and returns one of its first words, without following it.
     Ok(unsafe { symbol::<unsafe extern "C" fn(*const usize) -> usize>(getter)?(object.as_ptr()) })
 }
 
-/// Empty if the host does not say, as ollama's own ggml does not.
+/// Empty if ggml does not report one, as ollama's fork does not.
 fn version() -> String {
     // SAFETY: this is the function's type, and it returns null or a constant string.
     unsafe {
-        let text = symbol::<unsafe extern "C" fn() -> *const c_char>("ggml_version").map(|version| version());
-        text.ok().filter(|text| !text.is_null()).map(|text| CStr::from_ptr(text).to_string_lossy().into_owned())
+        let Ok(ggml_version) = symbol::<unsafe extern "C" fn() -> *const c_char>("ggml_version") else {
+            return String::new();
+        };
+        let text = ggml_version();
+        if text.is_null() { String::new() } else { CStr::from_ptr(text).to_string_lossy().into_owned() }
     }
-    .unwrap_or_default()
 }
 
 fn measure(version: &str) -> Result<Generation> {
@@ -118,7 +122,7 @@ fn measure(version: &str) -> Result<Generation> {
     };
     let Slots { buffer_type, buffer, backend, device } = slots;
     let reason = match Generation::ALL.into_iter().find(|generation| generation.slots() == slots) {
-        // These have the same vtables but smaller device properties, and a linked host checks no API version.
+        // These have the same vtables but smaller device properties, and a linked backend's API version is not checked.
         Some(Generation::First) if version.starts_with("0.0.") => format!("ggml {version} is too old"),
         Some(generation) => return Ok(generation),
         None => format!("this ggml's layout is unknown (vtables of {buffer_type}, {buffer}, {backend} and {device})"),

@@ -1,7 +1,7 @@
-//! Sends `tracing` events to the host's log.
+//! Sends `tracing` events to ggml's log.
 
 use super::library::{self, Log};
-use crate::config;
+use crate::{config, process};
 use std::ffi::{CString, c_int};
 use std::fmt::{Debug, Write};
 use std::{io, io::Write as _, sync::LazyLock};
@@ -25,8 +25,8 @@ impl<S: Subscriber> Layer<S> for GgmlLog {
             // Debug lines exist only if they were asked for, and whisper.cpp would drop them at ggml's debug level.
             _ => 2,
         };
-        // In a forked child, the thread behind the host's log is gone.
-        match (self.0.filter(|_| !crate::process::is_forked()), CString::new(line.as_str())) {
+        // In a forked child, the thread behind the application's log is gone.
+        match (self.0.filter(|_| !process::is_forked()), CString::new(line.as_str())) {
             // SAFETY: the format asks for one string, which is given.
             (Some(log), Ok(line)) => unsafe { log(level, c"%s".as_ptr(), line.as_ptr()) },
             _ => io::stderr().write_all(line.as_bytes()).unwrap_or_default(),
@@ -34,7 +34,8 @@ impl<S: Subscriber> Layer<S> for GgmlLog {
     }
 }
 
-/// Runs `work` with its events going to the host. No global subscriber is set, since a host in Rust may have its own.
+/// Runs `work` with its events going to ggml's log. No global subscriber is set, since an application in Rust
+/// may have its own.
 pub fn scoped<T>(work: impl FnOnce() -> T) -> T {
     static DISPATCH: LazyLock<Dispatch> = LazyLock::new(|| {
         // SAFETY: `Log` is the type of this function.

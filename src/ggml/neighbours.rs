@@ -1,4 +1,4 @@
-//! The backends that the host has registered before us.
+//! The backends that ggml has registered before us.
 
 use super::library::{Generation, Ggml, loaded};
 use super::raw::{self, ggml_backend_device, ggml_backend_reg};
@@ -10,7 +10,7 @@ use tracing::warn;
 
 type Registry = *mut ggml_backend_reg;
 
-/// The host's list of backends, which is in libggml and not in libggml-base.
+/// ggml's list of backends, which is in libggml and not in libggml-base.
 struct Registered {
     by_name: unsafe extern "C" fn(*const c_char) -> Registry,
     device_count: unsafe extern "C" fn(Registry) -> usize,
@@ -35,7 +35,7 @@ impl Registered {
     }
 
     fn find(&self, name: &CStr) -> Option<Registry> {
-        // SAFETY: the function takes a string. The list is complete, since the host is now loading plug-ins.
+        // SAFETY: the function takes a string. The list is complete, since ggml is now loading plug-ins.
         Some(unsafe { (self.by_name)(name.as_ptr()) }).filter(|registry| !registry.is_null())
     }
 
@@ -53,8 +53,8 @@ impl Registered {
     }
 }
 
-/// Whether a host that loads plug-ins should get ours. If not, the log says why, once however often the host scans.
-/// Never ask from the linked entry point, which the host calls while it builds its list.
+/// Whether ggml should get our plug-in. If not, the log says why, once however often ggml scans for plug-ins.
+/// The linked entry point must not ask, since ggml calls that while it is still building its list.
 pub fn should_register() -> bool {
     static TOLD: Once = Once::new();
     let refuse = |reason: String| {
@@ -69,7 +69,7 @@ pub fn should_register() -> bool {
     // SAFETY: a registry is its API version and then its functions.
     let file = file_of(unsafe { *registry.cast::<usize>().add(1) });
     if file == file_of(should_register as *const () as usize) {
-        // The oldest hosts would list every device twice. Later ones notice, and would log a refusal as an error.
+        // The oldest ggmls would list every device twice. Later ones notice, and would log a refusal as an error.
         return ggml.generation > Generation::First;
     }
     refuse(format!(

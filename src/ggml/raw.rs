@@ -71,7 +71,7 @@ pub struct DeviceProperties {
 
 const _: () = assert!(size_of::<DeviceProperties>() == 56);
 
-/// The longest buffer vtable. It is passed on the stack, where older hosts read only its start.
+/// The longest buffer vtable. It is passed on the stack, where an older ggml reads only its start.
 #[repr(C)]
 pub struct BufferInterface(pub [usize; 14]);
 

@@ -1,5 +1,5 @@
 //! Recognizes a graph that has not changed since it was last read. The device idles while a graph is read, and
-//! comparing the host's bytes takes a fraction of that time.
+//! comparing ggml's structs takes a fraction of that time.
 
 use super::graph::{head, use_counter};
 use super::raw::{TensorHead, ggml_backend_buffer, ggml_cgraph, ggml_tensor};
@@ -8,18 +8,18 @@ use crate::error::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::ffi::{c_int, c_void};
 
-/// Several whole models, in 8 MiB of heads.
+/// Enough for several whole models. The copies of their tensors take 8 MiB.
 const MAX_TENSORS: usize = 32 << 10;
 
-/// By the address of the graph's array of nodes, in which the splits of one model differ.
+/// Keyed by the address of a graph's array of nodes, which tells the splits of one model apart.
 #[derive(Default)]
 pub struct SeenGraphs {
-    readings: FxHashMap<usize, Reading>,
+    snapshots: FxHashMap<usize, Snapshot>,
     tensors: usize,
 }
 
-/// A graph, and all of the host's that [`Ggml::graph`] made it from.
-struct Reading {
+/// A graph, and a copy of all that [`Ggml::graph`] read to make it.
+struct Snapshot {
     graph: Graph,
     /// Each node with its use count.
     listed: Vec<(*const ggml_tensor, Option<u32>)>,
@@ -28,14 +28,24 @@ struct Reading {
     buffers: Vec<(*mut ggml_backend_buffer, BufferState)>,
 }
 
-/// The base, the size and the usage.
-type BufferState = (*mut c_void, usize, c_int);
+#[derive(PartialEq)]
+struct BufferState {
+    base: *mut c_void,
+    size: usize,
+    usage: c_int,
+}
 
 /// # Safety
 /// `buffer` must be live.
 unsafe fn state(ggml: &Ggml, buffer: *mut ggml_backend_buffer) -> BufferState {
     // SAFETY: the caller's promise.
-    unsafe { ((ggml.buffer_base)(buffer), (ggml.buffer_size)(buffer), (ggml.buffer_usage)(buffer)) }
+    unsafe {
+        BufferState {
+            base: (ggml.buffer_base)(buffer),
+            size: (ggml.buffer_size)(buffer),
+            usage: (ggml.buffer_usage)(buffer),
+        }
+    }
 }
 
 /// # Safety
@@ -46,8 +56,8 @@ unsafe fn listed(ggml: &Ggml, graph: *mut ggml_cgraph) -> impl Iterator<Item = (
     tensors.map(move |tensor| (tensor, uses(tensor)))
 }
 
-/// The unsafe ones need a live graph of this host.
-impl Reading {
+/// The unsafe ones need a live graph of this ggml.
+impl Snapshot {
     fn size(&self) -> usize {
         1 + self.listed.len().max(self.heads.len())
     }
@@ -68,7 +78,7 @@ impl Reading {
         }
     }
 
-    unsafe fn still_holds(&self, ggml: &Ggml, graph: *mut ggml_cgraph) -> bool {
+    unsafe fn is_unchanged(&self, ggml: &Ggml, graph: *mut ggml_cgraph) -> bool {
         // SAFETY: a kept address is followed only after what pointed to it was found unchanged, so it is live.
         unsafe {
             listed(ggml, graph).eq(self.listed.iter().copied())
@@ -82,21 +92,21 @@ impl SeenGraphs {
     /// What [`Ggml::graph`] gives, and the very same value for as long as the graph stays as it is.
     ///
     /// # Safety
-    /// `graph` must be a live graph of this host.
+    /// `graph` must be a live graph of this ggml.
     pub unsafe fn read(&mut self, ggml: &Ggml, graph: *mut ggml_cgraph) -> Result<Graph> {
         // SAFETY: the caller's promise.
-        let (key, reading) = unsafe {
+        let (key, snapshot) = unsafe {
             let key = (ggml.nodes)(graph) as usize;
-            match self.readings.get(&key) {
-                Some(reading) if reading.still_holds(ggml, graph) => return Ok(reading.graph.clone()),
-                _ => (key, Reading::new(ggml, graph)?),
+            match self.snapshots.get(&key) {
+                Some(snapshot) if snapshot.is_unchanged(ggml, graph) => return Ok(snapshot.graph.clone()),
+                _ => (key, Snapshot::new(ggml, graph)?),
             }
         };
-        self.tensors -= self.readings.remove(&key).map_or(0, |old| old.size());
-        if self.tensors + reading.size() > MAX_TENSORS {
+        self.tensors -= self.snapshots.remove(&key).map_or(0, |old| old.size());
+        if self.tensors + snapshot.size() > MAX_TENSORS {
             *self = Self::default();
         }
-        self.tensors += reading.size();
-        Ok(self.readings.entry(key).or_insert(reading).graph.clone())
+        self.tensors += snapshot.size();
+        Ok(self.snapshots.entry(key).or_insert(snapshot).graph.clone())
     }
 }

@@ -13,7 +13,7 @@ pub fn ip_version(device: ze_device_handle_t) -> Option<IpVersion> {
 
 /// A chip without matrix units builds their instructions all the same, so only the driver or the IP version can tell.
 pub fn has_matrix_units(device: ze_device_handle_t, driver_can_tell: bool, version: Option<IpVersion>) -> bool {
-    // Intel's driver can from 23.48 on, and Ubuntu 24.04 has 23.43.
+    // Intel's driver reports them from 23.48 on, but Ubuntu 24.04 has 23.43.
     if !driver_can_tell {
         return version.is_some_and(|version| XE_HPG_VERSIONS.contains(&version));
     }

@@ -122,7 +122,7 @@ impl Driver for LevelZeroDriver {
     }
 
     fn free_memory(&self) -> Option<u64> {
-        self.context.device.gauge.as_ref()?.read()
+        self.context.device.free_memory_query.as_ref()?.read()
     }
 
     fn kernels_reach_pinned_memory(&self) -> bool {

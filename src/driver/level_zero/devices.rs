@@ -2,7 +2,7 @@
 
 use super::chip;
 use super::context::LevelZeroDriver;
-use super::free_memory::Gauge;
+use super::free_memory::FreeMemoryQuery;
 use super::{Handle, api, enumerate};
 use crate::driver::profile::{IntelGpu, XE_LP_VERSIONS};
 use crate::driver::{Adapter, DeviceInfo, DeviceKind, Gpu, pci_address};
@@ -22,7 +22,8 @@ pub struct Device {
     pub handle: Handle<_ze_device_handle_t>,
     /// The group of queues that run kernels.
     pub compute_group: u32,
-    /// Not on Xe-LP, where driver 26.27 flushes the data cache after each command of such a list. A barrier only stalls.
+    /// Not on Xe-LP, where driver 26.27 flushes the data cache after each command of such a list. A barrier only
+    /// stalls.
     pub uses_in_order_lists: bool,
     /// Before 24.22, on chips with engines of width 8, the driver's copies and fills cut the length of an allocation to
     /// 32 bits, and skip the rest without a word.
@@ -32,8 +33,8 @@ pub struct Device {
     pub imports_host_memory: bool,
     pub tick_nanoseconds: u64,
     pub timestamp_bits: u32,
-    /// For discrete GPUs. What drivers say of integrated ones counts the page cache as used.
-    pub gauge: Option<Arc<Gauge>>,
+    /// Only for discrete GPUs. For integrated ones, drivers count the page cache as used.
+    pub free_memory_query: Option<Arc<FreeMemoryQuery>>,
     pub info: DeviceInfo,
 }
 
@@ -43,7 +44,7 @@ impl Adapter for Device {
     }
 
     fn free_memory(&self) -> Option<u64> {
-        self.gauge.as_ref()?.read()
+        self.free_memory_query.as_ref()?.read()
     }
 
     fn imports_host_memory(&self) -> bool {
@@ -104,13 +105,19 @@ fn describe_all(
     handles: impl Iterator<Item = (ze_driver_handle_t, ze_device_handle_t)>,
     term_start: &str,
 ) -> Vec<Box<dyn Adapter>> {
-    let described = handles.filter_map(|(driver, device)| {
-        describe(driver, device).inspect_err(|error| warn!("a Level Zero device is left out: {error}")).ok()?
-    });
     let mut adapters: Vec<Box<dyn Adapter>> = Vec::new();
-    for (index, mut device) in described.enumerate() {
+    for (driver, handle) in handles {
+        let mut device = match describe(driver, handle) {
+            Ok(Some(device)) => device,
+            Ok(None) => continue,
+            Err(error) => {
+                warn!("a Level Zero device is left out: {error}");
+                continue;
+            }
+        };
+        let index = adapters.len();
         device.info.term = format!("{term_start}{index}");
-        // The tiles of a card have one address, and hosts drop a device whose address they have seen.
+        // The tiles of a card have one address, and llama.cpp drops a device whose address it has seen.
         if adapters.iter().any(|other| other.info().pci_address == device.info.pci_address) {
             device.info.pci_address = device.info.pci_address.map(|address| format!("{address}-{index}"));
         }
@@ -188,8 +195,12 @@ fn describe(driver: ze_driver_handle_t, device: ze_device_handle_t) -> Result<Op
         imports_host_memory: integrated && offers(ZE_EXTERNAL_MEMORY_MAPPING_EXT_NAME),
         tick_nanoseconds: core.timerResolution,
         timestamp_bits: core.timestampValidBits,
-        gauge: (!integrated).then(|| {
-            Arc::new(Gauge::new(Handle(device), offers(ZE_DEVICE_USABLEMEM_SIZE_PROPERTIES_EXT_NAME), address))
+        free_memory_query: (!integrated).then(|| {
+            Arc::new(FreeMemoryQuery::new(
+                Handle(device),
+                offers(ZE_DEVICE_USABLEMEM_SIZE_PROPERTIES_EXT_NAME),
+                address,
+            ))
         }),
         info,
     }))

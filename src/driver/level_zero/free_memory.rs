@@ -5,7 +5,7 @@ use crate::config;
 use level_zero_sys::*;
 use std::{ptr::null_mut, sync::OnceLock};
 
-pub struct Gauge {
+pub struct FreeMemoryQuery {
     device: Handle<_ze_device_handle_t>,
     reports_usable_memory: bool,
     pci_address: Option<[u32; 4]>,
@@ -13,7 +13,7 @@ pub struct Gauge {
     modules: OnceLock<Vec<Handle<_zes_mem_handle_t>>>,
 }
 
-impl Gauge {
+impl FreeMemoryQuery {
     pub fn new(
         device: Handle<_ze_device_handle_t>,
         reports_usable_memory: bool,
@@ -27,20 +27,28 @@ impl Gauge {
     }
 
     fn usable_memory(&self) -> Option<u64> {
+        if !self.reports_usable_memory {
+            return None;
+        }
         let stype = ZE_STRUCTURE_TYPE_DEVICE_USABLEMEM_SIZE_EXT_PROPERTIES;
         let mut usable = ze_device_usablemem_size_ext_properties_t { stype, ..Default::default() };
-        self.reports_usable_memory.then(|| properties(self.device.0, (&raw mut usable).cast()).ok())??;
+        properties(self.device.0, (&raw mut usable).cast()).ok()?;
         Some(usable.currUsableMemSize)
     }
 
     fn ask_sysman(&self) -> Option<u64> {
         let modules = self.modules.get_or_init(|| self.find_modules().unwrap_or_default());
-        let free = modules.iter().map(|module| {
+        if modules.is_empty() {
+            return None;
+        }
+        let mut free = 0;
+        for module in modules {
             let mut state = zes_mem_state_t { stype: ZES_STRUCTURE_TYPE_MEM_STATE, ..Default::default() };
             // SAFETY: the module is live, and the structure has its type set.
-            unsafe { ze!(zesMemoryGetState(module.0, &mut state)) }.ok().map(|()| state.free)
-        });
-        if modules.is_empty() { None } else { free.sum() }
+            unsafe { ze!(zesMemoryGetState(module.0, &mut state)) }.ok()?;
+            free += state.free;
+        }
+        Some(free)
     }
 
     fn find_modules(&self) -> Option<Vec<Handle<_zes_mem_handle_t>>> {
@@ -48,8 +56,9 @@ impl Gauge {
             // SAFETY: the handle is of the kind that sysman's mode takes, and `enumerate` makes room for the modules.
             enumerate(null_mut(), |count, out| unsafe { ze!(zesDeviceEnumMemoryModules(device, count, out)) }).ok()
         };
-        // The driver takes a handle of one mode for an object of the other, so the mode is settled once, and before
-        // `zesInit`. Until then, a driver that ignored the variable just refuses.
+        // Sysman has two modes. With ZES_ENABLE_SYSMAN=1 it takes ordinary device handles, and after `zesInit` its own.
+        // The driver misreads a handle of the other mode, so the mode is settled once. That happens before `zesInit`,
+        // when a driver that ignored the variable still just refuses an ordinary handle.
         static TAKES_ORDINARY_HANDLES: OnceLock<bool> = OnceLock::new();
         let is_legacy = || config::get().legacy_sysman && modules_of(self.device.0).is_some();
         let device = if *TAKES_ORDINARY_HANDLES.get_or_init(is_legacy) { self.device.0 } else { self.find_device()? };

@@ -43,7 +43,7 @@ impl Context {
                 MemoryKind::Device => {
                     ze!(zeMemAllocDevice(context, &on_device, size, ALIGNMENT, device, &mut address))?;
                     // From 26.09 on, Battlemage takes the memory only at its first use. Until then it would count as
-                    // free, and a lack of it would fail a submission, and with that the device.
+                    // free, and running out would fail a submission instead of this call, and with it the device.
                     if self.device.info.kind == DeviceKind::Discrete {
                         ze!(zeContextMakeMemoryResident(context, device, address, size))
                             .inspect_err(|_| self.free(address as u64))?;

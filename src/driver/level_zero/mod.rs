@@ -1,4 +1,4 @@
-//! Level Zero, the product's path.
+//! Level Zero, through which Intel's GPUs are used by default.
 
 /// Calls a function of the loader, and turns its status into a `Result`. Needs an `unsafe` block around it.
 macro_rules! ze {
@@ -45,7 +45,7 @@ fn check(call: &'static str, status: ze_result_t) -> Result<()> {
     }
 }
 
-/// Level Zero's two calls: one for the count, one for the items.
+/// Lists things in Level Zero's way: one call for their count, and another for the items.
 fn enumerate<T: Clone>(blank: T, call: impl Fn(*mut u32, *mut T) -> Result<()>) -> Result<Vec<T>> {
     let mut count = 0;
     call(&mut count, null_mut())?;

@@ -14,24 +14,31 @@ const COMMANDS_IN_A_LIST: usize = 96;
 const SPARES: usize = 16;
 
 /// Intel's driver looks for a reset of the GPU only in a wait that has lasted half a second, which it spends spinning.
-/// So polls make way for such a wait, now and then.
+/// So every few seconds, a poll is replaced by a wait of that length.
 const RESET_CHECK: Duration = Duration::from_millis(600);
 const BETWEEN_RESET_CHECKS: Duration = Duration::from_secs(5);
 
-struct Fence(Handle<_ze_fence_handle_t>);
+struct Fence {
+    handle: Handle<_ze_fence_handle_t>,
+}
 
 impl Drop for Fence {
     fn drop(&mut self) {
         // SAFETY: the queue drops only fences that it no longer waits for.
-        unsafe { ze!(zeFenceDestroy(self.0.0)) }.ok();
+        unsafe { ze!(zeFenceDestroy(self.handle.0)) }.ok();
     }
+}
+
+struct Submission {
+    list: Arc<CommandList>,
+    fence: Fence,
 }
 
 pub struct Queue {
     handle: Handle<_ze_command_queue_handle_t>,
     open: Option<CommandList>,
     /// One entry for each ticket after `done`.
-    running: VecDeque<(Arc<CommandList>, Fence)>,
+    running: VecDeque<Submission>,
     done: u64,
     /// Since when the oldest list has been polled in vain, without a check for a reset.
     stalled_since: Option<Instant>,
@@ -54,26 +61,31 @@ impl Queue {
         let handle = Handle::create(|out| unsafe {
             ze!(zeCommandQueueCreate(context.handle.0, context.device.handle.0, &description, out))
         })?;
-        let (running, spare_lists, spare_fences) = Default::default();
         Ok(Self {
             handle,
             open: None,
-            running,
+            running: VecDeque::new(),
             done: 0,
             stalled_since: None,
             broken: None,
-            spare_lists,
-            spare_fences,
+            spare_lists: Vec::new(),
+            spare_fences: Vec::new(),
             context: context.clone(),
         })
     }
 
     pub fn new_list(&mut self) -> Result<CommandList> {
-        self.spare_lists.pop().map_or_else(|| CommandList::new(&self.context), Ok)
+        match self.spare_lists.pop() {
+            Some(list) => Ok(list),
+            None => CommandList::new(&self.context),
+        }
     }
 
     pub fn append(&mut self, command: impl FnOnce(&mut CommandList) -> Result<()>) -> Result<()> {
-        let list = self.open.take().map_or_else(|| self.new_list(), Ok)?;
+        let list = match self.open.take() {
+            Some(list) => list,
+            None => self.new_list()?,
+        };
         let list = self.open.insert(list);
         command(list)?;
         if list.commands >= COMMANDS_IN_A_LIST {
@@ -83,7 +95,8 @@ impl Queue {
     }
 
     pub fn flush(&mut self) -> Result<Ticket> {
-        if let Some(mut list) = self.open.take().filter(|_| self.broken.is_none())
+        if let Some(mut list) = self.open.take()
+            && self.broken.is_none()
             && let Err(error) = list.close().and_then(|()| self.execute(Arc::new(list)))
         {
             self.broken = Some(match error {
@@ -91,7 +104,10 @@ impl Queue {
                 _ => Error::Faulty(format!("queued work was dropped: {error}")),
             });
         }
-        self.broken.clone().map_or(Ok(self.submitted()), Err)
+        match &self.broken {
+            Some(error) => Err(error.clone()),
+            None => Ok(self.submitted()),
+        }
     }
 
     pub fn submitted(&self) -> Ticket {
@@ -104,20 +120,24 @@ impl Queue {
         unsafe {
             let fence = match self.spare_fences.pop() {
                 Some(fence) => fence,
-                None => Fence(Handle::create(|out| ze!(zeFenceCreate(self.handle.0, &description, out)))?),
+                None => Fence { handle: Handle::create(|out| ze!(zeFenceCreate(self.handle.0, &description, out)))? },
             };
-            ze!(zeCommandQueueExecuteCommandLists(self.handle.0, 1, &mut { list.handle.0 }, fence.0.0))?;
-            self.running.push_back((list, fence));
+            ze!(zeCommandQueueExecuteCommandLists(self.handle.0, 1, &mut { list.handle.0 }, fence.handle.0))?;
+            self.running.push_back(Submission { list, fence });
         }
         Ok(())
     }
 
     pub fn is_done(&mut self, ticket: Ticket) -> Result<bool> {
         while self.done < ticket.0 {
-            let is_overdue = self.stalled_since.get_or_insert_with(Instant::now).elapsed() > BETWEEN_RESET_CHECKS;
-            let patience = self.stalled_since.take_if(|_| is_overdue).map_or(0, |_| RESET_CHECK.as_nanos() as u64);
+            let mut timeout = Duration::ZERO;
+            if self.stalled_since.get_or_insert_with(Instant::now).elapsed() > BETWEEN_RESET_CHECKS {
+                self.stalled_since = None;
+                timeout = RESET_CHECK;
+            }
+            let oldest = &self.running[0];
             // SAFETY: the fence is live, and the function is in every loader.
-            match unsafe { api()?.zeFenceHostSynchronize(self.running[0].1.0.0, patience) } {
+            match unsafe { api()?.zeFenceHostSynchronize(oldest.fence.handle.0, timeout.as_nanos() as u64) } {
                 ZE_RESULT_NOT_READY => return Ok(false),
                 status => check("zeFenceHostSynchronize", status)?,
             }
@@ -126,15 +146,17 @@ impl Queue {
         Ok(true)
     }
 
-    /// What cannot be reset is destroyed.
+    /// Keeps the list and the fence for reuse, if they can be reset.
     fn retire_oldest(&mut self) {
-        let (list, fence) = self.running.pop_front().expect("a list has just finished");
-        (self.done, self.stalled_since) = (self.done + 1, None);
+        let Submission { list, fence } = self.running.pop_front().expect("a list has just finished");
+        self.done += 1;
+        self.stalled_since = None;
         // SAFETY: the fence has signalled.
-        if self.spare_fences.len() < SPARES && unsafe { ze!(zeFenceReset(fence.0.0)) }.is_ok() {
+        if self.spare_fences.len() < SPARES && unsafe { ze!(zeFenceReset(fence.handle.0)) }.is_ok() {
             self.spare_fences.push(fence);
         }
-        if let Some(mut list) = Arc::into_inner(list).filter(|_| self.spare_lists.len() < SPARES)
+        if let Some(mut list) = Arc::into_inner(list)
+            && self.spare_lists.len() < SPARES
             && list.reset().is_ok()
         {
             self.spare_lists.push(list);
@@ -142,11 +164,11 @@ impl Queue {
     }
 }
 
-/// Its owner has waited already.
+/// The `Gpu` has waited for the queue before it drops this.
 impl Drop for Queue {
     fn drop(&mut self) {
         if !matches!(self.is_done(self.submitted()), Ok(true) | Err(Error::Lost { .. })) {
-            // Destroying what a stuck device may still read could hang the host too.
+            // Destroying what a stuck device may still read could hang the process too.
             return mem::forget(mem::take(&mut self.running));
         }
         self.running.clear();

@@ -1,8 +1,8 @@
 //! An OpenCL context with its in-order queue.
 
-use super::buffers::Buffers;
+use super::nvidia::Buffers;
 use super::program::{ClProgram, Compiler, Kernel};
-use super::queue::{Marker, Queue, enqueued};
+use super::queue::{Event, Queue, enqueued};
 use super::{Handle, failure};
 use crate::config;
 use crate::driver::{
@@ -22,7 +22,7 @@ const ALIGNMENT: u32 = 128;
 
 pub struct OpenCl {
     queue: Arc<Queue>,
-    /// Without these, device memory is SVM.
+    /// Only on NVIDIA. Elsewhere device memory is SVM.
     buffers: Option<Buffers>,
     compiler: Compiler,
     /// The buffer that each pinned address is a mapping of.
@@ -34,7 +34,7 @@ pub struct OpenCl {
 #[derive(Default)]
 struct Markers {
     done: u64,
-    pending: VecDeque<Arc<Marker>>,
+    pending: VecDeque<Arc<Event>>,
 }
 
 impl OpenCl {
@@ -43,19 +43,19 @@ impl OpenCl {
             context::create_context(&[device.0], null(), None, null_mut()).map_err(failure("clCreateContext"))?;
         let (is_cpu, is_nvidia) = (info.kind == DeviceKind::Cpu, info.profile.dialect == Dialect::NvidiaSource);
         let compiler = Compiler { context: Handle(context), device, is_cpu, is_nvidia };
-        let buffers = is_nvidia.then(|| Buffers::new(&compiler)).transpose()?;
+        let buffers = if is_nvidia { Some(Buffers::new(&compiler)?) } else { None };
         let timing = if config::get().profile.0.is_some() { command_queue::CL_QUEUE_PROFILING_ENABLE } else { 0 };
         let properties = [command_queue::CL_QUEUE_PROPERTIES.into(), timing, 0];
         // SAFETY: the device belongs to the context, and the properties end with zero.
         let queue =
             unsafe { command_queue::create_command_queue_with_properties(context, device.0, properties.as_ptr()) };
-        let queue = Arc::new(Queue(Handle(queue.map_err(failure("clCreateCommandQueueWithProperties"))?)));
+        let queue = Arc::new(Queue { handle: Handle(queue.map_err(failure("clCreateCommandQueueWithProperties"))?) });
         Ok(Self { queue, buffers, compiler, mappings: Mutex::default(), markers: Mutex::default() })
     }
 
     /// A mapped buffer is the one kind of host memory that every driver pins.
     fn allocate_pinned(&self, size: usize) -> Result<u64> {
-        let (context, queue, mut address) = (self.compiler.context.0, self.queue.handle(), null_mut());
+        let (context, queue, mut address) = (self.compiler.context.0, self.queue.handle.0, null_mut());
         let access = memory::CL_MAP_READ | memory::CL_MAP_WRITE;
         // SAFETY: the driver provides the memory, and the mapping covers exactly the buffer.
         unsafe {
@@ -94,7 +94,7 @@ impl Driver for OpenCl {
                 (None, Some(buffers)) => buffers.free(address),
                 (Some(buffer), _) => {
                     let unmapped =
-                        command_queue::enqueue_unmap_mem_object(self.queue.handle(), buffer.0, address as _, 0, null());
+                        command_queue::enqueue_unmap_mem_object(self.queue.handle.0, buffer.0, address as _, 0, null());
                     enqueued("clEnqueueUnmapMemObject", unmapped).ok();
                     memory::release_mem_object(buffer.0).ok();
                 }
@@ -113,7 +113,7 @@ impl Driver for OpenCl {
         }
         // SAFETY: the caller vouches for the ranges, and memory is freed only once the queue is empty.
         let event = unsafe {
-            command_queue::enqueue_svm_mem_cpy(self.queue.handle(), 0, to as _, from as _, size as _, 0, null())
+            command_queue::enqueue_svm_mem_cpy(self.queue.handle.0, 0, to as _, from as _, size as _, 0, null())
         };
         enqueued("clEnqueueSVMMemcpy", event).map(drop)
     }
@@ -122,7 +122,7 @@ impl Driver for OpenCl {
         if let Some(buffers) = &self.buffers {
             return buffers.fill(&self.queue, span, byte);
         }
-        let (queue, pattern) = (self.queue.handle(), (&raw const byte).cast());
+        let (queue, pattern) = (self.queue.handle.0, (&raw const byte).cast());
         // SAFETY: a span is SVM, and the call copies the pattern.
         let event = unsafe {
             command_queue::enqueue_svm_mem_fill(queue, span.address as _, pattern, 1, span.size as _, 0, null())
@@ -136,57 +136,56 @@ impl Driver for OpenCl {
     }
 
     fn record(&self, launches: &[Launch]) -> Result<Box<dyn Replayable>> {
-        let prepare = |launch: &Launch| {
+        let mut prepared = Vec::with_capacity(launches.len());
+        for launch in launches {
             let kernel = launch.program_as::<ClProgram>().new_kernel(&launch.arguments)?;
-            Ok((kernel, launch.groups, launch.group_size))
-        };
-        let launches = launches.iter().map(prepare).collect::<Result<_>>()?;
-        Ok(Box::new(PreparedLaunches { launches, queue: self.queue.clone() }))
+            prepared.push(PreparedLaunch { kernel, groups: launch.groups, group_size: launch.group_size });
+        }
+        Ok(Box::new(PreparedLaunches { launches: prepared, queue: self.queue.clone() }))
     }
 
     fn time(&self, gpu: &Gpu, launches: &[Launch]) -> Result<Vec<Range<u64>>> {
-        let start = |launch: &Launch| {
+        let mut events = Vec::new();
+        for launch in launches {
             let mut event = null_mut();
             let enqueue = |kernel: &Kernel| self.queue.launch(kernel, launch.groups, launch.group_size, &raw mut event);
             let program = launch.program_as::<ClProgram>();
             gpu.paced(gpu.estimate(launch.work), || program.with_shared_kernel(&launch.arguments, enqueue))?;
-            Ok(Marker(Handle(event)))
-        };
-        let events: Vec<_> = launches.iter().map(start).collect::<Result<_>>()?;
+            events.push(Event { handle: Handle(event) });
+        }
         gpu.finish()?;
-        let time = |marker: &Marker, moment| {
-            let info = event::get_event_profiling_info(marker.0.0, moment);
-            info.map(|nanoseconds| nanoseconds.to_ulong()).map_err(failure("clGetEventProfilingInfo"))
-        };
-        let first = events.first().map_or(Ok(0), |marker| time(marker, event::CL_PROFILING_COMMAND_START))?;
-        let since_first = |marker, moment| time(marker, moment).map(|time| time.saturating_sub(first));
-        let interval = |marker| {
-            Ok(since_first(marker, event::CL_PROFILING_COMMAND_START)?
-                ..since_first(marker, event::CL_PROFILING_COMMAND_END)?)
-        };
-        events.iter().map(interval).collect()
+
+        let mut intervals = Vec::new();
+        let mut origin = None;
+        for queued in &events {
+            let start = queued.nanoseconds_at(event::CL_PROFILING_COMMAND_START)?;
+            let end = queued.nanoseconds_at(event::CL_PROFILING_COMMAND_END)?;
+            let origin = *origin.get_or_insert(start);
+            intervals.push(start.saturating_sub(origin)..end.saturating_sub(origin));
+        }
+        Ok(intervals)
     }
 
     fn flush(&self) -> Result<Ticket> {
         let mut markers = self.markers.lock();
         // SAFETY: the queue is live, and the wait list is empty.
-        let event = unsafe { command_queue::enqueue_marker_with_wait_list(self.queue.handle(), 0, null()) };
+        let event = unsafe { command_queue::enqueue_marker_with_wait_list(self.queue.handle.0, 0, null()) };
         markers.pending.push_back(Arc::new(enqueued("clEnqueueMarkerWithWaitList", event)?));
-        command_queue::flush(self.queue.handle()).map_err(failure("clFlush"))?;
+        command_queue::flush(self.queue.handle.0).map_err(failure("clFlush"))?;
         Ok(Ticket(markers.done + markers.pending.len() as u64))
     }
 
     fn is_done(&self, ticket: Ticket) -> Result<bool> {
         let marker = {
             let markers = self.markers.lock();
-            let Some(place) = ticket.0.checked_sub(markers.done + 1) else { return Ok(true) };
-            markers.pending[place as usize].clone()
+            let Some(index) = ticket.0.checked_sub(markers.done + 1) else { return Ok(true) };
+            markers.pending[index as usize].clone()
         };
         if self.compiler.is_cpu {
             // The CPU runtime lends a waiting thread to its kernels, while a polling one would compete with them.
-            event::wait_for_events(&[marker.0.0]).map_err(failure("clWaitForEvents"))?;
+            event::wait_for_events(&[marker.handle.0]).map_err(failure("clWaitForEvents"))?;
         }
-        let status = event::get_event_info(marker.0.0, event::CL_EVENT_COMMAND_EXECUTION_STATUS);
+        let status = event::get_event_info(marker.handle.0, event::CL_EVENT_COMMAND_EXECUTION_STATUS);
         match status.map_err(failure("clGetEventInfo"))?.to_int() {
             event::CL_COMPLETE => {
                 let mut markers = self.markers.lock();
@@ -203,14 +202,21 @@ impl Driver for OpenCl {
 
 /// OpenCL has no portable command lists, but a kernel object for each launch keeps its arguments.
 struct PreparedLaunches {
-    launches: Vec<(Kernel, [u32; 3], u32)>,
+    launches: Vec<PreparedLaunch>,
     queue: Arc<Queue>,
+}
+
+struct PreparedLaunch {
+    kernel: Kernel,
+    groups: [u32; 3],
+    group_size: u32,
 }
 
 impl Replayable for PreparedLaunches {
     fn replay(&mut self) -> Result<()> {
-        self.launches
-            .iter()
-            .try_for_each(|(kernel, groups, group_size)| self.queue.launch(kernel, *groups, *group_size, null_mut()))
+        for PreparedLaunch { kernel, groups, group_size } in &self.launches {
+            self.queue.launch(kernel, *groups, *group_size, null_mut())?;
+        }
+        Ok(())
     }
 }

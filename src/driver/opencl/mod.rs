@@ -1,8 +1,8 @@
 //! OpenCL, for people whose Level Zero is broken, and for the CPU and NVIDIA stand-ins. Device memory is
 //! coarse-grained SVM, which gives real pointers, except on NVIDIA.
 
-mod buffers;
 mod context;
+mod nvidia;
 mod program;
 mod queue;
 
@@ -14,7 +14,6 @@ use cl3::{device, platform};
 use std::ffi::c_void;
 
 const INTEL: u32 = 0x8086;
-const NVIDIA: u32 = 0x10de;
 
 /// Any OpenCL object.
 #[derive(Clone, Copy)]
@@ -58,12 +57,17 @@ pub fn adapters() -> Result<Vec<Box<dyn Adapter>>> {
         return Err(Error::Invalid("the OpenCL loader, libOpenCL.so.1, is not installed".into()));
     }
     let platforms = platform::get_platform_ids().map_err(failure("clGetPlatformIDs"))?;
-    // One broken platform must not hide the others.
-    let ids = platforms.into_iter().flat_map(|id| device::get_device_ids(id, device::CL_DEVICE_TYPE_ALL)).flatten();
-    let usable = ids.filter_map(|id| Some((Handle(id), describe(id)?))).enumerate();
-    let devices =
-        usable.map(|(index, (id, info))| Device { id, info: DeviceInfo { term: format!("opencl:{index}"), ..info } });
-    Ok(devices.map(|device| Box::new(device) as _).collect())
+    let mut adapters: Vec<Box<dyn Adapter>> = Vec::new();
+    for platform in platforms {
+        // One broken platform must not hide the others.
+        for id in device::get_device_ids(platform, device::CL_DEVICE_TYPE_ALL).unwrap_or_default() {
+            if let Some(mut info) = describe(id) {
+                info.term = format!("opencl:{}", adapters.len());
+                adapters.push(Box::new(Device { id: Handle(id), info }));
+            }
+        }
+    }
+    Ok(adapters)
 }
 
 fn intel_gpu(id: *mut c_void, has_matrix_units: bool) -> Option<IntelGpu> {
@@ -86,7 +90,7 @@ fn describe(id: *mut c_void) -> Option<DeviceInfo> {
 
     let vendor = number(device::CL_DEVICE_VENDOR_ID)?;
     let extensions = text(device::CL_DEVICE_EXTENSIONS)?;
-    if vendor != NVIDIA && !extensions.contains("cl_intel_subgroups") {
+    if vendor != nvidia::VENDOR_ID && !extensions.contains("cl_intel_subgroups") {
         return None;
     }
     let kind = match query(device::CL_DEVICE_TYPE)?.to_ulong() {
@@ -96,10 +100,8 @@ fn describe(id: *mut c_void) -> Option<DeviceInfo> {
         _ => return None,
     };
     let has_xmx = extensions.contains("cl_intel_subgroup_matrix_multiply_accumulate");
-    let profile = if vendor == NVIDIA {
-        // Our matrix instructions need Ampere.
-        let has_mma = number(cl3::ext::CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV)? >= 8;
-        if has_mma { DeviceProfile::NVIDIA } else { DeviceProfile::NVIDIA.without_matrix_units() }
+    let profile = if vendor == nvidia::VENDOR_ID {
+        nvidia::profile(id)?
     } else if vendor == INTEL && kind != DeviceKind::Cpu {
         intel_gpu(id, has_xmx)?.profile()
     } else {

@@ -1,6 +1,6 @@
 //! OpenCL programs and kernels.
 
-use super::{Handle, failure};
+use super::{Handle, failure, nvidia};
 use crate::driver::toolchain::OPENCL_OPTIONS;
 use crate::driver::{Argument, Code, DeviceSpan, Program};
 use crate::error::{Error, Result};
@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use std::ffi::{CStr, CString, c_void};
 use std::ptr;
 
-/// Intel's CPU runtime has this builtin, but its own version makes a product five times slower.
+/// Intel's CPU runtime has this builtin, but its own version makes a matmul five times slower.
 const CPU_DOT_PRODUCT: &str = "
     int __attribute__((overloadable)) dot_4x8packed_ss_int(uint a, uint b) {
         int sum = 0;
@@ -32,11 +32,13 @@ impl Drop for Compiler {
     }
 }
 
-struct OwnedProgram(Handle);
+pub struct OwnedProgram {
+    handle: Handle,
+}
 
 impl OwnedProgram {
-    fn binary(&self) -> Result<Vec<u8>> {
-        let binaries = program::get_program_info(self.0.0, program::CL_PROGRAM_BINARIES);
+    pub fn binary(&self) -> Result<Vec<u8>> {
+        let binaries = program::get_program_info(self.handle.0, program::CL_PROGRAM_BINARIES);
         Ok(binaries.map_err(failure("clGetProgramInfo"))?.to_vec_vec_uchar().concat())
     }
 }
@@ -44,19 +46,12 @@ impl OwnedProgram {
 impl Drop for OwnedProgram {
     fn drop(&mut self) {
         // SAFETY: we hold one reference, and kernels hold their own.
-        unsafe { program::release_program(self.0.0) }.ok();
+        unsafe { program::release_program(self.handle.0) }.ok();
     }
 }
 
-/// NVIDIA's driver looks up each pointer of each launch, which takes 0.7 µs. Unmarked, a pointer is a number to it.
-fn without_pointer_marks(ptx: &[u8]) -> String {
-    let ptx = String::from_utf8_lossy(ptx);
-    let mut pieces = ptx.split(".ptr .global .align ");
-    pieces.next().into_iter().chain(pieces.map(|piece| piece.trim_start_matches(char::is_numeric))).collect()
-}
-
 impl Compiler {
-    /// Whichever call turns the code down, nothing has run, so the device is spared.
+    /// Every driver error counts as a build error here: nothing has run, so the device can still be used.
     pub fn build(&self, name: &str, code: Code) -> Result<ClProgram> {
         self.program_with_kernel(name, code).map_err(|error| match error {
             Error::Driver { .. } => Error::Build { kernel: name.into(), log: error.to_string() },
@@ -65,30 +60,20 @@ impl Compiler {
     }
 
     fn program_with_kernel(&self, name: &str, code: Code) -> Result<ClProgram> {
-        let from_ptx = |ptx: &[u8]| self.compile(name, Code::Native(without_pointer_marks(ptx).as_bytes()));
-        let program = match code {
-            Code::Native(ptx) if self.is_nvidia => from_ptx(ptx)?,
-            _ if self.is_nvidia => from_ptx(&self.compile(name, code)?.binary()?)?,
-            _ => self.compile(name, code)?,
-        };
+        let program = if self.is_nvidia { nvidia::compile(self, name, code)? } else { self.compile(name, code)? };
         let name = CString::new(name).expect("kernel names are file names");
         let shared_kernel = Mutex::new(Kernel::new(&program, &name)?);
         Ok(ClProgram { shared_kernel, program, name, pointers_are_numbers: self.is_nvidia })
     }
 
-    /// A kernel whose pointers are set by [`Kernel::set_buffer`].
-    pub fn kernel_of_buffers(&self, name: &CStr, source: &str) -> Result<Kernel> {
-        Kernel::new(&self.compile(&name.to_string_lossy(), Code::Source(source))?, name)
-    }
-
-    fn compile(&self, name: &str, code: Code) -> Result<OwnedProgram> {
+    pub fn compile(&self, name: &str, code: Code) -> Result<OwnedProgram> {
         let wants_dot_product = self.is_cpu && matches!(code, Code::SpirV { .. });
         let options = OPENCL_OPTIONS.for_code(&code);
         let mut program = self.create(code)?;
         if wants_dot_product {
             program = self.link(name, [program, self.create(Code::Source(CPU_DOT_PRODUCT))?])?;
         } else {
-            program::build_program(program.0.0, &[self.device.0], options, None, ptr::null_mut())
+            program::build_program(program.handle.0, &[self.device.0], options, None, ptr::null_mut())
                 .map_err(|status| self.build_failure(name, &program, status))?;
         }
         Ok(program)
@@ -102,12 +87,12 @@ impl Compiler {
             // SAFETY: the device belongs to the context.
             Code::Native(bytes) => unsafe { program::create_program_with_binary(context, &[self.device.0], &[bytes]) },
         };
-        let program = OwnedProgram(Handle(created.map_err(failure("clCreateProgram"))?));
+        let program = OwnedProgram { handle: Handle(created.map_err(failure("clCreateProgram"))?) };
         if let Code::SpirV { constants, .. } = code {
             for (id, value) in constants {
                 // SAFETY: the value is four bytes long, as is every constant.
                 unsafe {
-                    program::set_program_specialization_constant(program.0.0, *id, 4, ptr::from_ref(value).cast())
+                    program::set_program_specialization_constant(program.handle.0, *id, 4, ptr::from_ref(value).cast())
                 }
                 .map_err(failure("clSetProgramSpecializationConstant"))?;
             }
@@ -118,17 +103,17 @@ impl Compiler {
     fn link(&self, name: &str, parts: [OwnedProgram; 2]) -> Result<OwnedProgram> {
         let devices = [self.device.0];
         for part in &parts {
-            program::compile_program(part.0.0, &devices, c"", &[], &[], None, ptr::null_mut())
+            program::compile_program(part.handle.0, &devices, c"", &[], &[], None, ptr::null_mut())
                 .map_err(|status| self.build_failure(name, part, status))?;
         }
-        let handles = parts.each_ref().map(|part| part.0.0);
+        let handles = parts.each_ref().map(|part| part.handle.0);
         // SAFETY: both parts were compiled for this device of this context.
         let linked = unsafe { program::link_program(self.context.0, &devices, c"", &handles, None, ptr::null_mut()) };
-        Ok(OwnedProgram(Handle(linked.map_err(|status| self.build_failure(name, &parts[0], status))?)))
+        Ok(OwnedProgram { handle: Handle(linked.map_err(|status| self.build_failure(name, &parts[0], status))?) })
     }
 
     fn build_failure(&self, name: &str, program: &OwnedProgram, status: i32) -> Error {
-        let log = program::get_program_build_info(program.0.0, self.device.0, program::CL_PROGRAM_BUILD_LOG);
+        let log = program::get_program_build_info(program.handle.0, self.device.0, program::CL_PROGRAM_BUILD_LOG);
         let log = format!("{}\n{}", cl3::error_codes::error_text(status), log.map(String::from).unwrap_or_default());
         Error::Build { kernel: name.to_owned(), log }
     }
@@ -146,23 +131,28 @@ impl ClProgram {
     /// A kernel of its own, which keeps these arguments.
     pub fn new_kernel(&self, arguments: &[Argument]) -> Result<Kernel> {
         let mut kernel = Kernel::new(&self.program, &self.name)?;
-        self.set_arguments(&mut kernel, arguments).map(|()| kernel)
+        self.set_arguments(&mut kernel, arguments)?;
+        Ok(kernel)
     }
 
     pub fn with_shared_kernel(&self, arguments: &[Argument], launch: impl FnOnce(&Kernel) -> Result<()>) -> Result<()> {
         let mut kernel = self.shared_kernel.lock();
-        self.set_arguments(&mut kernel, arguments).and_then(|()| launch(&kernel))
+        self.set_arguments(&mut kernel, arguments)?;
+        launch(&kernel)
     }
 
     fn set_arguments(&self, kernel: &mut Kernel, arguments: &[Argument]) -> Result<()> {
-        (0..).zip(arguments).try_for_each(|(index, argument)| match argument {
-            Argument::Value(bytes) => kernel.set_value(index, bytes),
-            Argument::Pointer(span) if self.pointers_are_numbers => {
-                kernel.set_value(index, &span.map_or(0, |span| span.address).to_ne_bytes())
+        for (index, argument) in (0..).zip(arguments) {
+            match argument {
+                Argument::Value(bytes) => kernel.set_value(index, bytes)?,
+                Argument::Pointer(span) if self.pointers_are_numbers => {
+                    kernel.set_value(index, &span.map_or(0, |span| span.address).to_ne_bytes())?
+                }
+                Argument::Pointer(Some(span)) => kernel.set_svm(index, *span)?,
+                Argument::Pointer(None) => kernel.set_buffer(index, Handle(ptr::null_mut()))?,
             }
-            Argument::Pointer(Some(span)) => kernel.set_svm(index, *span),
-            Argument::Pointer(None) => kernel.set_buffer(index, Handle(ptr::null_mut())),
-        })
+        }
+        Ok(())
     }
 }
 
@@ -172,15 +162,18 @@ impl Program for ClProgram {
     }
 }
 
-pub struct Kernel(Handle);
+pub struct Kernel {
+    handle: Handle,
+}
 
 impl Kernel {
-    fn new(program: &OwnedProgram, name: &CStr) -> Result<Self> {
-        Ok(Self(Handle(kernel::create_kernel(program.0.0, name).map_err(failure("clCreateKernel"))?)))
+    pub fn new(program: &OwnedProgram, name: &CStr) -> Result<Self> {
+        let handle = kernel::create_kernel(program.handle.0, name).map_err(failure("clCreateKernel"))?;
+        Ok(Self { handle: Handle(handle) })
     }
 
     pub fn handle(&self) -> *mut c_void {
-        self.0.0
+        self.handle.0
     }
 
     pub fn set_buffer(&mut self, index: u32, buffer: Handle) -> Result<()> {
@@ -189,13 +182,13 @@ impl Kernel {
 
     pub fn set_value(&mut self, index: u32, bytes: &[u8]) -> Result<()> {
         // SAFETY: `&mut self` excludes other threads, and the call copies the bytes.
-        unsafe { kernel::set_kernel_arg(self.0.0, index, bytes.len(), bytes.as_ptr().cast()) }
+        unsafe { kernel::set_kernel_arg(self.handle.0, index, bytes.len(), bytes.as_ptr().cast()) }
             .map_err(failure("clSetKernelArg"))
     }
 
     fn set_svm(&mut self, index: u32, span: DeviceSpan) -> Result<()> {
         // SAFETY: `&mut self` excludes other threads, and the span is SVM.
-        unsafe { kernel::set_kernel_arg_svm_pointer(self.0.0, index, span.address as _) }
+        unsafe { kernel::set_kernel_arg_svm_pointer(self.handle.0, index, span.address as _) }
             .map_err(failure("clSetKernelArgSVMPointer"))
     }
 }
@@ -203,20 +196,6 @@ impl Kernel {
 impl Drop for Kernel {
     fn drop(&mut self) {
         // SAFETY: we hold one reference, and queued launches hold their own.
-        unsafe { kernel::release_kernel(self.0.0) }.ok();
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_the_marks_of_pointers_leave_the_ptx() {
-        let marked =
-            ".param .u64 .ptr .global .align 16 k_0,\n.param .align 32 .b8 k_1[32]\nld.global.f32 %f1, [%rd2];";
-        let plain = ".param .u64  k_0,\n.param .align 32 .b8 k_1[32]\nld.global.f32 %f1, [%rd2];";
-        assert_eq!(without_pointer_marks(marked.as_bytes()), plain);
-        assert_eq!(without_pointer_marks(plain.as_bytes()), plain);
+        unsafe { kernel::release_kernel(self.handle.0) }.ok();
     }
 }

@@ -1,15 +1,22 @@
-//! Device memory as buffer objects, for NVIDIA's driver, where SVM takes half a second a gigabyte to allocate.
-//! Kernels get plain addresses all the same, and copies look their buffers up.
+//! All that only NVIDIA's driver needs. It stands in for an Intel GPU in tests and timings.
+//!
+//! Its SVM takes half a second a gigabyte to allocate, so device memory is made of buffer objects. Kernels get plain
+//! addresses all the same, and copies look their buffers up.
 
-use super::program::{Compiler, Kernel};
+use super::program::{Compiler, Kernel, OwnedProgram};
 use super::queue::{Queue, enqueued};
 use super::{Handle, failure};
-use crate::driver::DeviceSpan;
+use crate::driver::{Code, DeviceProfile, DeviceSpan};
 use crate::error::Result;
-use cl3::{command_queue, memory};
+use cl3::{command_queue, device, memory};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
+use std::ffi::{CStr, c_void};
 use std::ptr::{null, null_mut};
+
+pub const VENDOR_ID: u32 = 0x10de;
+/// The compute capability from which on there are the matrix instructions that we use.
+const AMPERE: u32 = 8;
 
 /// OpenCL has no call that tells a buffer's address.
 const LOCATE: &str = "kernel void locate(global ulong *buffer) { *buffer = (ulong)buffer; }";
@@ -23,6 +30,36 @@ const FILL: &str = "
         else for (ulong i = max(first, start); i < min(first + 16, end); i++) buffer[i] = byte;
     }";
 const FILL_GROUP: u32 = 256;
+
+pub fn profile(id: *mut c_void) -> Option<DeviceProfile> {
+    let capability = u32::from(device::get_device_info(id, cl3::ext::CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV).ok()?);
+    Some(if capability >= AMPERE { DeviceProfile::NVIDIA } else { DeviceProfile::NVIDIA.without_matrix_units() })
+}
+
+/// Builds a kernel that takes its pointers as numbers. Source goes by way of PTX, which is this driver's native code.
+pub fn compile(compiler: &Compiler, name: &str, code: Code) -> Result<OwnedProgram> {
+    let ptx = match code {
+        Code::Native(ptx) => without_pointer_marks(ptx),
+        source => without_pointer_marks(&compiler.compile(name, source)?.binary()?),
+    };
+    compiler.compile(name, Code::Native(ptx.as_bytes()))
+}
+
+/// The driver spends 0.7 µs of each launch on looking up each parameter that the PTX marks as a pointer.
+fn without_pointer_marks(ptx: &[u8]) -> String {
+    let ptx = String::from_utf8_lossy(ptx);
+    let mut pieces = ptx.split(".ptr .global .align ");
+    let mut unmarked = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        unmarked += piece.trim_start_matches(char::is_numeric);
+    }
+    unmarked
+}
+
+/// Builds a kernel that takes buffer objects.
+fn buffer_kernel(compiler: &Compiler, name: &CStr, source: &str) -> Result<Kernel> {
+    Kernel::new(&compiler.compile(&name.to_string_lossy(), Code::Source(source))?, name)
+}
 
 struct Buffer {
     handle: Handle,
@@ -44,12 +81,12 @@ pub struct Buffers {
 
 impl Buffers {
     pub fn new(compiler: &Compiler) -> Result<Self> {
-        let locate = Mutex::new(compiler.kernel_of_buffers(c"locate", LOCATE)?);
-        let fill = Mutex::new(compiler.kernel_of_buffers(c"fill", FILL)?);
+        let locate = Mutex::new(buffer_kernel(compiler, c"locate", LOCATE)?);
+        let fill = Mutex::new(buffer_kernel(compiler, c"fill", FILL)?);
         Ok(Self { locate, fill, by_address: Mutex::default() })
     }
 
-    /// Waits for the queue. The driver finds the memory only when a kernel first uses it.
+    /// Waits for the queue. The driver allocates the memory only when a kernel first uses it.
     pub fn allocate(&self, context: Handle, queue: &Queue, size: u64) -> Result<u64> {
         let (mut address, size) = (0u64, size.max(8));
         // SAFETY: the context is live, and the driver provides the memory.
@@ -62,7 +99,7 @@ impl Buffers {
         // SAFETY: both have eight bytes, and the read blocks.
         enqueued("clEnqueueReadBuffer", unsafe {
             let to = (&raw mut address).cast();
-            command_queue::enqueue_read_buffer(queue.handle(), buffer.handle.0, 1, 0, 8, to, 0, null())
+            command_queue::enqueue_read_buffer(queue.handle.0, buffer.handle.0, 1, 0, 8, to, 0, null())
         })?;
         self.by_address.lock().insert(address, buffer);
         Ok(address)
@@ -72,7 +109,7 @@ impl Buffers {
         self.by_address.lock().remove(&address);
     }
 
-    /// The buffer and the offset in it, or nothing for the host's memory.
+    /// The buffer and the offset in it, or nothing for host memory.
     fn find(&self, address: u64) -> Option<(Handle, usize)> {
         let by_address = self.by_address.lock();
         let (start, buffer) = by_address.range(..=address).next_back()?;
@@ -82,8 +119,8 @@ impl Buffers {
     /// # Safety
     /// Both ranges must stay valid until the copy has run.
     pub unsafe fn copy(&self, queue: &Queue, to: u64, from: u64, size: u64) -> Result<()> {
-        let (queue, size) = (queue.handle(), size as usize);
-        // SAFETY: the caller vouches for the host's ranges, and the driver checks those of buffers.
+        let (queue, size) = (queue.handle.0, size as usize);
+        // SAFETY: the caller vouches for ranges of host memory, and the driver checks those of buffers.
         let event = unsafe {
             match (self.find(to), self.find(from)) {
                 (Some((to, offset)), None) => {
@@ -111,5 +148,19 @@ impl Buffers {
         fill.set_value(3, &[byte])?;
         let groups = (end.div_ceil(16) - start / 16).div_ceil(FILL_GROUP.into());
         queue.launch(&fill, [groups.try_into().expect("fills come in pieces"), 1, 1], FILL_GROUP, null_mut())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_marks_of_pointers_leave_the_ptx() {
+        let marked =
+            ".param .u64 .ptr .global .align 16 k_0,\n.param .align 32 .b8 k_1[32]\nld.global.f32 %f1, [%rd2];";
+        let plain = ".param .u64  k_0,\n.param .align 32 .b8 k_1[32]\nld.global.f32 %f1, [%rd2];";
+        assert_eq!(without_pointer_marks(marked.as_bytes()), plain);
+        assert_eq!(without_pointer_marks(plain.as_bytes()), plain);
     }
 }
