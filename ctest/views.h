@@ -3,7 +3,7 @@
 
 #include "check.h"
 
-enum { POISON = 0xff, MAX_ATTEMPTS = 12 };
+enum { POISON = 0xff, MAX_ATTEMPTS = 12, MAX_ROUNDS = 16 };
 
 typedef enum ggml_status Compute(ggml_backend_t, struct ggml_cgraph *);
 
@@ -129,13 +129,14 @@ typedef struct {
     bool far;      // whether one operand reaches beyond 2^32 bytes
 } ViewOptions;
 
-// Tries random views until the backend takes them, leaving ever more operands as they are. Returns how many were moved.
+// Tries random views until the backend takes them, leaving ever more operands as they are. If that ends with no view at
+// all it starts another round, so that only an op which takes none is computed without. Returns how many were moved.
 static inline int compute_on_views(Compute *compute, ggml_backend_t backend, struct ggml_tensor *node,
                                    ViewOptions options) {
     Moved moved[GGML_MAX_SRC];
     struct ggml_tensor changed;
     const Moved *in_place;
-    int count, attempt = 0, sources = GGML_MAX_SRC;
+    int count, attempt = 0, round = 1, sources = GGML_MAX_SRC;
     while (sources && !node->src[sources - 1]) sources--;
     do {
         CHECK(attempt <= MAX_ATTEMPTS);
@@ -154,7 +155,8 @@ static inline int compute_on_views(Compute *compute, ggml_backend_t backend, str
             if (is_target) memcpy(changed.nb, own->view.nb, sizeof changed.nb), in_place = own;
         }
         attempt++;
-    } while (!ggml_backend_supports_op(backend, &changed));
+        if (count == 0 && round < MAX_ROUNDS) round++, attempt = 0;
+    } while (attempt == 0 || !ggml_backend_supports_op(backend, &changed));
 
     for (int i = 0; i < count; i++) move_in(&moved[i], backend);
     if (in_place) {

@@ -16,7 +16,8 @@ if [[ -n ${CARGO_TARGET_DIR:-} ]]; then
     CARGO_TARGET_DIR=$(realpath -m "$CARGO_TARGET_DIR")
 fi
 
-library=${CARGO_TARGET_DIR:-$root/target}/release/libggml_sycl.so
+# The tests set GGML_BUILD_DIR to the folder of their own Cargo profile.
+library=${GGML_BUILD_DIR:-${CARGO_TARGET_DIR:-$root/target}/release}/libggml_sycl.so
 simulated_driver=${library%/*}/liblevel_zero_sim.so
 
 sid=$lab/sid
@@ -41,6 +42,19 @@ die() {
 # need FILE COMMAND: stops unless FILE exists, naming the command that makes it.
 need() {
     [[ -e $1 ]] || die "$1 is missing; run \`$2\`"
+}
+
+# Prints the seed that chooses a sample of test cases. It follows the commit, so that CI tries other cases each time and
+# a failure can still be repeated. Outside a git checkout it follows the kernels' text.
+test_seed() {
+    local commit
+    if [[ -n ${GGML_TEST_SEED:-} ]]; then
+        echo "$GGML_TEST_SEED"
+    elif [[ -e $root/.git ]] && commit=$(git -C "$root" rev-parse --verify --quiet HEAD 2>/dev/null); then
+        echo $((16#${commit:0:8}))
+    else
+        find "$root/spirv" -type f -print0 | LC_ALL=C sort -z | xargs -0 cat | cksum | cut -d ' ' -f 1
+    fi
 }
 
 # Prints the comment at the top of the running script.

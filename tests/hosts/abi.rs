@@ -1,11 +1,11 @@
 //! The exported symbols, and the library as a linked host uses it.
 
-use crate::run::{CProgram, HOSTS, Run, library, succeed};
-use std::{os::unix::fs::symlink, process::Command};
+use harness::{HOSTS, Run, c_program, library, on, program};
+use std::os::unix::fs::symlink;
 
 #[test]
 fn upstreams_symbols_and_the_report_are_exported() {
-    let listing = succeed(Command::new("nm").args(["--dynamic", "--defined-only", "--just-symbols"]).arg(library()));
+    let listing = program("nm").args(["--dynamic", "--defined-only", "--just-symbols"]).arg(library()).succeeds();
     let expected = [
         "init",
         "is_sycl",
@@ -29,7 +29,7 @@ fn upstreams_symbols_and_the_report_are_exported() {
 
 #[test]
 fn the_library_links_to_no_ggml_and_no_driver() {
-    let dynamic = succeed(Command::new("readelf").arg("--dynamic").arg(library())).stdout;
+    let dynamic = program("readelf").arg("--dynamic").arg(library()).succeeds().stdout;
     assert!(dynamic.contains("[libggml-sycl.so]") && dynamic.contains("NODELETE"), "{dynamic}");
     for needed in dynamic.lines().filter(|line| line.contains("(NEEDED)")) {
         assert!(["libc.", "libm.", "libgcc_s.", "ld-linux"].iter().any(|name| needed.contains(name)), "{needed}");
@@ -44,14 +44,13 @@ fn a_linked_host_can_use_every_function_and_slot() {
         ["-L{}", "-Wl,-rpath,{}", "-lggml-sycl"].map(|flag| flag.replace("{}", folder.path().to_str().unwrap()));
     // The old driver has no in-order lists, so barriers must do the ordering.
     for (host, driver) in HOSTS.into_iter().zip(["1.5", "1.15", "1.15"]) {
-        let program = CProgram::build("api", host, &flags);
-        let outcome =
-            Run::on("sim:lnl,dg2", host).with([&format!("ZE_SIM_API_VERSION={driver}"), &program.path]).succeeds();
+        let program = c_program("api", host, &flags.each_ref().map(String::as_str));
+        let outcome = on("sim:lnl,dg2", host).with([&format!("ZE_SIM_API_VERSION={driver}"), &program]).succeeds();
         assert_eq!(outcome.stdout, "passed\n");
-        assert!(outcome.count("launches.device0") > 0 && outcome.count("launches.device1") > 0);
-        assert!(outcome.count("kernel.copy") >= 8, "the 2D slots did not run");
+        assert!(outcome.sim().launches_on(0) > 0 && outcome.sim().launches_on(1) > 0);
+        assert!(outcome.sim().launches_of("copy") >= 8, "the 2D slots did not run");
         for reason in ["there is no device 2", "a parameter is unknown", "outside this device's buffers"] {
-            assert!(outcome.logged("ggml-sycl: ").iter().any(|line| line.contains(reason)), "{}", outcome.stderr);
+            assert!(outcome.log().says(reason), "{}", outcome.stderr);
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The kernel cache as a host meets it: damaged, stale, shared or impossible to write.
 
-use crate::run::{CProgram, DEBIAN, Outcome, Run};
+use harness::{DEBIAN, Outcome, Run, c_program, on};
 use std::{fs, path::Path, thread};
 use tempfile::TempDir;
 
@@ -8,16 +8,16 @@ use tempfile::TempDir;
 const KERNELS: usize = 2;
 
 fn run(folder: &Path, settings: &[&str], arguments: &[&str]) -> Outcome {
-    let program = CProgram::build("square", DEBIAN, &[]);
-    let run = Run::on("sim:bmg", DEBIAN).with(["GGML_SYCL_DEBUG=1", &format!("SYCL_CACHE_DIR={}", folder.display())]);
-    let outcome = run.with(settings).with([&program.path]).with(arguments).succeeds();
-    assert_eq!(outcome.count("kernel.elementwise"), 1);
-    assert_eq!(outcome.logged("ze-sim: error"), [""; 0], "the driver was given a damaged kernel");
+    let program = c_program("square", DEBIAN, &[]);
+    let run = on("sim:bmg", DEBIAN).with(["GGML_SYCL_DEBUG=1", &format!("SYCL_CACHE_DIR={}", folder.display())]);
+    let outcome = run.with(settings).with([&program]).with(arguments).succeeds();
+    assert_eq!(outcome.sim().launches_of("elementwise"), 1);
+    assert_eq!(outcome.log().simulator_errors(), [""; 0], "the driver was given a damaged kernel");
     outcome
 }
 
 fn compiled(folder: &Path, settings: &[&str]) -> usize {
-    run(folder, settings, &[]).logged("ggml-sycl: compiling ").iter().filter(|rest| rest.contains(": ")).count()
+    run(folder, settings, &[]).log().compiled().len()
 }
 
 #[test]
@@ -47,9 +47,9 @@ fn a_cache_that_cannot_be_written_costs_one_warning() {
         (&home.path().join("file"), &[], "Not a directory"),
         (home.path(), &["1000"], "file too large"),
     ] {
-        // The runs before the limited one have filled the simulated driver's own cache.
+        // The last case limits the size of files. By then the earlier ones have filled the simulated driver's own cache.
         let outcome = run(folder, &[], arguments);
-        let warnings = outcome.logged("ggml-sycl: cannot keep compiled kernels in ");
+        let warnings = outcome.log().messages_with("cannot keep compiled kernels in ");
         assert!(matches!(warnings[..], [one] if one.contains(cause) && one.contains("SYCL_CACHE_DIR")), "{warnings:?}");
     }
 }

@@ -1,33 +1,35 @@
-//! A reordered weight can never be misread. `ctest/layouts.c` draws the orders of use.
+//! A reordered weight is never misread, however `ctest/layouts.c` orders its uses at random.
 
-use crate::run::{CProgram, NEWEST, Run, is_long};
+use harness::{NEWEST, Outcome, Run, Tensor, c_program, is_long, on};
 
 const SEED: &str = "20261225";
 
 fn survives_any_order_of_use(types: &[&str]) {
-    let program = CProgram::build("layouts", NEWEST, &[]);
-    // Chips with and without matrix units read a prompt's weights with different kernels.
+    let program = c_program("layouts", NEWEST, &[]);
+    // Chips with and without matrix units have different kernels for prefill. In the short run they take turns.
     let places = [("sim:mtl", "mat_mat"), ("sim:bmg", "matrix_product")];
-    let runs = types.iter().enumerate().flat_map(|(index, kind)| {
-        let chosen = places.into_iter().cycle().skip(index).take(if is_long() { 2 } else { 1 });
-        chosen.map(move |place| (kind, place))
-    });
-    for (kind, (place, prompt_kernel)) in runs {
-        let episodes = if is_long() { "340" } else { "34" };
-        let outcome =
-            Run::on(place, NEWEST).with(["GGML_SYCL_DEBUG=1", &program.path, SEED, episodes, kind]).succeeds();
-        assert_eq!(outcome.stdout, format!("{kind} passed\n"));
-
-        // Without these, the test would pass on a library that never reorders.
-        let changes =
-            ["reordering", "restoring"].map(|change| outcome.logged(&format!("ggml-sycl: {change} {kind} ")).len());
-        assert!(changes.iter().all(|count| *count >= 20), "{kind}: {changes:?}");
-        assert_eq!(outcome.count("kernel.reorder"), changes.iter().sum::<usize>() as u64);
-        for kernel in ["mat_vec", prompt_kernel] {
-            let launches = outcome.logged(&format!("ggml-sycl: launch {kernel} {kind} "));
-            let interleaved = launches.iter().filter(|launch| launch.contains("INTERLEAVED=1")).count();
-            assert!(0 < interleaved && interleaved < launches.len(), "{kernel} {kind} missed a layout");
+    for (index, kind) in types.iter().enumerate() {
+        let chosen = if is_long() { &places[..] } else { &[places[index % 2]] };
+        for (place, prefill_kernel) in chosen {
+            let episodes = if is_long() { "340" } else { "34" };
+            let outcome = on(place, NEWEST).with(["GGML_SYCL_DEBUG=1", &program, SEED, episodes, kind]).succeeds();
+            assert_eq!(outcome.stdout, format!("{kind} passed\n"));
+            assert_both_layouts_were_read(&outcome, kind, prefill_kernel);
         }
+    }
+}
+
+/// Without this, the tests would pass on a library that never reorders.
+fn assert_both_layouts_were_read(outcome: &Outcome, kind: &str, prefill_kernel: &str) {
+    let count = |weights: Vec<Tensor>| weights.iter().filter(|weight| weight.kind == kind).count() as u64;
+    let (reordered, restored) = (count(outcome.log().reordered()), count(outcome.log().restored()));
+    assert!(reordered >= 20 && restored >= 20, "{kind} was reordered {reordered} and restored {restored} times");
+    assert_eq!(outcome.sim().launches_of("reorder"), reordered + restored);
+
+    for kernel in ["mat_vec", prefill_kernel] {
+        let launches = outcome.log().launches_in(kernel, kind);
+        let on_reordered = launches.iter().filter(|launch| launch.variant.has("INTERLEAVED", 1)).count();
+        assert!(0 < on_reordered && on_reordered < launches.len(), "{kernel} {kind} missed a layout");
     }
 }
 

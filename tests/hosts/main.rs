@@ -1,4 +1,5 @@
-//! The library inside real hosts, in each place that `scripts/on` offers. `scripts/test` installs what these need.
+//! The library inside real hosts, in each place that `scripts/on` offers. `scripts/setup all` installs what
+//! these tests need.
 
 mod abi;
 mod architectures;
@@ -17,7 +18,6 @@ mod plans;
 mod prefill;
 mod process;
 mod results;
-mod run;
 mod servers;
 mod small_models;
 mod start_up;

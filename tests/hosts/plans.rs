@@ -1,57 +1,52 @@
 //! Fusion, replay, tuning and waiting.
 
-use crate::run::{CProgram, DEBIAN, NEWEST, Outcome, ROOT, Run, first_number, is_long, model, succeed};
-use std::{fs, process::Command};
+use harness::{DEBIAN, Launch, NEWEST, Outcome, Run, c_program, first_number, is_long, machine_code, model, on};
+use std::fs;
 
 fn random_layers(host: &str, settings: &[&str], episodes: usize) -> Outcome {
-    let program = CProgram::build("fusion", host, &[]);
-    let outcome = Run::on("sim:bmg", host)
+    let program = c_program("fusion", host, &[]);
+    let outcome = on("sim:bmg", host)
         .with(settings)
-        .with(["GGML_SYCL_DEBUG=1", &program.path, "20261225", &episodes.to_string()])
+        .with(["GGML_SYCL_DEBUG=1", &program, "20261225", &episodes.to_string()])
         .succeeds();
     assert_eq!(outcome.stdout, "passed\n");
     outcome
 }
 
-fn launches_of_the_first_plan(outcome: &Outcome) -> f64 {
-    first_number(outcome.logged(" nodes as ")[0])
-}
-
 #[test]
 fn fused_and_replayed_layers_match_the_cpu_whatever_is_watched_or_changed() {
     let outcome = random_layers(NEWEST, &[], if is_long() { 600 } else { 30 });
-    // Eight for the layer, and the norm after it, whose last step a host may inspect.
-    assert_eq!(launches_of_the_first_plan(&outcome), 10.0);
-    for kernel in ["heads", "route", "mix_experts", "attention_merge", "argsort", "sum_rows"] {
-        assert!(outcome.count(&format!("kernel.{kernel}")) > 0, "{kernel} never ran");
-    }
-    for (kernel, constant, fusion) in [
-        ("mat_vec", " INDEXED=3 ", "the sum of experts"),
-        ("mat_vec q4_k", " SECOND_TYPE=14 ", "a V in Q6_K"),
-        ("mat_vec q5_k", " SECOND_TYPE=14 ", "a V in Q6_K"),
-        ("norm", " HAS_SECOND=1 ", "the router"),
+    // The layer takes eight launches. The norm after it takes two, since a host may read the sources of the last node.
+    assert_eq!(outcome.log().plans()[0].launches, 10);
+    outcome.sim().assert_ran(&["heads", "route", "mix_experts", "attention_merge", "argsort", "sum_rows"]);
+
+    let log = outcome.log();
+    for (launches, constant, value, fusion) in [
+        (log.launches_of("mat_vec"), "INDEXED", "3", "the MoE reduction"),
+        (log.launches_in("mat_vec", "q4_k"), "SECOND_TYPE", "14", "a Q6_K V beside Q4_K"),
+        (log.launches_in("mat_vec", "q5_k"), "SECOND_TYPE", "14", "a Q6_K V beside Q5_K"),
+        (log.launches_of("norm"), "HAS_SECOND", "1", "the router"),
     ] {
-        let launches = outcome.logged(&format!("ggml-sycl: launch {kernel}"));
-        assert!(launches.iter().any(|launch| launch.contains(constant)), "{kernel} never took {fusion}");
+        assert!(launches.iter().any(|launch| launch.variant.has(constant, value)), "{fusion} was never fused");
     }
-    assert!(outcome.logged("ggml-sycl: replaying").len() > outcome.logged("ggml-sycl: planned").len());
+    assert!(log.replays().len() > log.plans().len());
 }
 
 #[test]
 fn a_repeated_graph_is_read_again_when_a_leaf_a_flag_a_use_count_or_a_buffer_changes() {
-    let program = CProgram::build("repeats", NEWEST, &[]);
-    let outcome = Run::on("sim:bmg", NEWEST).with([&program.path]).succeeds();
+    let program = c_program("repeats", NEWEST, &[]);
+    let outcome = on("sim:bmg", NEWEST).with([&program]).succeeds();
     assert_eq!(outcome.stdout, "passed\n");
-    assert!(outcome.stderr.contains("is outside its tensor's buffer") && outcome.count("kernel.norm") > 0);
+    assert!(outcome.log().says("is outside its tensor's buffer") && outcome.sim().launches_of("norm") > 0);
 }
 
 #[test]
 fn layers_match_the_cpu_with_fusion_off_and_with_replay_off() {
     let unfused = random_layers(DEBIAN, &["GGML_SYCL_ENABLE_FUSION=off"], 6);
-    assert!(launches_of_the_first_plan(&unfused) > 20.0 && unfused.count("kernel.heads") == 0);
-    assert!(unfused.count("kernel.rope") > 0 && unfused.count("kernel.set_rows") > 0);
+    assert!(unfused.log().plans()[0].launches > 20 && unfused.sim().launches_of("heads") == 0);
+    assert!(unfused.sim().launches_of("rope") > 0 && unfused.sim().launches_of("set_rows") > 0);
     let unrecorded = random_layers(DEBIAN, &["GGML_SYCL_ENABLE_GRAPH=0"], 6);
-    assert!(unrecorded.logged("ggml-sycl: replaying").is_empty() && unrecorded.count("kernel.heads") > 0);
+    assert!(unrecorded.log().replays().is_empty() && unrecorded.sim().launches_of("heads") > 0);
 }
 
 #[test]
@@ -59,9 +54,10 @@ fn the_tuner_checks_its_tiles_and_later_runs_use_what_it_stored() {
     let cache = tempfile::tempdir().unwrap();
     let folder = format!("SYCL_CACHE_DIR={}", cache.path().display());
     let tuned = random_layers(NEWEST, &[&folder, "GGML_SYCL_TUNE=1"], 1);
-    assert!(tuned.logged(" µs with ").len() > 10 && tuned.logged("gives another result").is_empty());
+    let tiles = tuned.log().timed_tiles();
+    assert!(tiles.len() > 10 && !tuned.log().says("gives another result"));
     for choice in [" lanes=32", " dot=float"] {
-        assert!(tuned.logged(" µs with ").iter().any(|tile| tile.ends_with(choice)), "{choice} was not timed");
+        assert!(tiles.iter().any(|tile| tile.ends_with(choice)), "{choice} was not timed");
     }
 
     let files = fs::read_dir(cache.path().join("ggml-sycl")).unwrap().map(|entry| entry.unwrap().path());
@@ -72,31 +68,32 @@ fn the_tuner_checks_its_tiles_and_later_runs_use_what_it_stored() {
     fs::write(&file, stored.replace(output, &edited)).unwrap();
 
     let later = random_layers(NEWEST, &[&folder], 1);
-    assert!(
-        later.stderr.contains("launch mat_vec q4_0 GROUP_SIZE=128 INTERLEAVED=1 COLUMNS=1 ROWS=32 DEPTH=2 on [16,")
-    );
-    assert_eq!(later.logged("ggml-sycl: compiling "), [""; 0], "a second start compiles nothing");
+    let edited_tile = [("GROUP_SIZE", 128), ("INTERLEAVED", 1), ("COLUMNS", 1), ("ROWS", 32), ("DEPTH", 2)];
+    let has_edited_tile = |launch: &Launch| {
+        launch.groups[0] == 16 && edited_tile.iter().all(|(constant, value)| launch.variant.has(constant, value))
+    };
+    assert!(later.log().launches_in("mat_vec", "q4_0").iter().any(has_edited_tile));
+    assert_eq!(later.log().compiled(), [], "a second start compiles nothing");
 }
 
 #[test]
 fn a_growing_context_with_two_sequences_still_replays() {
-    let outcome = Run::on("driver:bmg", DEBIAN)
+    let outcome = on("driver:bmg", DEBIAN)
         .with(["GGML_SYCL_DEBUG=1", "llama-batched-bench", "-v", "-m", &model("smol-q4_0.gguf"), "-c", "4096"])
         .with(["-npp", "16", "-ntg", "1024", "-npl", "1,2", "-tgs"])
         .succeeds();
-    let [replayed, planned] =
-        ["replaying", "planned"].map(|event| outcome.logged(&format!("ggml-sycl: {event} ")).len());
+    let replays = outcome.log().replays();
+    let (replayed, planned) = (replays.len(), outcome.log().plans().len());
     println!("{replayed} graphs were replayed and {planned} planned");
     assert!(replayed + planned >= 3 * 1024 && replayed * 100 >= 95 * (replayed + planned));
-    // The last layer picks its output rows, and the final norm and product follow.
-    assert!(first_number(outcome.logged("ggml-sycl: replaying ").last().unwrap()) <= 10.0 * 30.0);
+    // Ten launches a layer leave room for what follows the last one: picking the output rows, a norm and a matmul.
+    assert!(*replays.last().unwrap() <= 10 * 30);
 }
 
 #[test]
 fn a_thread_that_waits_two_seconds_mostly_sleeps() {
-    let program = CProgram::build("waiting", DEBIAN, &[]);
-    let outcome =
-        Run::on("sim:bmg", DEBIAN).with(["ZE_SIM_LATENCY_MS=2000", "GGML_SYCL_SELF_CHECK=0", &program.path]).succeeds();
+    let program = c_program("waiting", DEBIAN, &[]);
+    let outcome = on("sim:bmg", DEBIAN).with(["ZE_SIM_LATENCY_MS=2000", "GGML_SYCL_SELF_CHECK=0", &program]).succeeds();
     let [waited, computed] = outcome.stdout.split(' ').map(first_number).collect::<Vec<_>>()[..] else { panic!() };
     println!("the thread computed for {computed} of {waited} seconds");
     assert!(waited > 1.5 && computed < waited / 10.0);
@@ -104,15 +101,15 @@ fn a_thread_that_waits_two_seconds_mostly_sleeps() {
 
 #[test]
 fn no_decode_kernel_spills_on_intels_compiler() {
-    let (chips, types): (&[&str], &[&str]) = match is_long() {
-        true => (&["bmg", "lnl", "ptl", "dg2", "mtl", "tgllp"], &[]),
-        false => (&["bmg", "dg2"], &["q4_0", "q4_k", "q6_k", "f16"]),
-    };
+    let chips: &[&str] = if is_long() { &["bmg", "lnl", "ptl", "dg2", "mtl", "tgllp"] } else { &["bmg", "dg2"] };
+    let batches: &[u32] = if is_long() { &[1, 2, 4, 8] } else { &[1] };
+    // An empty list stands for all types.
+    let types: &[&str] = if is_long() { &[] } else { &["q4_0", "q4_k", "q6_k", "f16"] };
     for chip in chips {
-        for columns in if is_long() { &["1", "2", "4", "8"][..] } else { &["1"] } {
-            let report =
-                succeed(Command::new(format!("{ROOT}/scripts/kernel-report")).args([chip, columns]).args(types));
-            assert!(report.stdout.contains("| mat_vec q4_k ") && report.stdout.contains("| attention "));
+        for columns in batches {
+            let kernels = machine_code(chip, *columns, types);
+            assert!(kernels.iter().any(|code| code.variant.is("mat_vec") && code.variant.has_format("q4_k")));
+            assert!(kernels.iter().any(|code| code.variant.is("attention")));
         }
     }
 }

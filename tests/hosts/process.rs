@@ -1,32 +1,31 @@
-//! The process stays the host's own: its signals, its forks and its exit.
+//! The library does not disturb the host's signals, forks or exit.
 
-use crate::run::{CProgram, DEBIAN, Run, lines_after};
+use harness::{DEBIAN, Run, c_program, on};
 use libc::{SIGINT, SIGSEGV, SIGTERM};
 use std::os::unix::process::ExitStatusExt;
 use tempfile::TempDir;
 
 const FORKED: &str = "this process was forked after the GPU's driver had started";
 
-/// Each case is a way of `ctest/signals.c`, a signal, and how often the host's handler must run.
+/// Each case is a mode of `ctest/signals.c`, a signal, and how often the host's handler must run.
 fn signals_are_the_hosts_on(place: &str, result: &str, cases: &[(&str, i32, u32)]) {
-    let program = CProgram::build("signals", DEBIAN, &["-pthread".into()]);
-    for &(way, signal, handled) in cases {
+    let program = c_program("signals", DEBIAN, &["-pthread"]);
+    for &(mode, signal, handled) in cases {
         let cache = TempDir::new().unwrap();
         // Intel's driver has a cache too.
-        let mut run = Run::on(place, DEBIAN)
+        let outcome = on(place, DEBIAN)
             .with([
                 "GGML_SYCL_DEBUG=1",
                 "NEO_CACHE_PERSISTENT=0",
                 &format!("SYCL_CACHE_DIR={}", cache.path().display()),
             ])
-            .with([&program.path, way, &signal.to_string()]);
-        let output = run.command.output().unwrap();
-        let [stdout, stderr] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
-        let case = format!("{way} {signal}: {}\n{stdout}{stderr}", output.status);
-        if way == "default" {
-            assert!(output.status.signal() == Some(signal) && !stderr.contains("ggml-sycl: "), "{case}");
+            .with([&program, mode, &signal.to_string()])
+            .outcome();
+        let case = format!("{mode} {signal}: {}\n{}", outcome.status, outcome.text());
+        if mode == "default" {
+            assert!(outcome.status.signal() == Some(signal) && outcome.log().messages().is_empty(), "{case}");
         } else {
-            assert!(output.status.success() && stdout == format!("{result}, handled {handled}\n"), "{case}");
+            assert!(outcome.status.success() && outcome.stdout == format!("{result}, handled {handled}\n"), "{case}");
         }
     }
 }
@@ -53,7 +52,7 @@ fn the_cpu_runtime_leaves_signals_to_the_host() {
 
 #[test]
 fn a_forked_child_works_or_is_told_why_not_and_its_parent_goes_on() {
-    let program = CProgram::build("forks", DEBIAN, &["-pthread".into()]);
+    let program = c_program("forks", DEBIAN, &["-pthread"]);
     let going_on = Some("GGML_SYCL_EXIT_ON_DEVICE_LOSS=0");
     for place in ["cpu", "sim:bmg"] {
         for (case, setting, printed, is_told) in [
@@ -66,8 +65,8 @@ fn a_forked_child_works_or_is_told_why_not_and_its_parent_goes_on() {
             ("unopened", None, "status 0\n", true),
             ("unloaded", None, "status 0\n", false),
         ] {
-            let outcome = Run::on(place, DEBIAN).with(setting).with([&program.path, case]).succeeds();
-            let seen = (outcome.stdout.as_str(), outcome.stderr.contains(FORKED));
+            let outcome = on(place, DEBIAN).with(setting).with([&program, case]).succeeds();
+            let seen = (outcome.stdout.as_str(), outcome.log().says(FORKED));
             assert_eq!(seen, (printed, is_told), "{place} {case}: {}", outcome.stderr);
         }
     }
@@ -75,16 +74,15 @@ fn a_forked_child_works_or_is_told_why_not_and_its_parent_goes_on() {
 
 #[test]
 fn a_host_can_exit_after_its_device_has_gone_silent() {
-    let program = CProgram::build("silent", DEBIAN, &["-rdynamic".into()]);
+    let program = c_program("silent", DEBIAN, &["-rdynamic"]);
     for (setting, expected) in [
         ("GGML_SYCL_EXIT_ON_DEVICE_LOSS=0", (42, "poisoned, goodbye")),
         // A failed start-up check is an error like any other.
         ("GGML_SYCL_SELF_CHECK=1", (42, "no buffer, goodbye")),
         ("GGML_SYCL_SELF_CHECK=0", (75, "")),
     ] {
-        let (status, outcome) =
-            Run::on("driver:bmg", DEBIAN).with(["GGML_SYCL_TIMEOUT=1", setting, &program.path]).ends();
-        assert_eq!((status, outcome.stdout.as_str()), expected, "{}", outcome.stderr);
-        assert!(!lines_after(&outcome.stderr, "has not answered for 1 s").is_empty(), "{}", outcome.stderr);
+        let outcome = on("driver:bmg", DEBIAN).with(["GGML_SYCL_TIMEOUT=1", setting, &program]).outcome();
+        assert_eq!((outcome.code(), outcome.stdout.as_str()), expected, "{}", outcome.stderr);
+        assert!(outcome.log().says("has not answered for 1 s"), "{}", outcome.stderr);
     }
 }

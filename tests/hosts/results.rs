@@ -1,22 +1,15 @@
 //! Results that a suite of single ops does not check: whole random graphs, extreme values, and what hosts read unasked.
 
-use crate::run::{CProgram, DEBIAN, NEWEST, Outcome, Run, is_long};
+use harness::{DEBIAN, NEWEST, Outcome, Run, c_program, is_long, on};
 
 /// Each place takes seeds of its own.
 fn random_graphs(place: &str, first_seed: u64, long_count: u32) -> Outcome {
-    let (program, count) =
-        (CProgram::build("differential", DEBIAN, &["-O2".into()]), if is_long() { long_count } else { 100 });
-    let outcome =
-        Run::on(place, DEBIAN).with([program.path.clone(), first_seed.to_string(), count.to_string()]).succeeds();
+    let program = c_program("differential", DEBIAN, &["-O2"]);
+    let count = if is_long() { long_count } else { 100 };
+    let outcome = on(place, DEBIAN).with([program, first_seed.to_string(), count.to_string()]).succeeds();
     print!("{place}: {}", outcome.stdout);
     assert!(outcome.stdout.starts_with(&format!("{count} graphs passed and 0 failed;")));
     outcome
-}
-
-fn assert_ran(outcome: &Outcome, kernels: &[&str]) {
-    for kernel in kernels {
-        assert!(outcome.count(&format!("kernel.{kernel}")) > 0, "{kernel} never ran");
-    }
 }
 
 const FUSED_AND_RECURRENT: [&str; 6] = ["heads", "route", "mix_experts", "causal_convolution", "recurrence", "mat_vec"];
@@ -29,26 +22,26 @@ fn random_graphs_match_the_cpu_through_opencl() {
 #[test]
 fn random_graphs_match_the_cpu_with_matrix_units() {
     let outcome = random_graphs("sim:bmg", 10_000, 2000);
-    assert_ran(&outcome, &FUSED_AND_RECURRENT);
-    assert_ran(&outcome, &["matrix_product", "matrix_attention"]);
+    outcome.sim().assert_ran(&FUSED_AND_RECURRENT);
+    outcome.sim().assert_ran(&["matrix_product", "matrix_attention"]);
 }
 
 #[test]
 fn random_graphs_match_the_cpu_without_matrix_units() {
     let outcome = random_graphs("sim:mtl", 20_000, 4000);
-    assert_ran(&outcome, &FUSED_AND_RECURRENT);
-    assert_ran(&outcome, &["mat_mat", "attention"]);
+    outcome.sim().assert_ran(&FUSED_AND_RECURRENT);
+    outcome.sim().assert_ran(&["mat_mat", "attention"]);
 }
 
 /// On both widths of XMX, whose kernels differ, and with `--long` without XMX too.
 fn extremes(kind: &str, cases: u32, kernels: &[&str]) {
-    let program = CProgram::build("extremes", DEBIAN, &[]);
+    let program = c_program("extremes", DEBIAN, &[]);
     for chip in &["bmg", "dg2", "mtl"][..if is_long() { 3 } else { 2 }] {
-        let outcome = Run::on(&format!("sim:{chip}"), DEBIAN).with([&program.path, kind]).succeeds();
+        let outcome = on(&format!("sim:{chip}"), DEBIAN).with([&program, kind]).succeeds();
         assert_eq!(outcome.stdout, format!("{cases} cases passed and 0 failed\n"));
-        assert_eq!(outcome.logged("the matrix units are turned off"), [""; 0]);
+        assert_eq!(outcome.log().messages_with("the matrix units are turned off"), [""; 0]);
         if *chip != "mtl" {
-            assert_ran(&outcome, kernels);
+            outcome.sim().assert_ran(kernels);
         }
     }
 }
@@ -70,15 +63,15 @@ fn convolutions_keep_the_precision_of_f16_at_any_size() {
 
 #[test]
 fn embeddings_that_an_old_llama_cpp_does_not_flag_are_there_to_read() {
-    let program = CProgram::build("unflagged", NEWEST, &[]);
-    let (status, outcome) = Run::on("sim:bmg", NEWEST).with([&program.path]).ends();
-    assert_eq!((status, &*outcome.stdout), (0, "passed\n"), "{}", outcome.stderr);
-    assert_ran(&outcome, &["norm", "mat_vec"]);
+    let program = c_program("unflagged", NEWEST, &[]);
+    let outcome = on("sim:bmg", NEWEST).with([&program]).outcome();
+    assert_eq!((outcome.code(), &*outcome.stdout), (0, "passed\n"), "{}", outcome.stderr);
+    outcome.sim().assert_ran(&["norm", "mat_vec"]);
 }
 
 #[test]
-fn a_sum_of_more_than_four_billion_values_of_experts_is_right() {
-    let program = CProgram::build("many_experts", DEBIAN, &[]);
-    let outcome = Run::on("sim:bmg", DEBIAN).with(["ZE_SIM_MEMORY_MIB=40000", &program.path]).succeeds();
-    assert_eq!((&*outcome.stdout, outcome.count("kernel.mix_experts")), ("passed\n", 1));
+fn a_moe_reduction_of_more_than_four_billion_values_is_right() {
+    let program = c_program("many_experts", DEBIAN, &[]);
+    let outcome = on("sim:bmg", DEBIAN).with(["ZE_SIM_MEMORY_MIB=40000", &program]).succeeds();
+    assert_eq!((&*outcome.stdout, outcome.sim().launches_of("mix_experts")), ("passed\n", 1));
 }

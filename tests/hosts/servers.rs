@@ -1,14 +1,13 @@
 //! The library inside servers, all on the loopback address.
 
-use crate::run::{DEBIAN, Run, is_long, lab, lines_after, model, succeed};
-use crate::small_models::SmallModel;
+use crate::small_models::{SmallModel, TEXT};
+use harness::{Counters, DEBIAN, Log, Run, first_number, in_lab, is_long, lines_after, model, on, program};
 use serde_json::{Value, json};
-use std::collections::HashMap;
 use std::net::{TcpListener, TcpStream};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempDir};
 
 const REPORT_EVERY: Duration = Duration::from_millis(100);
 const SLOTS: usize = 4;
@@ -22,17 +21,28 @@ struct Server {
     address: String,
     process: Child,
     log: NamedTempFile,
-    run: Run,
+    /// Holds the simulated driver's report.
+    folder: TempDir,
+}
+
+/// What a server holds while it is idle.
+#[derive(Debug)]
+struct Holdings {
+    device_bytes: u64,
+    pinned_bytes: u64,
+    driver_objects: u64,
+    resident_bytes: u64,
 }
 
 impl Server {
-    fn start(run: Run) -> Self {
+    fn start(mut run: Command) -> Self {
         let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-        let (mut run, log) =
-            (run.with(["--host", "127.0.0.1", "--port", &address.port().to_string()]), NamedTempFile::new().unwrap());
-        run.command.env("ZE_SIM_REPORT_EVERY_MS", REPORT_EVERY.as_millis().to_string());
-        let process = run.command.stdout(Stdio::null()).stderr(log.reopen().unwrap()).spawn().unwrap();
-        let mut server = Self { address: address.to_string(), process, log, run };
+        let (log, folder) = (NamedTempFile::new().unwrap(), TempDir::new().unwrap());
+        run.args(["--host", "127.0.0.1", "--port", &address.port().to_string()]);
+        run.env("ZE_SIM_REPORT", folder.path().join("report"));
+        run.env("ZE_SIM_REPORT_EVERY_MS", REPORT_EVERY.as_millis().to_string());
+        let process = run.stdout(Stdio::null()).stderr(log.reopen().unwrap()).spawn().unwrap();
+        let mut server = Self { address: address.to_string(), process, log, folder };
         server.await_until(|server| TcpStream::connect(&server.address).is_ok());
         server
     }
@@ -50,45 +60,55 @@ impl Server {
     }
 
     fn curl(&self, path: &str) -> Command {
-        let mut command = Command::new("curl");
+        let mut command = program("curl");
         command.args(["--silent", "--noproxy", "*", "--fail-with-body", &format!("http://{}{path}", self.address)]);
         command
     }
 
     fn post(&self, path: &str, body: Value) -> Value {
-        serde_json::from_str(&succeed(self.curl(path).args(["--json", &body.to_string()])).stdout).unwrap()
+        serde_json::from_str(&self.curl(path).args(["--json", &body.to_string()]).succeeds().stdout).unwrap()
     }
 
-    /// The counts once they have stood still for a second, in which the server therefore made no driver call.
-    fn idle_counts(&mut self) -> HashMap<String, u64> {
+    fn counters(&self) -> Option<Counters> {
+        Counters::read(&self.folder.path().join("report"))
+    }
+
+    /// Waits until the server has made no call to the driver for a second.
+    fn idle_counters(&mut self) -> Counters {
         self.await_until(|server| {
-            let before = server.run.counts();
+            let before = server.counters();
             thread::sleep(10 * REPORT_EVERY);
-            !before.is_empty() && before == server.run.counts()
+            before.is_some() && before == server.counters()
         });
-        let counts = self.run.counts();
-        assert_eq!(counts["violations"], 0, "{:#?}", lines_after(&self.log(), "ze-sim:"));
-        counts
+        let counters = self.counters().unwrap();
+        assert_eq!(counters.get("violations"), 0, "{:#?}", Log::new(&self.log()).simulator_messages());
+        counters
     }
 
-    /// Device memory, pinned memory, the driver's live objects, and resident memory.
-    fn holdings(&mut self) -> [u64; 4] {
-        let counts = self.idle_counts();
+    fn holdings(&mut self) -> Holdings {
+        let counters = self.idle_counters();
         let status = fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap();
-        let resident = crate::run::first_number(lines_after(&status, "VmRSS:")[0]) as u64;
-        [counts["held.device"], counts["held.pinned"], counts["leaks"], resident << 10]
+        Holdings {
+            device_bytes: counters.get("held.device"),
+            pinned_bytes: counters.get("held.pinned"),
+            // While a program runs, this counts the objects that are alive.
+            driver_objects: counters.get("leaks"),
+            resident_bytes: 1024 * first_number(lines_after(&status, "VmRSS:")[0]) as u64,
+        }
     }
 
-    /// Serves twice, and asserts that the second turn took nothing more. Which batches come up depends on timing, so
-    /// the objects of a few more kernels and plans are allowed.
+    /// Serves twice, and asserts that the server holds no more after the second turn. Which batches come up depends on
+    /// timing, so a few more kernels and plans are allowed.
     fn stays_flat(&mut self, serve: impl Fn(&Self, usize)) {
-        let [warm, last] = [0, 1].map(|turn| {
-            serve(self, turn);
-            self.holdings()
-        });
-        println!("device, pinned, objects, resident: {warm:?}, then {last:?}");
-        let allowed = [warm[0] + (4 << 20), warm[1], warm[2] + 40, warm[3] + warm[3] / 10];
-        assert!(last.iter().zip(allowed).all(|(held, most)| *held <= most));
+        serve(self, 0);
+        let warm = self.holdings();
+        serve(self, 1);
+        let last = self.holdings();
+        println!("{warm:?}, then {last:?}");
+        assert!(last.device_bytes <= warm.device_bytes + (4 << 20));
+        assert!(last.pinned_bytes <= warm.pinned_bytes);
+        assert!(last.driver_objects <= warm.driver_objects + 40);
+        assert!(last.resident_bytes <= warm.resident_bytes + warm.resident_bytes / 10);
     }
 }
 
@@ -101,11 +121,11 @@ impl Drop for Server {
 #[test]
 fn a_model_on_two_rpc_servers_matches_the_cpu_with_reordered_weights() {
     let with_rpc = |place| {
-        let mut run = Run::on(place, DEBIAN);
-        run.command.current_dir(lab().join("sid-links/rpc"));
+        let mut run = on(place, DEBIAN);
+        run.current_dir(in_lab("sid-links/rpc"));
         run
     };
-    let model = SmallModel::with_reference(0);
+    let model = SmallModel::new(0);
     let mut servers = ["sim:dg2", "sim:bmg"].map(|place| {
         Server::start(with_rpc(place).with(["GGML_SYCL_DEBUG=1", "ggml-rpc-server", "--device", "SYCL0"]))
     });
@@ -113,12 +133,12 @@ fn a_model_on_two_rpc_servers_matches_the_cpu_with_reordered_weights() {
 
     let mut reordered = 0;
     for server in &mut servers {
-        let (counts, log) = (server.idle_counts(), server.log());
-        assert!(counts["launches"] > 40 && counts["kernel.reorder"] > 0 && !log.contains("ggml-sycl: restoring"));
-        assert!(
-            lines_after(&log, "ggml-sycl: launch mat_vec q8_0").iter().all(|launch| launch.contains("INTERLEAVED=1"))
-        );
-        reordered += lines_after(&log, "ggml-sycl: reordering ").len() as u64;
+        let (counters, text) = (server.idle_counters(), server.log());
+        let log = Log::new(&text);
+        assert!(counters.launches() > 40 && counters.launches_of("reorder") > 0 && log.restored().is_empty());
+        let launches = log.launches_in("mat_vec", "q8_0");
+        assert!(!launches.is_empty() && launches.iter().all(|launch| launch.variant.has("INTERLEAVED", 1)));
+        reordered += log.reordered().len() as u64;
     }
     assert_eq!(reordered, 7 * model.layers + 1);
 }
@@ -137,16 +157,17 @@ fn greedy(server: &Server, prompt: &str, slot: usize) -> Vec<(u64, f64)> {
 
 #[test]
 fn llama_server_stays_right_and_flat_through_cancellations_and_saved_slots() {
+    // Where the first two logits are closer than this, rounding may pick either token.
     const CLOSE: f64 = 0.5;
     let (model, folder) = (SmallModel::new(0), tempfile::tempdir().unwrap());
     let start = |place| {
-        let run = Run::on(place, DEBIAN).with(["llama-server", "-m", &model.path, "-np", &SLOTS.to_string()]);
+        let run = on(place, DEBIAN).with(["llama-server", "-m", &model.path, "-np", &SLOTS.to_string()]);
         let run = run.with("-c 1024 -ngl 99 -fit off --cache-ram 0 --slot-save-path".split(' ')).with([folder.path()]);
         let mut server = Server::start(run);
         server.await_until(|server| server.curl("/health").output().unwrap().status.success());
         server
     };
-    let words: Vec<_> = include_str!("text.txt").split_whitespace().collect();
+    let words: Vec<_> = TEXT.split_whitespace().collect();
     let prompts: Vec<_> = (0..10).map(|index| words[7 * index..][..[1, 3, 6, 14, 30][index % 5]].join(" ")).collect();
     let reference = start("host");
     let expected: Vec<_> = prompts.iter().map(|prompt| greedy(&reference, prompt, 0)).collect();
@@ -181,7 +202,7 @@ fn llama_server_stays_right_and_flat_through_cancellations_and_saved_slots() {
             }
         });
     });
-    assert!(server.idle_counts()["kernel.mat_vec"] > 100 && server.log().contains("cancel task"));
+    assert!(server.idle_counters().launches_of("mat_vec") > 100 && server.log().contains("cancel task"));
 }
 
 #[test]
@@ -192,7 +213,7 @@ fn llama_server_ends_with_its_device_and_sends_nothing_made_up() {
         (&embedder, "--embeddings", "/embedding", json!({"content": "Hello"})),
     ] {
         let start = |rule: &str| {
-            let run = Run::on("sim:mtl", DEBIAN).with([&format!("ZE_SIM_FAIL={rule}"), "llama-server", "-m", model]);
+            let run = on("sim:mtl", DEBIAN).with([&format!("ZE_SIM_FAIL={rule}"), "llama-server", "-m", model]);
             let mut server =
                 Server::start(run.with(format!("-ngl 99 -fit off -np 1 --no-warmup {options}").split(' ')));
             server.await_until(|server| server.curl("/health").output().unwrap().status.success());
@@ -200,31 +221,31 @@ fn llama_server_ends_with_its_device_and_sends_nothing_made_up() {
         };
         let mut healthy = start("");
         healthy.post(path, request.clone());
-        let counts = healthy.idle_counts();
-        assert!(counts["launches"] > 20);
+        let counters = healthy.idle_counters();
+        assert!(counters.launches() > 20);
 
         // The last submission reads the result, so its graph has already been reported as a success.
-        let last = counts["calls.zeCommandQueueExecuteCommandLists"];
+        let last = counters.submissions();
         let mut server = start(&format!("zeCommandQueueExecuteCommandLists:{last}:lost"));
         let answer = server.curl(path).args(["--json", &request.to_string()]).output().unwrap();
         assert_eq!(String::from_utf8_lossy(&answer.stdout), "", "{path}");
         assert!(!answer.status.success());
         assert_eq!(server.process.wait().unwrap().code(), Some(75), "{}", server.log());
-        assert_eq!(lines_after(&server.log(), "SYCL0 has failed").len(), 1, "{}", server.log());
+        assert_eq!(Log::new(&server.log()).messages_with("SYCL0 has failed").len(), 1, "{}", server.log());
     }
 }
 
 #[test]
 fn whisper_server_stays_right_and_flat() {
-    let run = Run::on(place(), DEBIAN).with(["whisper-server", "-m", &model("whisper-tiny-q8_0.bin")]);
+    let run = on(place(), DEBIAN).with(["whisper-server", "-m", &model("whisper-tiny-q8_0.bin")]);
     let mut server = Server::start(run.with(["--no-timestamps", "--audio-ctx", "576"]));
     server.stays_flat(|server, _| {
         for _ in 0..if is_long() { 10 } else { 1 } {
             let fields = [format!("file=@{}", model("speech.wav")), "response_format=text".into()];
             let text =
-                succeed(server.curl("/inference").args(fields.iter().flat_map(|field| ["--form", field]))).stdout;
+                server.curl("/inference").args(fields.iter().flat_map(|field| ["--form", field])).succeeds().stdout;
             assert!(text.contains("ask not what your country can do for you"), "{text}");
         }
     });
-    assert!(server.idle_counts()["kernel.mat_vec"] > 100);
+    assert!(server.idle_counters().launches_of("mat_vec") > 100);
 }

@@ -1,28 +1,31 @@
 //! Models that are quick to run many times, and their comparison with the CPU.
 
-use crate::run::{CProgram, DEBIAN, NEWEST, Outcome, ROOT, Run, first_number, is_long, lines_after, model};
-use tempfile::TempDir;
+use crate::models::MAX_DIVERGENCE;
+use harness::{DEBIAN, NEWEST, Outcome, Run, c_program, in_checkout, is_long, made_once, model, on};
+use std::process::Command;
 
-const MAX_DIVERGENCE: f64 = 0.015;
+pub const TEXT: &str = include_str!("text.txt");
 
 /// The model of `ctest/toy.h`.
-pub struct Toy(CProgram);
+pub struct Toy {
+    program: String,
+}
 
 impl Toy {
     pub const ALL_RIGHT: &str = "loaded right right right right\n";
 
     pub fn build() -> Self {
-        Self(CProgram::build("toy", NEWEST, &["-pthread".into()]))
+        Self { program: c_program("toy", NEWEST, &["-pthread"]) }
     }
 
-    /// It runs on two devices if the place has more than one.
-    pub fn life(&self, life: &str, place: &str, settings: &[&str]) -> Run {
+    /// A scenario of `ctest/toy.c`. It runs on two devices if the place has more than one.
+    pub fn run(&self, scenario: &str, place: &str, settings: &[&str]) -> Command {
         let devices = if place.contains([',', '+']) { "2" } else { "1" };
-        Run::on(place, NEWEST).with(settings).with([&self.0.path, life, devices])
+        on(place, NEWEST).with(settings).with([&self.program, scenario, devices])
     }
 
     pub fn is_right(&self, place: &str, settings: &[&str]) -> Outcome {
-        let outcome = self.life("once", place, settings).succeeds();
+        let outcome = self.run("once", place, settings).succeeds();
         assert_eq!(outcome.stdout, Self::ALL_RIGHT, "{settings:?}\n{}", outcome.stderr);
         outcome
     }
@@ -32,37 +35,35 @@ impl Toy {
 pub struct SmallModel {
     pub path: String,
     pub layers: u64,
-    _folder: TempDir,
+    name: String,
 }
 
 impl SmallModel {
     pub fn new(experts: u64) -> Self {
-        let (folder, layers) = (TempDir::new().unwrap(), if is_long() && experts == 0 { 30 } else { 4 });
-        let path = folder.path().join("model.gguf").display().to_string();
-        let (program, sizes) = (CProgram::build("shorten", NEWEST, &[]), [layers, experts].map(|n| n.to_string()));
-        Run::on("host", NEWEST).with([&program.path, &model("smol-q8_0.gguf"), &path]).with(sizes).succeeds();
-        Self { path, layers, _folder: folder }
+        let layers = if is_long() && experts == 0 { 30 } else { 4 };
+        let name = format!("smol-{layers}-layers-{experts}-experts");
+        let path = made_once(&format!("{name}.gguf"), |path| {
+            let arguments = [&model("smol-q8_0.gguf"), path, &layers.to_string(), &experts.to_string()];
+            on("host", NEWEST).arg(c_program("shorten", NEWEST, &[])).args(arguments).succeeds();
+        });
+        Self { path, layers, name }
     }
 
-    /// With the CPU's logits, for [`Self::matches_the_cpu`].
-    pub fn with_reference(experts: u64) -> Self {
-        let model = Self::new(experts);
-        model.perplexity(Run::on("host", DEBIAN)).succeeds();
-        model
+    /// Batches of 34 tokens and of 1 reach the kernels for prefill and for decode.
+    fn perplexity(&self, mut run: Command, logits: &str) -> Command {
+        run.args(["llama-perplexity", "-m", &self.path, "-f"]).arg(in_checkout("tests/hosts/text.txt"));
+        run.args("-c 103 -b 103 -ub 34 --chunks 2 --no-warmup -fit off".split(' '));
+        run.with(["--kl-divergence-base", logits])
     }
 
-    /// Batches of 34 tokens and of 1 reach the kernels for prompts and for decoding.
-    fn perplexity(&self, run: Run) -> Run {
-        run.with(["llama-perplexity", "-m", &self.path, "-f", &format!("{ROOT}/tests/hosts/text.txt")])
-            .with("-c 103 -b 103 -ub 34 --chunks 2 --no-warmup -fit off --kl-divergence-base".split(' '))
-            .with([format!("{}.logits", self.path)])
-    }
-
-    pub fn matches_the_cpu(&self, run: Run, arguments: &str) -> Outcome {
-        let run = self.perplexity(run).with(["--kl-divergence", "-ngl", "99", "-v"]);
+    /// `run` is a place with its settings, on Debian's host.
+    pub fn matches_the_cpu(&self, run: Command, arguments: &str) -> Outcome {
+        let reference = made_once(&format!("{}.logits", self.name), |path| {
+            self.perplexity(on("host", DEBIAN), path).succeeds();
+        });
+        let run = self.perplexity(run, &reference).with(["--kl-divergence", "-ngl", "99", "-v"]);
         let outcome = run.with(arguments.split_whitespace()).succeeds();
-        let all = format!("{}{}", outcome.stdout, outcome.stderr);
-        let divergence = first_number(lines_after(&all, "Mean    KLD:")[0]);
+        let divergence = outcome.mean_kl_divergence();
         println!("{} layers, `{arguments}`: mean KL divergence {divergence}", self.layers);
         assert!(divergence < MAX_DIVERGENCE, "{arguments}");
         outcome

@@ -1,28 +1,16 @@
 //! What happens with Intel's real driver, and with no usable device.
 
-use crate::run::{DEBIAN, Run, first_number, model};
+use harness::{DEBIAN, Run, model, on};
 
 fn llama_bench_ends_on(chips: [&str; 3]) {
     for chip in chips {
-        let outcome = Run::on(&format!("driver:{chip}"), DEBIAN)
-            .with([
-                "XESHIM_LOG=1",
-                "llama-bench",
-                "-m",
-                &model("smol-q4_k_m.gguf"),
-                "-p",
-                "64",
-                "-n",
-                "8",
-                "-r",
-                "1",
-                "-o",
-                "jsonl",
-            ])
+        let outcome = on(&format!("driver:{chip}"), DEBIAN)
+            .with(["XESHIM_LOG=1", "llama-bench", "-m", &model("smol-q4_k_m.gguf")])
+            .with("-p 64 -n 8 -r 1 -o jsonl".split(' '))
             .succeeds();
         assert_eq!(outcome.stdout.matches(r#""backends": "SYCL""#).count(), 2, "{chip}: {}", outcome.stdout);
         // Eleven graphs, with at least four launches in each of 30 layers.
-        assert!(first_number(outcome.logged("walkers")[0]) >= 11.0 * 4.0 * 30.0, "{chip}: {}", outcome.stderr);
+        assert!(outcome.launches_in_the_command_stream() >= 11 * 4 * 30, "{chip}: {}", outcome.stderr);
     }
 }
 
@@ -46,13 +34,13 @@ fn without_a_device_the_host_answers_on_its_cpu_after_one_warning() {
     ] {
         // Hide a real GPU, should the machine have one.
         let hidden = (place == "cpu").then_some("ZE_ENABLE_ALT_DRIVERS=/dev/null");
-        let outcome = Run::on(place, DEBIAN)
+        let outcome = on(place, DEBIAN)
             .with(hidden)
             .with([setting, "llama-completion", "-m", &model("smol-q8_0.gguf"), "-no-cnv", "--temp", "0", "-n", "4"])
             .with(["-p", "The capital of France is"])
             .succeeds();
         assert!(outcome.stdout.contains("Paris"), "{}", outcome.stdout);
-        let ours = outcome.logged("ggml-sycl: ");
+        let ours = outcome.log().messages();
         assert!(
             matches!(ours[..], [warning] if warning.starts_with("no device") && warning.contains(cause)),
             "{ours:#?}"
@@ -62,18 +50,9 @@ fn without_a_device_the_host_answers_on_its_cpu_after_one_warning() {
 
 #[test]
 fn a_device_that_computes_nothing_fails_the_start_up_check() {
-    let outcome = Run::on("driver:bmg", DEBIAN)
-        .with([
-            "GGML_SYCL_SELF_CHECK=1",
-            "llama-completion",
-            "-m",
-            &model("smol-q8_0.gguf"),
-            "-no-cnv",
-            "-p",
-            "Hello",
-            "-n",
-            "1",
-        ])
-        .exits_with_an_error();
-    assert!(outcome.contains("on SYCL0: the start-up check computed"), "{outcome}");
+    let outcome = on("driver:bmg", DEBIAN)
+        .with(["GGML_SYCL_SELF_CHECK=1", "llama-completion", "-m", &model("smol-q8_0.gguf")])
+        .with("-no-cnv -p Hello -n 1".split(' '))
+        .fails();
+    assert!(outcome.log().says("on SYCL0: the start-up check computed"), "{}", outcome.stderr);
 }

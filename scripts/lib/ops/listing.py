@@ -15,6 +15,7 @@ RESULT = re.compile(r"  (\w+\(.*\)): (?:\x1b\[[\d;]*m)?(OK|FAIL|not supported)")
 class Case:
     name: str  # OP(PARAMETERS)
     declined_by: frozenset[str]
+    cost: int = 0  # as ctest/suite/list_cases.c estimates it
 
     @property
     def op(self) -> str:
@@ -39,17 +40,25 @@ def support_report(command: list[str], backend: str) -> tuple[list[Case], str]:
     return [Case(f"{row[1]}({row[2]})", refusals[row[4]]) for row in rows], done.stderr
 
 
-def test_cases(command: list[str]) -> list[Case]:
+def test_cases(command: list[str], ops: str | None) -> list[Case]:
     """All that a run would try, from a command that preloads ctest/suite/list_cases.c."""
-    done = subprocess.run([*command, "-b", "SYCL0"], capture_output=True, text=True, check=False)
+    arguments = ["-b", "SYCL0", *(["-o", ops] if ops else [])]
+    done = subprocess.run([*command, *arguments], capture_output=True, text=True, check=False)
     cases = []
     declined_by: set[str] = set()
+    cost = 0
     for line in done.stdout.splitlines():
         if line.startswith("declined by "):
             declined_by.add(line.split()[-1])
+        elif line.startswith("costs "):
+            cost = int(line.split()[-1])
         elif result := RESULT.match(line):
-            cases.append(Case(result[1], frozenset(declined_by)))
+            cases.append(Case(result[1], frozenset(declined_by), cost))
             declined_by.clear()
-    if not cases or "backends passed" not in done.stdout:
+    if "backends passed" not in done.stdout:
         sys.exit(f"test-backend-ops did not list its cases for SYCL0:\n{done.stderr[-2000:]}")
+    if not cases:
+        sys.exit(
+            f"test-backend-ops has no case of {ops or 'any op'} for SYCL0:\n{done.stderr[-2000:]}"
+        )
     return cases

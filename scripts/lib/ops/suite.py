@@ -18,6 +18,8 @@ from listing import RESULT, ROOT, Case, program, test_cases
 # A shard's names are one argument, and Linux takes 128 KiB. Each start costs the host a second.
 SHARD_CASES = 300
 SHARD_SECONDS = 3600
+# The most that a case of --quick may cost. The CPU device takes about a second for that.
+QUICK_COST = 8_000_000
 # The simulated driver lets a program go on after these.
 COMPLAINT = re.compile(r"^ze-sim: (?:violation|leak):.*", re.MULTILINE)
 
@@ -28,10 +30,12 @@ def read_options() -> argparse.Namespace:
     parser.add_argument("--library", type=Path)
     parser.add_argument("--jobs", type=int, default=max(len(os.sched_getaffinity(0)) // 2, 1))
     parser.add_argument("--minutes", type=float, default=float("inf"))
+    parser.add_argument("--ops", type=str.upper)
     parser.add_argument("--only", type=re.compile, default="")
     parser.add_argument("--sample", type=int)
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seed", type=int, required=True)
     parser.add_argument("--largest", type=int)
+    parser.add_argument("--quick", action="store_true")
     parser.add_argument("--journal", type=Path)
     parser.add_argument("--views", choices=["near", "far"])
     parser.add_argument("--beyond-cpu", action="store_true")
@@ -68,23 +72,35 @@ def is_small(case: Case, largest: int) -> bool:
     return all(int(size) <= largest for size in sizes) and "be1=700" not in case.name
 
 
+def sample(cases: list[Case], options: argparse.Namespace) -> list[str]:
+    """Chooses among the cases of one op, and keeps their order."""
+
+    def random_rank(name: str) -> bytes:
+        return hashlib.md5(f"{options.seed}{name}".encode()).digest()
+
+    if options.quick:
+        # An op whose cases are all costly keeps the cheapest.
+        limit = max(QUICK_COST, min(case.cost for case in cases))
+        cases = [case for case in cases if case.cost <= limit]
+    names = list(dict.fromkeys(case.name for case in cases))
+    chosen = set(sorted(names, key=random_rank)[: options.sample])
+    return [name for name in names if name in chosen]
+
+
 def choose(options: argparse.Namespace, host: Host) -> list[str]:
     """Op by op, in the host's order, in which neighbours tend to share their kernels."""
-    cases = test_cases(host.command("list_cases"))
+    cases = test_cases(host.command("list_cases"), options.ops)
     if options.beyond_cpu:
-        on_copies = test_cases(host.command("list_cases", "on_copies"))
+        on_copies = test_cases(host.command("list_cases", "on_copies"), options.ops)
         cases = [copied for case, copied in zip(cases, on_copies, strict=True) if case.declined_by]
-    by_op: dict[str, dict[str, None]] = {}
+    by_op: dict[str, list[Case]] = {}
     for case in cases:
         fits = options.largest is None or is_small(case, options.largest)
         if fits and not case.declined_by and options.only.match(case.name):
-            by_op.setdefault(case.op, {})[case.name] = None
-
-    def draw(name: str) -> bytes:
-        return hashlib.md5(f"{options.seed}{name}".encode()).digest()
-
-    drawn = {name for names in by_op.values() for name in sorted(names, key=draw)[: options.sample]}
-    return [name for names in by_op.values() for name in names if name in drawn]
+            by_op.setdefault(case.op, []).append(case)
+    if not by_op:
+        sys.exit(f"none of {len(cases)} cases is both wanted, and taken by SYCL0 and the CPU")
+    return [name for own in by_op.values() for name in sample(own, options)]
 
 
 class Suite:
@@ -154,22 +170,26 @@ def main() -> None:
         chosen = choose(options, host)
         preloads = {"as_views": options.views, "on_copies": options.beyond_cpu}
         command = host.command(*(name for name, is_wanted in preloads.items() if is_wanted))
-        suite = Suite(command, options.journal or default_journal(options), options.minutes)
+        journal = Path(folder, "journal") if options.quick else default_journal(options)
+        suite = Suite(command, options.journal or journal, options.minutes)
         suite.forget_failures(wanted := set(chosen))
         passed = {name for _, name in suite.results()}
         left = [name for name in chosen if name not in passed]
-        print(f"{len(left)} of {len(chosen)} cases to run, into {suite.journal}", flush=True)
+        kept = "" if options.quick else f", into {suite.journal}"
+        print(f"{len(left)} of {len(chosen)} cases to run{kept}", flush=True)
         shards = [left[start : start + SHARD_CASES] for start in range(0, len(left), SHARD_CASES)]
         with ThreadPoolExecutor(options.jobs) as pool:
             list(pool.map(suite.run, shards))
+        results = [(outcome, name) for outcome, name in suite.results() if name in wanted]
 
-    results = [(outcome, name) for outcome, name in suite.results() if name in wanted]
     failures = [f"{outcome}: {name}\n" for outcome, name in results if outcome != "OK"]
     unrun = len(wanted - {name for _, name in results})
     print(*failures, sep="", end="")
     if options.views:
         refusing = sorted(op for op, count in suite.views.items() if not count)
         print(f"operands as views: {suite.views.total()}; ops that took none:", *refusing)
+    if options.sample or options.views:
+        print(f"GGML_TEST_SEED={options.seed} repeats this choice")
     print(f"passed {len(results) - len(failures)}, failed {len(failures)}, left {unrun}")
     sys.exit(1 if failures or unrun or not results else 0)
 

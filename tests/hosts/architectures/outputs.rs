@@ -1,11 +1,13 @@
 //! Runs `ctest/outputs.c`, and compares the vectors that it prints.
 
 use super::assert_wholly_on_the_device;
-use crate::run::{CProgram, DEBIAN, Outcome, Run};
+use harness::{DEBIAN, Outcome, Run, c_program, on};
 
 pub type Vectors = Vec<Vec<f64>>;
 
-pub struct Outputs(CProgram);
+pub struct Outputs {
+    program: String,
+}
 
 fn vectors(outcome: &Outcome) -> Vectors {
     outcome.stdout.lines().map(|line| line.split(' ').map(|value| value.parse().unwrap()).collect()).collect()
@@ -13,17 +15,16 @@ fn vectors(outcome: &Outcome) -> Vectors {
 
 impl Outputs {
     pub fn build() -> Self {
-        let flags = ["-Wno-deprecated-declarations", "-lmtmd"];
-        Self(CProgram::build("outputs", DEBIAN, &flags.map(String::from)))
+        Self { program: c_program("outputs", DEBIAN, &["-Wno-deprecated-declarations", "-lmtmd"]) }
     }
 
     pub fn on_the_cpu(&self, arguments: &[&str]) -> Vectors {
-        vectors(&Run::on("host", DEBIAN).with([&self.0.path]).with(arguments).succeeds())
+        vectors(&on("host", DEBIAN).with([&self.program]).with(arguments).succeeds())
     }
 
     /// Also asserts that no node was declined, and that these kernels ran.
     pub fn on_the_device(&self, arguments: &[&str], kernels: &[&str]) -> (Vectors, Outcome) {
-        let outcome = Run::on("sim:bmg", DEBIAN).with(["GGML_SYCL_DEBUG=1", &self.0.path]).with(arguments).succeeds();
+        let outcome = on("sim:bmg", DEBIAN).with(["GGML_SYCL_DEBUG=1", &self.program]).with(arguments).succeeds();
         assert_wholly_on_the_device(&outcome, kernels);
         (vectors(&outcome), outcome)
     }

@@ -2,7 +2,7 @@
 
 use super::assert_wholly_on_the_device;
 use super::outputs::{Outputs, assert_agree, dot, errors};
-use crate::run::{DEBIAN, Run, model};
+use harness::{DEBIAN, Node, Run, model, on};
 
 #[test]
 fn embeddings_match_the_cpu_and_tell_meanings_apart() {
@@ -52,12 +52,12 @@ fn whisper_searches_five_beams_as_the_cpu_does() {
     let (file, speech) = (model("whisper-tiny-q5_0.bin"), model("speech.wav"));
     let transcribe = |place| {
         let arguments = ["GGML_SYCL_DEBUG=1", "whisper-cli", "-nt", "-t", "1", "-bs", "5", "-m", &file, "-f", &speech];
-        Run::on(place, DEBIAN).with(arguments).succeeds()
+        on(place, DEBIAN).with(arguments).succeeds()
     };
     let (reference, outcome) = (transcribe("host"), transcribe("cpu"));
     assert!(reference.stdout.contains("what your country can do for you"), "{}", reference.stdout);
     assert_eq!(outcome.stdout, reference.stdout);
     assert_wholly_on_the_device(&outcome, &["norm"]);
-    let is_for_five = |node: &&str| node.contains(", 5, 1, 1] nb") && node.contains("src0=q5_0");
-    assert!(outcome.logged("ggml-sycl: node MUL_MAT").iter().any(is_for_five), "the beams share their products");
+    let has_five_columns = |node: &Node| node.dst.shape[1..] == [5, 1, 1] && node.sources[0].kind == "q5_0";
+    assert!(outcome.log().nodes("MUL_MAT").iter().any(has_five_columns), "the beams share their matmuls");
 }

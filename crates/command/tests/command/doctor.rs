@@ -2,6 +2,7 @@
 //! dynamic linker finds first.
 
 use crate::support::*;
+use harness::{NEWEST, Run, assert_has, in_checkout, in_lab, library, model, newest_host, on, program, shared_library};
 use serde_json::Value;
 use std::fs::{self, Permissions};
 use std::io::Write;
@@ -81,8 +82,8 @@ impl Machine {
         fs::set_permissions(self.path(node), Permissions::from_mode(0o000)).unwrap();
     }
 
-    fn command(&self, program: impl AsRef<Path>) -> Command {
-        let mut command = Command::new(program.as_ref());
+    fn command(&self, path: impl AsRef<Path>) -> Command {
+        let mut command = program(path.as_ref());
         command.env("LD_PRELOAD", self.path(FAKE_ROOT)).env("LD_LIBRARY_PATH", self.path("lib"));
         command.env_remove("ONEAPI_DEVICE_SELECTOR").env("GGML_BACKEND_PATH", library());
         const CAP_DAC_OVERRIDE: libc::c_ulong = 1;
@@ -101,8 +102,8 @@ impl Machine {
 /// Asserts that `doctor` finds this, and gives the cause in full.
 #[track_caller]
 fn finds(doctor: &mut Command, verdict: &str, link: &str, cause: &str, cure: &str) -> String {
-    let output = doctor.arg("--json").output().unwrap();
-    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+    let output = doctor.arg("--json").outcome();
+    let report: Value = serde_json::from_str(&output.stdout).unwrap();
     let findings = report["findings"].as_array().unwrap();
     let is_it = |finding: &&Value| {
         let has = |key: &str, part| finding[key].as_str().is_some_and(|text| text.contains(part));
@@ -112,7 +113,7 @@ fn finds(doctor: &mut Command, verdict: &str, link: &str, cause: &str, cure: &st
 
     let broken = findings.iter().filter(|finding| finding["verdict"] == "broken").count();
     assert!(broken <= 1 && report["healthy"] == (broken == 0), "{report:#}");
-    assert_eq!(output.status.code(), Some(broken as i32));
+    assert_eq!(output.code(), broken as i32);
     finding["detail"].as_str().unwrap().to_owned()
 }
 
@@ -216,8 +217,8 @@ fn debian_12s_driver_is_refused_for_its_age_although_it_lists_the_gpu() {
     let driver = machine.path("libze_intel_gpu.so.1.3.24595");
     fs::copy(in_lab("sid-links/gpu/libze_intel_gpu.so.1"), &driver).unwrap();
     let with_it = |program: &Path| {
-        let mut command = Command::new(in_checkout("scripts/on"));
-        command.args(["driver:tgllp", &format!("ZE_ENABLE_ALT_DRIVERS={}", driver.display())]).arg(program);
+        let mut command = on("driver:tgllp", NEWEST);
+        command.arg(format!("ZE_ENABLE_ALT_DRIVERS={}", driver.display())).arg(program);
         command.env("LD_PRELOAD", machine.path(FAKE_ROOT));
         command
     };
@@ -289,9 +290,9 @@ fn intels_driver_without_its_compiler_is_refused_before_it_can_abort() {
     let driver = host.root.join("libze_intel_gpu.so.1.15.39122");
     fs::copy(in_lab("sid-links/gpu/libze_intel_gpu.so.1"), &driver).unwrap();
 
-    let mut run = Command::new(in_checkout("scripts/on"));
-    run.args(["driver:bmg", "GGML_SYCL_SELF_CHECK=0", &format!("ZE_ENABLE_ALT_DRIVERS={}", driver.display())]);
-    run.arg(host.program()).arg("-m").arg(in_lab("models/smol-q8_0.gguf")).args(["-no-cnv", "--temp", "0", "-n", "4"]);
+    let mut run = on("driver:bmg", NEWEST);
+    run.args(["GGML_SYCL_SELF_CHECK=0", &format!("ZE_ENABLE_ALT_DRIVERS={}", driver.display())]);
+    run.arg(host.program()).arg("-m").arg(model("smol-q8_0.gguf")).args(["-no-cnv", "--temp", "0", "-n", "4"]);
     let log = run.args(["-c", "256", "-p", "The capital of France is"]).exits_with(0);
     ["Paris", "the driver's compiler does not load"].iter().for_each(|part| assert_has(&log, part));
 }
@@ -304,8 +305,8 @@ fn one_gpus_fault_is_a_warning_while_another_may_work() {
     let cause = finds(&mut machine.doctor(), "warning", "kernel-driver", "Arc B", "modprobe");
 
     let with_a_device = |program: &Path| {
-        let mut command = Command::new(in_checkout("scripts/on"));
-        command.arg("sim:lnl").arg(program).env("LD_PRELOAD", machine.path(FAKE_ROOT));
+        let mut command = on("sim:lnl", NEWEST);
+        command.arg(program).env("LD_PRELOAD", machine.path(FAKE_ROOT));
         command
     };
     assert_has(&with_a_device(COMMAND.as_ref()).arg("doctor").exits_with(0), &cause);
@@ -353,7 +354,7 @@ fn the_host() {
 #[test]
 fn the_library_the_flags_and_the_self_check() {
     let doctor = |name, value| {
-        let mut command = on("sim:bmg", COMMAND);
+        let mut command = unaided("sim:bmg", COMMAND);
         command.arg("doctor").env(name, value);
         command
     };
@@ -362,15 +363,15 @@ fn the_library_the_flags_and_the_self_check() {
     finds(&mut doctor(selector, "level_zero:7"), "broken", "flags", "level_zero:7 leaves no device", "unset ONEAPI");
 
     for chip in ["sim:bmg", "sim:dg2"] {
-        assert_has(&on(chip, COMMAND).args(["doctor", "--json"]).exits_with(0), "XMX");
+        assert_has(&unaided(chip, COMMAND).args(["doctor", "--json"]).exits_with(0), "XMX");
     }
     let mut wrong_matrices = doctor("ZE_SIM_WRONG_KERNEL", "matrix_attention");
     finds(&mut wrong_matrices, "warning", "self-check", "matrix units stay off", "another release");
     assert!(!wrong_matrices.exits_with(0).contains("XMX"));
 
     // No kernel runs on this driver.
-    let mut computes_nothing = Command::new(in_checkout("scripts/on"));
-    computes_nothing.args(["driver:bmg", COMMAND, "doctor", "--library"]).arg(library());
+    let mut computes_nothing = on("driver:bmg", NEWEST);
+    computes_nothing.args([COMMAND, "doctor", "--library"]).arg(library());
     finds(&mut computes_nothing, "broken", "self-check", "the start-up check computed", "another release");
 
     let machine = Machine::new();
@@ -382,7 +383,8 @@ fn the_library_the_flags_and_the_self_check() {
 
 #[test]
 fn turning_flash_attention_off_is_no_fault_of_the_matrix_units() {
-    let json = on("sim:bmg", COMMAND).args(["doctor", "--json"]).env("GGML_SYCL_ENABLE_FLASH_ATTN", "0").exits_with(0);
+    let json =
+        unaided("sim:bmg", COMMAND).args(["doctor", "--json"]).env("GGML_SYCL_ENABLE_FLASH_ATTN", "0").exits_with(0);
     assert!(json.contains("XMX") && json.contains(r#""matrix_failure": null"#), "{json}");
 }
 
@@ -400,8 +402,8 @@ fn kernels_are_compiled_again_for_another_compiler_driver_or_build_option() {
     let [compiler, driver] =
         ["libigc.so.2", "libze_intel_gpu.so.1"].map(|name| copy(&in_lab("sid-links/gpu").join(name)));
     let kernels = || {
-        let mut run = Command::new(in_checkout("scripts/on"));
-        run.args(["driver:bmg", &format!("ZE_ENABLE_ALT_DRIVERS={}", driver.display())]).arg(&command);
+        let mut run = on("driver:bmg", NEWEST);
+        run.arg(format!("ZE_ENABLE_ALT_DRIVERS={}", driver.display())).arg(&command);
         run.args(["doctor", "--library"]).arg(&library);
         assert_has(&run.env("SYCL_CACHE_DIR", cache.path()).exits_with(1), "the start-up check computed");
         fs::read_dir(cache.path().join("ggml-sycl")).unwrap().count()
@@ -421,7 +423,7 @@ fn kernels_are_compiled_again_for_another_compiler_driver_or_build_option() {
 
 #[test]
 fn devices_shows_each_gpus_fast_paths() {
-    let listing = on("sim:mtl,bmg,dg2", COMMAND).arg("devices").env("GGML_SYCL_ENABLE_FUSION", "0").exits_with(0);
+    let listing = unaided("sim:mtl,bmg,dg2", COMMAND).arg("devices").env("GGML_SYCL_ENABLE_FUSION", "0").exits_with(0);
     let paths: Vec<_> = listing.lines().filter(|line| line.contains("Fast paths")).collect();
     assert!(paths[0].contains("XMX, 16 wide") && paths[1].contains("XMX, 8 wide") && !paths[2].contains("XMX"));
     assert!(listing.contains("replay") && !listing.contains("fusion"), "{listing}");

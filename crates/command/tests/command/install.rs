@@ -1,6 +1,7 @@
 //! `install` and `uninstall`, and the library beside other backends.
 
 use crate::support::*;
+use harness::{NEWEST, Run, assert_has, in_checkout, library, model, newest_host, on, program, shared_library};
 use std::fs;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
@@ -21,8 +22,8 @@ fn assert_lists_only_ours(host: &Host) {
 }
 
 fn complete(host: &Host) -> Command {
-    let mut run = on("sim:bmg", host.program());
-    run.arg("-m").arg(in_lab("models/smol-q8_0.gguf")).args(["-no-cnv", "--temp", "0", "-n", "2", "-c", "256", "-v"]);
+    let mut run = unaided("sim:bmg", host.program());
+    run.arg("-m").arg(model("smol-q8_0.gguf")).args(["-no-cnv", "--temp", "0", "-n", "2", "-c", "256", "-v"]);
     run.args(["--no-warmup", "-p", "The capital of France is"]);
     run
 }
@@ -55,7 +56,7 @@ fn a_host_is_found_however_it_is_named() {
     let path = format!("{}:/usr/bin:/bin", host.folder.display());
     for name in [Some("."), Some("build/bin/"), Some("build/../shortcut"), Some("llama-completion"), None] {
         let run = |subcommand| {
-            let mut command = Command::new(COMMAND);
+            let mut command = program(COMMAND);
             command.arg(subcommand).args(name).args((subcommand == "install").then_some("--no-check"));
             command.current_dir(&host.root).env("PATH", &path).exits_with(0)
         };
@@ -67,7 +68,7 @@ fn a_host_is_found_however_it_is_named() {
 
     let other = Host::scanning();
     let both = format!("{}:{path}", other.folder.display());
-    let refusal = Command::new(COMMAND).arg("install").env("PATH", both).exits_with(1);
+    let refusal = program(COMMAND).arg("install").env("PATH", both).exits_with(1);
     assert_has(&refusal, format!("ggml-sycl install {}", other.program().display()));
 }
 
@@ -125,12 +126,8 @@ fn ldconfig_still_knows_a_swapped_library_by_upstreams_name() {
     ggml_sycl("install", &host.root).exits_with(0);
     let ldconfig = || {
         // Everything that it writes stays inside the host's folder.
-        Command::new("/sbin/ldconfig")
-            .arg("-r")
-            .arg(&host.root)
-            .args(["-X", "-C", "/cache", "/build/bin"])
-            .exits_with(0);
-        Command::new("/sbin/ldconfig").args(["-p", "-C"]).arg(host.root.join("cache")).exits_with(0)
+        program("/sbin/ldconfig").arg("-r").arg(&host.root).args(["-X", "-C", "/cache", "/build/bin"]).exits_with(0);
+        program("/sbin/ldconfig").args(["-p", "-C"]).arg(host.root.join("cache")).exits_with(0)
     };
     assert_has(&ldconfig(), "libggml-sycl.so.1 (");
     fs::copy(library(), host.folder.join("libggml-sycl.so.1.0.0")).unwrap();
@@ -141,14 +138,14 @@ fn ldconfig_still_knows_a_swapped_library_by_upstreams_name() {
 fn behind_vulkan_people_are_told_how_to_reach_sycl0() {
     let host = Host::scanning();
     other_backend(&host.folder.join("libggml-vulkan.so"), "Vulkan");
-    let ours = on("sim:bmg", COMMAND).args(["devices", "--json"]).output().unwrap().stdout;
-    let ours: serde_json::Value = serde_json::from_slice(&ours).unwrap();
+    let ours = unaided("sim:bmg", COMMAND).args(["devices", "--json"]).outcome().stdout;
+    let ours: serde_json::Value = serde_json::from_str(&ours).unwrap();
     let address = ours[0]["pci_address"].as_str().unwrap();
 
-    let mut loaded_last = Command::new(in_checkout("scripts/on"));
+    let mut loaded_last = on("sim:bmg", NEWEST);
     // The other programs log through a thread, which may not get to the warning before they exit.
     copy_into(&host.folder, &newest_host().join("llama-bench"));
-    loaded_last.arg("sim:bmg").arg(host.folder.join("llama-bench")).arg("--list-devices");
+    loaded_last.arg(host.folder.join("llama-bench")).arg("--list-devices");
     let warning = "Vulkan lists this GPU first";
     assert_has(&loaded_last.env("OTHER_BACKEND_ADDRESS", address).exits_with(0), warning);
     assert!(!loaded_last.env("OTHER_BACKEND_ADDRESS", "0000:99:00.0").exits_with(0).contains(warning));
@@ -207,7 +204,7 @@ fn a_host_that_does_not_load_the_library_is_put_back() {
     // It has ggml, and never scans.
     fs::copy("/bin/true", host.program()).unwrap();
     for change in [["--add-needed", "libggml-base.so.1"], ["--set-rpath", "$ORIGIN"]] {
-        Command::new("patchelf").args(change).arg(host.program()).exits_with(0);
+        program("patchelf").args(change).arg(host.program()).exits_with(0);
     }
     let before = snapshot(&host.root);
     assert_has(&ggml_sycl("install", &host.root).exits_with(1), "does not load");
@@ -254,7 +251,7 @@ fn uninstall_restores_a_host_wherever_a_change_was_interrupted() {
     for host in [scanning, linked, Host::python()] {
         let before = snapshot(&host.root);
         let command = |words: &[&str]| {
-            let mut command = Command::new(COMMAND);
+            let mut command = program(COMMAND);
             command.args(words).arg(&host.root).env("ONEAPI_DEVICE_SELECTOR", "cuda:*");
             command
         };
@@ -262,8 +259,7 @@ fn uninstall_restores_a_host_wherever_a_change_was_interrupted() {
         let interrupted = (1..).take_while(|step| {
             command(&["install", "--no-check"]).exits_with(0);
             let mut again = command(&["install", "--no-check"]);
-            let status =
-                again.env("LD_PRELOAD", &interrupter).env("INTERRUPT_AT", step.to_string()).output().unwrap().status;
+            let status = again.env("LD_PRELOAD", &interrupter).env("INTERRUPT_AT", step.to_string()).outcome().status;
             command(&["uninstall"]).exits_with(0);
             assert_eq!(snapshot(&host.root), before, "interrupted at change {step}");
             status.signal().is_some()

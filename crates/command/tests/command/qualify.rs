@@ -1,6 +1,7 @@
 //! `scripts/qualify` on the simulated driver, sound and broken.
 
 use crate::support::*;
+use harness::{Run, assert_has, in_checkout, in_lab, newest_host, script, shared_library};
 use std::fs;
 use std::process::Command;
 
@@ -8,7 +9,7 @@ const PERSON: &str = "ada-lovelace";
 
 fn qualify(prepare: impl FnOnce(&mut Command) -> &mut Command, exit_code: i32) -> String {
     let report = tempfile::NamedTempFile::new().unwrap();
-    let mut command = Command::new(in_checkout("scripts/qualify"));
+    let mut command = script("qualify");
     command.args(["--no-setup", "--quick", "--place", "sim:bmg", "--output"]).arg(report.path());
     let progress = prepare(command.env("LOGNAME", PERSON)).exits_with(exit_code);
     assert_has(&progress, "==> Self-checks");
@@ -78,13 +79,13 @@ fn a_crash_costs_one_case_or_step() {
 }
 
 #[test]
-fn mistakes_in_the_options_are_named_and_cost_no_earlier_report() {
+fn invalid_options_are_named_and_cost_no_earlier_report() {
     let report = tempfile::NamedTempFile::new().unwrap();
     write(report.path(), "earlier");
     for (option, code, cause) in
         [("--place", 1, "unknown place"), ("--model", 2, "not a file"), ("--host", 2, "no llama-bench")]
     {
-        let mut command = Command::new(in_checkout("scripts/qualify"));
+        let mut command = script("qualify");
         command.args(["--no-setup", option, "nowhere", "--output"]).arg(report.path());
         assert_has(&command.exits_with(code), cause);
     }

@@ -1,77 +1,31 @@
-//! Hosts to install into, and ways to run things.
+//! Hosts to install into, and ways to run the command.
 
+use harness::{NEWEST, Run, in_checkout, in_lab, newest_host, on, program, shared_library};
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
+use std::fs;
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-use std::{env, fs};
+use std::process::Command;
 use tempfile::TempDir;
 use xxhash_rust::xxh3::xxh3_64;
 
 pub const COMMAND: &str = env!("CARGO_BIN_EXE_ggml-sycl");
 
-pub fn in_checkout(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap().join(path)
-}
-
-pub fn in_lab(path: &str) -> PathBuf {
-    Path::new(&env::var_os("GGML_LAB").expect("run this through scripts/test or scripts/on")).join(path)
-}
-
-pub fn newest_host() -> PathBuf {
-    in_lab("host/0.3.38/bin")
-}
-
-pub fn library() -> PathBuf {
-    Path::new(COMMAND).with_file_name("libggml_sycl.so")
-}
-
-/// A program with that place's devices, to which nobody hands the library.
-pub fn on(place: &str, program: impl AsRef<OsStr>) -> Command {
-    let mut command = Command::new(in_checkout("scripts/on"));
-    command.args([place, "env", "-u", "GGML_BACKEND_PATH"]).arg(program);
-    command
+/// A program with that place's devices, which is not told where the library is.
+pub fn unaided(place: &str, program: impl AsRef<OsStr>) -> Command {
+    on(place, NEWEST).with(["-u", "GGML_BACKEND_PATH"]).with([program])
 }
 
 pub fn ggml_sycl(subcommand: &str, path: impl AsRef<OsStr>) -> Command {
-    let mut command = on("sim:bmg", COMMAND);
+    let mut command = unaided("sim:bmg", COMMAND);
     command.arg(subcommand).arg(path);
     command
-}
-
-pub trait Run {
-    /// All that it prints, after asserting its exit code.
-    fn exits_with(&mut self, code: i32) -> String;
-}
-
-impl Run for Command {
-    #[track_caller]
-    fn exits_with(&mut self, code: i32) -> String {
-        let output = self.stdin(Stdio::null()).output().unwrap();
-        let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-        assert_eq!(output.status.code(), Some(code), "{self:?}\n{text}");
-        text
-    }
-}
-
-#[track_caller]
-pub fn assert_has(text: &str, part: impl AsRef<str>) {
-    assert!(text.contains(part.as_ref()), "no {:?} in:\n{text}", part.as_ref());
 }
 
 pub fn write(path: impl AsRef<Path>, contents: impl AsRef<[u8]>) {
     fs::create_dir_all(path.as_ref().parent().unwrap()).unwrap();
     fs::write(path, contents).unwrap();
-}
-
-pub fn shared_library(path: &Path, source: &str) {
-    let file = tempfile::Builder::new().suffix(".c").tempfile().unwrap();
-    write(file.path(), source);
-    fs::create_dir_all(path.parent().unwrap()).unwrap();
-    let includes = ["include", "src"].map(|name| in_lab("src/0.3.38/vendor/llama.cpp/ggml").join(name));
-    let includes = includes.iter().flat_map(|folder| ["-I".as_ref(), folder.as_os_str()]);
-    Command::new("cc").args(["-shared", "-fPIC"]).args(includes).arg(file.path()).arg("-o").arg(path).exits_with(0);
 }
 
 pub fn other_backend(path: &Path, name: &str) {
@@ -100,7 +54,7 @@ pub fn snapshot(folder: &Path) -> BTreeMap<PathBuf, (u32, String)> {
 pub fn copy_into(folder: &Path, file: &Path) {
     let copy = folder.join(file.file_name().unwrap());
     fs::copy(file, &copy).unwrap();
-    Command::new("patchelf").args(["--set-rpath", "$ORIGIN"]).arg(copy).exits_with(0);
+    program("patchelf").args(["--set-rpath", "$ORIGIN"]).arg(copy).exits_with(0);
 }
 
 /// A copy of llama.cpp with ggml 1.0, in a folder whose name is as awkward as people's are.
@@ -156,9 +110,9 @@ impl Host {
     /// An environment with the little of llama-cpp-python that concerns us.
     pub fn python() -> Self {
         let version =
-            Command::new("python3").args(["-c", "import sys; print(*sys.version_info[:2], sep='.')"]).exits_with(0);
+            program("python3").args(["-c", "import sys; print(*sys.version_info[:2], sep='.')"]).exits_with(0);
         let host = Self::copied(&format!("lib/python{}/site-packages/llama_cpp/lib", version.trim()), &[newest_host()]);
-        Command::new("python3").args(["-m", "venv", "--without-pip"]).arg(&host.root).exits_with(0);
+        program("python3").args(["-m", "venv", "--without-pip"]).arg(&host.root).exits_with(0);
         write(host.folder.with_file_name("__init__.py"), "from .llama_cpp import *");
         let bindings = "import ctypes, os\n\
                         _lib = ctypes.CDLL(os.path.dirname(__file__) + '/lib/libllama.so')\n\
@@ -172,7 +126,7 @@ impl Host {
     }
 
     pub fn list_devices(&self) -> Command {
-        let mut command = on("sim:bmg", self.program());
+        let mut command = unaided("sim:bmg", self.program());
         command.arg("--list-devices");
         command
     }

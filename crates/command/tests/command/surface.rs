@@ -1,8 +1,8 @@
 //! What releases have offered. Lines are added here, and never removed. The symbols are in `tests/hosts/abi.rs`.
 
 use crate::support::*;
+use harness::{Run, assert_has, program, script};
 use serde_json::Value;
-use std::process::Command;
 
 /// Those that take a switch or a number.
 const FLAGS: [&str; 23] = [
@@ -52,27 +52,27 @@ const SCRIPTS: [(&str, &[&str]); 12] = [
     ("demo", &["[PROMPT]"]),
     ("host-cc", &["OUTPUT"]),
     ("kernel-report", &["CHIP"]),
-    ("lint", &["usage"]),
+    ("lint", &["--fix"]),
     ("matrix", &["[ROW...]"]),
     ("on", &["cpu", "sim:CHIP", "driver:CHIP", "gpu:sid", "host"]),
     ("ops", &["suite", "support"]),
     ("package", &["usage"]),
     ("qualify", &["--model", "--host", "--quick", "--ops", "--place", "--output", "--no-setup"]),
     ("setup", &["tools", "linters", "cpu-device", "sid", "xeshim", "host-0.15", "host-1.0", "models", "all"]),
-    ("test", &["--long"]),
+    ("test", &["--long", "--op"]),
 ];
 
 /// A flag that has gone, or that is merely tolerated, would not judge its value.
 #[test]
 fn every_flag_is_still_read() {
-    let log = on("sim:bmg", COMMAND).arg("devices").envs(FLAGS.map(|name| (name, "purple"))).exits_with(0);
+    let log = unaided("sim:bmg", COMMAND).arg("devices").envs(FLAGS.map(|name| (name, "purple"))).exits_with(0);
     FLAGS.iter().for_each(|name| assert_has(&log, format!("{name}=\"purple\" is ignored: it should be")));
 }
 
 #[test]
 fn upstreams_other_flags_are_still_known() {
     let names = TOLERATED.split(' ').chain(["MISSPELLED"]).map(|name| (format!("GGML_SYCL_{name}"), "1"));
-    let log = on("sim:bmg", COMMAND).arg("devices").envs(names).exits_with(0);
+    let log = unaided("sim:bmg", COMMAND).arg("devices").envs(names).exits_with(0);
     assert_eq!(log.matches("is not a known variable").count(), 1, "{log}");
 }
 
@@ -80,7 +80,7 @@ fn upstreams_other_flags_are_still_known() {
 fn the_flags_that_take_text_still_act() {
     let folder = tempfile::tempdir().unwrap();
     let doctor = |name: &str| {
-        let mut command = on("sim:bmg,lnl", COMMAND);
+        let mut command = unaided("sim:bmg,lnl", COMMAND);
         command.arg("doctor").env("ONEAPI_DEVICE_SELECTOR", "level_zero:1").env("GGML_SYCL_PROFILE", "0");
         command.env_remove("SYCL_CACHE_DIR").env(name, folder.path().join(name)).exits_with(0)
     };
@@ -94,11 +94,11 @@ fn the_flags_that_take_text_still_act() {
 #[test]
 fn every_command_and_option_is_still_there() {
     for (name, words) in COMMANDS {
-        let help = Command::new(COMMAND).args([name, "--help"]).exits_with(0);
+        let help = program(COMMAND).args([name, "--help"]).exits_with(0);
         words.iter().for_each(|word| assert_has(&help, word));
     }
     for (name, words) in SCRIPTS {
-        let help = Command::new(in_checkout("scripts").join(name)).arg("--help").exits_with(0);
+        let help = script(name).arg("--help").exits_with(0);
         words.iter().for_each(|word| assert_has(&help, word));
     }
 }
@@ -106,7 +106,7 @@ fn every_command_and_option_is_still_there() {
 #[test]
 fn the_json_keeps_its_fields() {
     let json =
-        |name| serde_json::from_slice::<Value>(&on("sim:bmg", COMMAND).args([name, "--json"]).output().unwrap().stdout);
+        |name| serde_json::from_str::<Value>(&unaided("sim:bmg", COMMAND).args([name, "--json"]).outcome().stdout);
     let (doctor, devices) = (json("doctor").unwrap(), json("devices").unwrap());
     for (object, fields) in [
         (&doctor, "healthy findings devices"),

@@ -24,7 +24,7 @@ fn only_the_named_occurrences_fail() {
             assert_eq!([(); 3].map(|()| gpu.host_memory(4, 0).is_ok()), [true, false, false]);
             Ok(())
         });
-    assert_eq!(outcome.report["faults"], 3);
+    assert_eq!(outcome.sim().get("faults"), 3);
 }
 
 #[test]

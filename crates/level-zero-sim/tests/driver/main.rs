@@ -1,6 +1,6 @@
 //! Drives the simulator through the real Level Zero loader.
 //!
-//! Needs `libze_loader.so.1`, a clang that can make SPIR-V, and Intel's OpenCL CPU runtime.
+//! `scripts/setup tools cpu-device` installs what these tests need.
 
 mod compiler;
 mod gpu;

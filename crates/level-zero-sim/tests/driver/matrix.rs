@@ -84,7 +84,7 @@ fn the_wrong_width_and_a_builtin_that_the_chip_lacks_do_not_build() {
         Ok(())
     });
     assert!(outcome.status.success(), "{}", outcome.stderr);
-    let lines = outcome.lines_starting("ze-sim: violation");
+    let lines = outcome.log().simulator_violations();
     let count = |words| lines.iter().filter(|line| line.contains(words)).count();
     assert_eq!((count("is for sub-groups of"), count(" lacks ")), (3, 2), "{lines:#?}");
 }

@@ -19,9 +19,9 @@ fn assert_rejected(settings: Settings, code: ze_result_t, reason: &str, misuse: 
         Ok(())
     });
     assert!(outcome.status.success(), "{}\n{}", outcome.status, outcome.stderr);
-    let lines = outcome.lines_starting("ze-sim: violation:");
+    let lines = outcome.log().simulator_violations();
     assert!(!lines.is_empty() && lines.iter().all(|line| line.contains(reason)), "{lines:#?}");
-    assert_eq!(outcome.report["violations"], lines.len());
+    assert_eq!(outcome.sim().get("violations"), lines.len() as u64);
 }
 
 /// Each entry is a test's name, its settings, the result code, part of the explanation, and the misuse.

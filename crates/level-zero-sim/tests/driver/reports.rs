@@ -8,7 +8,8 @@ use crate::scenario::{Scenario, passes};
 
 #[test]
 fn what_ran_is_counted_and_traced() {
-    let outcome = Scenario::new(&[("ZE_SIM_CHIPS", "bmg,dg2")]).passes(|| {
+    let scenario = Scenario::new(&[("ZE_SIM_CHIPS", "bmg,dg2")]);
+    let outcome = scenario.passes(|| {
         let gpu = Gpu::open(1)?;
         let (data, copy) = (gpu.upload(&[0; 16])?, gpu.device_memory(64)?);
         let add = gpu.kernel(c"add")?.group(16)?.set(0, data)?.set(1, 1)?;
@@ -29,9 +30,9 @@ fn what_ran_is_counted_and_traced() {
         ("bytes.on_device", 32),
         ("bytes.to_host", 8),
     ] {
-        assert_eq!(outcome.report[key], expected, "{key}");
+        assert_eq!(outcome.sim().get(key), expected, "{key}");
     }
-    assert_eq!(outcome.trace, "store_constant\nadd\nadd\n");
+    assert_eq!(scenario.trace(), "store_constant\nadd\nadd\n");
 }
 
 /// Creates one object of each kind, and returns a function that releases them.
@@ -57,13 +58,13 @@ fn create_everything() -> Status<impl FnOnce() -> Status> {
 #[test]
 fn every_kind_of_object_can_leak() {
     let outcome = passes(|| create_everything().map(drop));
-    let leaks = outcome.lines_starting("ze-sim: leak:");
-    assert_eq!((outcome.report["leaks"], leaks.len()), (9, 9), "{leaks:#?}");
+    let leaks = outcome.log().simulator_leaks();
+    assert_eq!((outcome.sim().get("leaks"), leaks.len()), (9, 9), "{leaks:#?}");
     assert!(outcome.stderr.contains("leak: the device allocation of 100 bytes"), "{leaks:#?}");
 }
 
 #[test]
 fn released_objects_are_no_leaks() {
     let outcome = passes(|| create_everything()?());
-    assert_eq!((outcome.report["leaks"], outcome.stderr.as_str()), (0, ""));
+    assert_eq!((outcome.sim().get("leaks"), outcome.stderr.as_str()), (0, ""));
 }

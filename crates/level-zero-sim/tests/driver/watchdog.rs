@@ -31,7 +31,7 @@ fn work_that_queues_too_long_is_dropped_and_a_later_list_hides_that() {
         assert_eq!(peek(memory), 2);
         Ok(())
     });
-    assert_eq!((outcome.report["cancelled"], outcome.report["launches"]), (1, 2));
+    assert_eq!((outcome.sim().get("cancelled"), outcome.sim().get("launches")), (1, 2));
 }
 
 #[test]
@@ -45,8 +45,8 @@ fn the_same_work_is_done_if_the_host_waits_in_between() {
         assert_eq!(peek(memory), 3);
         Ok(())
     });
-    let seconds = ["busy", "longest_backlog"].map(|key| outcome.report[&format!("microseconds.{key}")] / 1_000_000);
-    assert_eq!((outcome.report["cancelled"], seconds), (0, [24, 8]));
+    let seconds = ["busy", "longest_backlog"].map(|key| outcome.sim().get(&format!("microseconds.{key}")) / 1_000_000);
+    assert_eq!((outcome.sim().get("cancelled"), seconds), (0, [24, 8]));
 }
 
 #[test]
@@ -58,5 +58,5 @@ fn xe_has_no_such_limit() {
         assert_eq!(peek(memory), 3);
         Ok(())
     });
-    assert!(outcome.report["cancelled"] == 0 && outcome.report["microseconds.longest_backlog"] > 30_000_000);
+    assert!(outcome.sim().get("cancelled") == 0 && outcome.sim().get("microseconds.longest_backlog") > 30_000_000);
 }
