@@ -126,7 +126,7 @@ unsafe extern "C" fn get_tensor_2d_async(
     tensor_stride: usize,
     data_stride: usize,
 ) {
-    // SAFETY: the ABI.
+    // SAFETY: the ABI, by which the data of an asynchronous read is left alone until it has been waited for.
     enter(|| unsafe {
         let rows = rows(tensor, offset, [size, count, tensor_stride, data_stride]);
         trace::transfer("get_tensor", "_async", tensor, offset, rows);

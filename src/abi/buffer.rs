@@ -5,6 +5,7 @@ use super::trace::{self, call};
 use super::vtables::{BufferPtr, BufferTypePtr, BufferTypeVtable, BufferVtable, DevicePtr, TensorPtr};
 use super::{enter, enter_or_else, release};
 use crate::backend::{self, DeviceBuffer, OpenDevice};
+use crate::driver::ExternalBytes;
 use crate::error::{Error, Result};
 use crate::ggml::Location;
 use crate::ggml::raw::TensorHead;
@@ -67,8 +68,9 @@ pub unsafe extern "C" fn buffer_from_host_ptr(
         if !entry.device.maps_weights() {
             return Err(Error::Invalid(format!("SYCL{} does not compute on host memory", entry.device.index)));
         }
-        // SAFETY: the ABI.
-        let buffer = DeviceBuffer::mapping(entry.device, unsafe { host_bytes(data, Rows::single(0, size as u64)) })?;
+        // SAFETY: the ABI keeps the bytes until the buffer is freed, and the buffer owns their import.
+        let bytes = unsafe { ExternalBytes::new(host_bytes(data, Rows::single(0, size as u64))) };
+        let buffer = DeviceBuffer::mapping(entry.device, bytes)?;
         Ok(objects.new_buffer(entry.buffer_type(), &VTABLE, buffer, size))
     })
 }

@@ -101,6 +101,10 @@ unsafe extern "C" fn get_tensor(_: BufferPtr, tensor: TensorPtr, data: *mut c_vo
 }
 
 unsafe extern "C" fn clear(buffer: BufferPtr, byte: u8) {
-    // SAFETY: the ABI.
-    enter(|| unsafe { memory(buffer) }.map(|memory| memory.fill(0, memory.range().end - memory.range().start, byte)))
+    // SAFETY: the ABI, by which nothing else uses a buffer while it is cleared.
+    enter(|| unsafe {
+        let memory = memory(buffer)?;
+        memory.fill(0, memory.range().end - memory.range().start, byte);
+        Ok(())
+    })
 }

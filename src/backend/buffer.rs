@@ -1,7 +1,7 @@
-//! The memory that the host allocates through our buffer types.
+//! The memory that ggml allocates through our buffer types.
 
 use super::{Device, OpenDevice};
-use crate::driver::PinnedMemory;
+use crate::driver::{ExternalBytes, PinnedMemory};
 use crate::error::Result;
 use crate::ggml::Location;
 use crate::memory::Memory;
@@ -21,8 +21,8 @@ impl DeviceBuffer {
         Self::from(device.open()?, |memory| memory.allocate_buffer(size))
     }
 
-    /// A buffer at the address of the host's own bytes, which stay as they are while it lives.
-    pub fn mapping(device: &Device, bytes: &[u8]) -> Result<Self> {
+    /// A buffer at the address of the application's own bytes.
+    pub fn mapping(device: &Device, bytes: ExternalBytes) -> Result<Self> {
         Self::from(device.open()?, |memory| memory.map(bytes))
     }
 

@@ -1,6 +1,6 @@
 //! ggml's objects as plain Rust: the registry, devices, buffers, backends and events.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod all_reduce;
 mod buffer;
@@ -10,6 +10,8 @@ mod instance;
 mod latch;
 mod open_device;
 mod peers;
+#[allow(unsafe_code)]
+mod pending_reads;
 mod registry;
 mod split;
 

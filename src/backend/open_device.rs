@@ -2,6 +2,7 @@
 
 use super::latch::Latch;
 use super::peers::Peers;
+use super::pending_reads::{POISON, PendingReads};
 use crate::driver::{Adapter, DeviceKind, Gpu, PinnedMemory, Ticket};
 use crate::error::{Error, Result};
 use crate::exec::Executor;
@@ -12,9 +13,6 @@ use crate::{config, process};
 use parking_lot::Mutex;
 use std::ops::Range;
 use std::sync::{Arc, Weak};
-
-/// Bytes that read as NaN in every float type.
-const POISON: u8 = 0xff;
 
 pub struct OpenDevice {
     pub(super) index: usize,
@@ -28,15 +26,7 @@ pub struct OpenDevice {
     /// Follows the last graph, or copy that uses the host's own memory. Staged writes need no waiting for, and hosts
     /// synchronize before each of a graph's inputs.
     observable: Mutex<Ticket>,
-    /// Reads that were queued, and that no wait has confirmed yet.
-    pending_reads: Mutex<Vec<PendingRead>>,
-}
-
-struct PendingRead {
-    ticket: Ticket,
-    memory: Weak<PinnedMemory>,
-    offset: u64,
-    size: u64,
+    pub(super) pending_reads: Mutex<PendingReads>,
 }
 
 struct State {
@@ -96,7 +86,7 @@ impl OpenDevice {
     }
 
     /// The pinned memory of this device that holds one run of bytes, and the run's offset in it.
-    fn find_pinned(&self, rows: Rows, data: &[u8]) -> Option<(Arc<PinnedMemory>, u64)> {
+    pub(super) fn find_pinned(&self, rows: Rows, data: &[u8]) -> Option<(Arc<PinnedMemory>, u64)> {
         let start = data.as_ptr() as u64;
         let holds =
             |memory: &Arc<PinnedMemory>| memory.range().start <= start && start + rows.size <= memory.range().end;
@@ -121,21 +111,6 @@ impl OpenDevice {
         self.flush().map(drop)
     }
 
-    /// Pinned memory is written by the device later; any other is written now.
-    pub fn read_async(&self, rows: Rows, data: &mut [u8]) -> Result<()> {
-        let Some((pinned, offset)) = self.find_pinned(rows, data) else { return self.read(rows, data) };
-        let queued =
-            self.transfer(|memory| memory.read_into_pinned(rows.start..rows.start + rows.size, &pinned, offset));
-        let ticket = queued.and_then(|()| self.flush()).inspect_err(|_| data.fill(POISON))?;
-        self.pending_reads.lock().push(PendingRead {
-            ticket,
-            memory: Arc::downgrade(&pinned),
-            offset,
-            size: rows.size,
-        });
-        Ok(())
-    }
-
     pub fn fill(&self, range: Range<Location>, byte: u8) -> Result<()> {
         self.transfer(|memory| memory.fill(range, byte))
     }
@@ -145,7 +120,9 @@ impl OpenDevice {
     }
 
     pub(super) fn finish_read<T>(&self, download: Download, look: impl FnOnce(&[u8]) -> T) -> Result<T> {
-        self.wait(download.ticket()).map(|()| download.inspect(look))
+        // Waiting here first lets the latch see a failure.
+        self.wait(download.ticket())?;
+        download.inspect(look)
     }
 
     pub(super) fn compute(&self, graph: Graph, announce: &dyn Fn()) -> Result<()> {
@@ -173,13 +150,10 @@ impl OpenDevice {
             return self.wait_in_forked_child();
         }
         let outcome = self.latch.unreported(|| self.gpu.wait(ticket));
-        self.pending_reads.lock().retain(|read| match outcome {
-            Ok(()) => read.ticket > ticket,
-            Err(_) => {
-                read.memory.upgrade().inspect(|memory| memory.fill(read.offset, read.size, POISON));
-                false
-            }
-        });
+        match outcome {
+            Ok(()) => self.pending_reads.lock().confirm(ticket),
+            Err(_) => self.pending_reads.lock().poison(),
+        }
         outcome
     }
 

@@ -2,15 +2,16 @@
 
 use super::backlog::{Backlog, Remedy};
 use super::ledger::Ledger;
+use super::live_memory::{Access, LiveMemory};
 use super::{Code, DeviceInfo, DeviceKind, DeviceProfile, Driver, Launch, Program, Ticket, Work, wait};
-use crate::config;
 use crate::error::{Error, Result};
-use parking_lot::Mutex;
+use crate::{config, process};
+use parking_lot::{Mutex, RwLock};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 use std::{ops::Range, time::Duration};
 
-/// Everything is queued in one order, so no operation needs to name another.
+/// An open device. Its one queue runs all work in order, so no work needs events to wait for other work.
 #[derive(Clone)]
 pub struct Gpu(Arc<Shared>);
 
@@ -18,6 +19,8 @@ struct Shared {
     driver: Box<dyn Driver>,
     info: DeviceInfo,
     ledger: Ledger,
+    /// Read while work is queued, and written before memory is freed.
+    live_memory: RwLock<LiveMemory>,
     /// Never held during a wait.
     backlog: Mutex<Backlog>,
     /// The last ticket that was seen to be done.
@@ -35,7 +38,10 @@ pub(super) struct Reader {
 impl Reader {
     /// Waits, as [`Gpu::drain`] does. A device that was closed has drained, unless it was stuck.
     pub fn has_finished(&self) -> bool {
-        self.device.upgrade().map_or_else(|| !self.is_stuck.load(Ordering::Relaxed), |device| device.drain())
+        match self.device.upgrade() {
+            Some(device) => device.drain(),
+            None => !self.is_stuck.load(Ordering::Relaxed),
+        }
     }
 }
 
@@ -45,7 +51,7 @@ impl Shared {
         for next in self.done.load(Ordering::Acquire) + 1..=ticket.0 {
             if self.is_stuck.load(Ordering::Relaxed) || !wait::until(|| self.driver.is_done(Ticket(next)))? {
                 self.is_stuck.store(true, Ordering::Relaxed);
-                crate::process::limit_exit_handlers();
+                process::limit_exit_handlers();
                 let seconds = config::get().timeout;
                 return Err(Error::Faulty(format!("the device has not answered for {seconds} s (GGML_SYCL_TIMEOUT)")));
             }
@@ -79,9 +85,15 @@ impl Drop for Shared {
 
 impl Gpu {
     pub(super) fn new(driver: impl Driver, info: &DeviceInfo, index: usize) -> Self {
-        let (backlog, done, is_stuck) = Default::default();
-        let (driver, ledger) = (Box::new(driver), Ledger::new(index));
-        Self(Arc::new(Shared { driver, info: info.clone(), ledger, backlog, done, is_stuck }))
+        Self(Arc::new(Shared {
+            driver: Box::new(driver),
+            info: info.clone(),
+            ledger: Ledger::new(index),
+            live_memory: RwLock::default(),
+            backlog: Mutex::default(),
+            done: AtomicU64::new(0),
+            is_stuck: Arc::default(),
+        }))
     }
 
     pub(super) fn driver(&self) -> &dyn Driver {
@@ -94,6 +106,10 @@ impl Gpu {
 
     pub(super) fn ledger(&self) -> &Ledger {
         &self.0.ledger
+    }
+
+    pub(super) fn live_memory(&self) -> &RwLock<LiveMemory> {
+        &self.0.live_memory
     }
 
     pub(super) fn as_reader(&self) -> Reader {
@@ -110,7 +126,7 @@ impl Gpu {
         self.0.ledger.on_device()
     }
 
-    /// Drivers move what does not fit to the host's memory without a word, and everything then crawls.
+    /// Refuses more than is free. Drivers would silently move the excess to host memory, and everything would crawl.
     pub(super) fn admit(&self, size: u64) -> Result<()> {
         if self.0.info.kind != DeviceKind::Discrete || !config::get().check_free_memory {
             return Ok(());
@@ -128,8 +144,8 @@ impl Gpu {
     }
 
     /// Waits until the backlog has room for work of this length, which `queue` then gives the driver. All work goes
-    /// through here.
-    pub(super) fn paced(&self, time: Duration, queue: impl FnOnce() -> Result<()>) -> Result<()> {
+    /// through here, and `queue` must check its spans against the memory that is live.
+    pub(super) fn paced(&self, time: Duration, queue: impl FnOnce(&LiveMemory) -> Result<()>) -> Result<()> {
         loop {
             let done = Ticket(self.0.done.load(Ordering::Acquire));
             let Some(remedy) = self.0.backlog.lock().remedy(time, done) else { break };
@@ -139,13 +155,23 @@ impl Gpu {
             }
         }
         // Counted afterwards, so that another thread's flush cannot put it under too early a ticket.
-        let queued = queue();
+        let queued = queue(&self.0.live_memory.read());
         self.0.backlog.lock().add(time);
         queued
     }
 
+    /// [`Self::paced`], for a `queue` that gives the driver this launch.
+    pub(super) fn paced_launch(&self, launch: &Launch, queue: impl FnOnce() -> Result<()>) -> Result<()> {
+        self.paced(self.estimate(launch.work), |live| {
+            for span in launch.spans() {
+                live.check(span, Access::Read);
+            }
+            queue()
+        })
+    }
+
     pub fn launch(&self, launch: &Launch) -> Result<()> {
-        self.paced(self.estimate(launch.work), || self.driver().launch(launch))
+        self.paced_launch(launch, || self.driver().launch(launch))
     }
 
     /// Runs the launches, and gives each one's time on the device in nanoseconds after the first began.

@@ -4,6 +4,7 @@ mod backlog;
 mod gpu;
 mod ledger;
 mod level_zero;
+mod live_memory;
 mod memory;
 mod opencl;
 mod profile;
@@ -17,7 +18,7 @@ mod wait;
 mod work;
 
 pub use gpu::Gpu;
-pub use memory::{Allocation, DeviceSpan, PinnedMemory};
+pub use memory::{Allocation, DeviceSpan, ExternalBytes, PinnedMemory};
 pub use profile::{DeviceProfile, Dialect, MatrixUnits};
 pub use recording::Recording;
 pub use reservation::Reservation;
@@ -106,6 +107,13 @@ pub struct Launch {
 }
 
 impl Launch {
+    fn spans(&self) -> impl Iterator<Item = DeviceSpan> {
+        self.arguments.iter().filter_map(|argument| match argument {
+            Argument::Pointer(span) => *span,
+            Argument::Value(_) => None,
+        })
+    }
+
     fn program_as<P: Program>(&self) -> &P {
         (&*self.program as &dyn Any).downcast_ref().expect("a program runs on the driver that built it")
     }
@@ -128,7 +136,7 @@ pub struct Ticket(u64);
 enum MemoryKind {
     Device,
     Pinned,
-    /// The host's own pages from this address on, only to be read.
+    /// The application's own pages from this address on, which the device only reads.
     Imported(u64),
 }
 
@@ -136,7 +144,8 @@ fn unsupported<T>() -> Result<T> {
     Err(Error::Invalid("the driver does not offer this".into()))
 }
 
-/// One device's context, with one queue that runs everything in order.
+/// One device's context, with one queue that runs everything in order. Only [`Gpu`] calls it, after checking that every
+/// span is still allocated.
 trait Driver: Any + Send + Sync {
     fn allocate(&self, kind: MemoryKind, size: u64) -> Result<u64>;
     /// # Safety
@@ -150,7 +159,7 @@ trait Driver: Any + Send + Sync {
     fn launch(&self, launch: &Launch) -> Result<()>;
     fn record(&self, launches: &[Launch]) -> Result<Box<dyn Replayable>>;
     /// Runs the launches on `gpu`, which is this driver, and gives each one's time in nanoseconds after the first
-    /// began. Each must be queued through [`Gpu::paced`].
+    /// began. Each must be queued through [`Gpu::paced_launch`].
     fn time(&self, gpu: &Gpu, launches: &[Launch]) -> Result<Vec<Range<u64>>>;
     /// Starts whatever has been queued.
     fn flush(&self) -> Result<Ticket>;
@@ -189,7 +198,7 @@ trait Driver: Any + Send + Sync {
         false
     }
     /// # Safety
-    /// `reaches` must hold, `to` must lie in our memory and `from` in the peer's, and both must last until the copy has
+    /// `to` must lie in our memory and `from` in the peer's, and both must last until the copy has
     /// run.
     unsafe fn copy_from_peer(&self, _to: u64, _peer: &dyn Driver, _from: DeviceSpan) -> Result<()> {
         unsupported()

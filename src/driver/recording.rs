@@ -1,6 +1,7 @@
 //! Launches that can be queued again and again.
 
-use super::{Gpu, Launch, Replayable, backlog};
+use super::live_memory::{Access, LiveMemory};
+use super::{DeviceSpan, Gpu, Launch, Replayable, backlog};
 use crate::error::Result;
 use std::{ops::Range, time::Duration};
 
@@ -12,6 +13,25 @@ pub struct Recording {
 struct Part {
     launches: Box<dyn Replayable>,
     time: Duration,
+    spans: CheckedSpans,
+}
+
+/// The spans that recorded launches use. A replay checks them again only if some memory has been freed meanwhile.
+struct CheckedSpans {
+    spans: Vec<DeviceSpan>,
+    /// [`LiveMemory::removals`] at the last check.
+    checked_at: Option<u64>,
+}
+
+impl CheckedSpans {
+    fn check(&mut self, live: &LiveMemory) {
+        if self.checked_at != Some(live.removals()) {
+            for &span in &self.spans {
+                live.check(span, Access::Read);
+            }
+            self.checked_at = Some(live.removals());
+        }
+    }
 }
 
 /// Divides launches, given their times, into submissions. A graph that fits in the backlog stays whole, so that decode
@@ -37,10 +57,14 @@ fn split_into_submissions(times: &[Duration]) -> Vec<Range<usize>> {
 impl Gpu {
     pub fn record(&self, launches: &[Launch]) -> Result<Recording> {
         let times: Vec<_> = launches.iter().map(|launch| self.estimate(launch.work)).collect();
+        let live = self.live_memory().read();
         let mut parts = Vec::new();
         for range in split_into_submissions(&times) {
             let time = times[range.clone()].iter().sum();
-            parts.push(Part { launches: self.driver().record(&launches[range])?, time });
+            let launches = &launches[range];
+            let mut spans = CheckedSpans { spans: launches.iter().flat_map(Launch::spans).collect(), checked_at: None };
+            spans.check(&live);
+            parts.push(Part { launches: self.driver().record(launches)?, time, spans });
         }
         Ok(Recording { parts, gpu: self.clone() })
     }
@@ -48,9 +72,12 @@ impl Gpu {
 
 impl Recording {
     pub fn replay(&mut self) -> Result<()> {
-        for Part { launches, time } in &mut self.parts {
+        for Part { launches, time, spans } in &mut self.parts {
             self.gpu.wait(launches.last_run())?;
-            self.gpu.paced(*time, || launches.replay())?;
+            self.gpu.paced(*time, |live| {
+                spans.check(live);
+                launches.replay()
+            })?;
         }
         Ok(())
     }

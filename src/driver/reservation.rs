@@ -1,6 +1,7 @@
 //! A range of device addresses that gets memory behind it piece by piece.
 
 use super::ledger::Account;
+use super::live_memory::{Access, AllocationId};
 use super::{DeviceSpan, Gpu};
 use crate::error::Result;
 use parking_lot::Mutex;
@@ -18,12 +19,13 @@ pub struct Reservation {
 impl Reservation {
     pub fn new(gpu: &Gpu, size: u64) -> Result<Self> {
         let (address, granule) = gpu.driver().reserve(size)?;
-        Ok(Self { gpu: gpu.clone(), whole: DeviceSpan { address, size }, granule, mappings: Mutex::default() })
+        let whole = DeviceSpan { allocation: AllocationId::new(), address, size };
+        Ok(Self { gpu: gpu.clone(), whole, granule, mappings: Mutex::default() })
     }
 
     /// Nothing unless all of the range is mapped.
     pub fn span(&self, range: &Range<u64>) -> Option<DeviceSpan> {
-        self.first_gap(range).is_none().then(|| self.whole.part(range.start, range.end - range.start))
+        self.first_gap(range).is_none().then(|| self.part(range))
     }
 
     /// Maps what is missing of the range.
@@ -31,8 +33,9 @@ impl Reservation {
         let granules = range.start / self.granule * self.granule..range.end.next_multiple_of(self.granule);
         while let Some(gap) = self.first_gap(&granules) {
             self.gpu.admit(gap.end - gap.start)?;
-            // SAFETY: `addresses` checks that the gap is ours, and a gap is not mapped.
-            unsafe { self.gpu.driver().map(&self.addresses(&gap)) }?;
+            // SAFETY: `part` checks that the gap is ours, and a gap is not mapped.
+            unsafe { self.gpu.driver().map(&self.part(&gap).range()) }?;
+            self.gpu.live_memory().write().insert(self.part(&gap), Access::ReadWrite);
             self.gpu.ledger().hold(Account::Scratch, gap.end - gap.start);
             let mut mappings = self.mappings.lock();
             mappings.push(gap);
@@ -41,17 +44,22 @@ impl Reservation {
         Ok(())
     }
 
-    /// Gives back the other mappings. Their spans must not be used again.
+    /// Gives back the mappings that are not needed. Their spans can no longer be used.
     pub fn retain(&self, is_needed: impl Fn(&Range<u64>) -> bool) {
-        self.mappings.lock().retain(|mapping| {
-            let stays = is_needed(mapping) || !self.gpu.drain();
-            if !stays {
-                // SAFETY: this was mapped as one, and nothing runs any more.
-                unsafe { self.gpu.driver().unmap(&self.addresses(mapping)) };
-                self.gpu.ledger().release(Account::Scratch, mapping.end - mapping.start);
-            }
-            stays
-        });
+        self.mappings.lock().retain(|mapping| is_needed(mapping) || !self.unmap(self.part(mapping)));
+    }
+
+    /// False, with the mapping left as it is, if the device may still be using it.
+    fn unmap(&self, mapping: DeviceSpan) -> bool {
+        self.gpu.live_memory().write().remove(mapping);
+        if !self.gpu.drain() {
+            self.gpu.live_memory().write().insert(mapping, Access::ReadWrite);
+            return false;
+        }
+        // SAFETY: this was mapped as one, nothing runs any more, and no more work on it can be queued.
+        unsafe { self.gpu.driver().unmap(&mapping.range()) };
+        self.gpu.ledger().release(Account::Scratch, mapping.size);
+        true
     }
 
     fn first_gap(&self, range: &Range<u64>) -> Option<Range<u64>> {
@@ -65,8 +73,8 @@ impl Reservation {
         (start < range.end).then_some(start..range.end)
     }
 
-    fn addresses(&self, range: &Range<u64>) -> Range<u64> {
-        self.whole.part(range.start, range.end - range.start).range()
+    fn part(&self, range: &Range<u64>) -> DeviceSpan {
+        self.whole.part(range.start, range.end - range.start)
     }
 }
 
@@ -75,7 +83,7 @@ impl Drop for Reservation {
         self.retain(|_| false);
         if self.mappings.get_mut().is_empty() {
             // SAFETY: the range is ours, and has no mappings.
-            unsafe { self.gpu.driver().unreserve(&self.addresses(&(0..self.whole.size))) }
+            unsafe { self.gpu.driver().unreserve(&self.whole.range()) }
         }
     }
 }

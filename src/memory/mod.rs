@@ -3,23 +3,25 @@
 //! A tensor's [`Location`] is only a number. The one way from it to a [`DeviceSpan`] leads through [`Memory::resolve`],
 //! which restores ggml's layout, or through [`Addresses::weights`], whose result carries its layout into the kernel.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod copiers;
 mod gains;
 mod layouts;
 mod pool;
 mod scratch;
+#[allow(unsafe_code)]
 mod staging;
 mod transfer;
 mod weights;
 
 pub use gains::RowGains;
-pub use transfer::{Download, Rows};
+pub use staging::Download;
+pub use transfer::Rows;
 pub use weights::{STRIP_ROWS, WeightPart, Weights};
 
 use crate::config;
-use crate::driver::{DeviceSpan, Gpu};
+use crate::driver::{DeviceSpan, ExternalBytes, Gpu};
 use crate::error::{Error, Result, if_room};
 use crate::ggml::{Location, Node, Tensor};
 use crate::kernels::Library;
@@ -132,21 +134,20 @@ impl Memory {
         Ok(self.add_buffer(allocation.span().range().start, allocation.span(), false, allocation))
     }
 
-    /// A buffer whose locations are those of the host's own bytes. Hosts give up if this fails, so where the driver does
-    /// not take the pages, a copy stands in for them.
-    pub fn map(&mut self, bytes: &[u8]) -> Result<Range<Location>> {
-        const PAGE: u64 = 4096;
-        let (start, size) = (bytes.as_ptr() as u64, bytes.len() as u64);
-        let lead = start % PAGE;
-        let imported = self.gpu.import(start - lead..(start + size).next_multiple_of(PAGE));
-        let is_imported =
-            imported.as_ref().inspect_err(|error| warn!("mapped weights are copied after all: {error}")).is_ok();
-        let allocation = imported.or_else(|_| self.under_pressure(|gpu| gpu.allocate_buffer(lead + size)))?;
-        let range = self.add_buffer(start, allocation.span().part(lead, size), is_imported, allocation);
-        if !is_imported {
-            self.write(Rows::single(start, size), bytes).inspect_err(|_| self.free(range.clone()))?;
+    /// A buffer whose locations are the addresses of the application's own bytes. llama.cpp gives up if this fails, so
+    /// where the driver cannot import the pages, the buffer holds a copy of them.
+    pub fn map(&mut self, external: ExternalBytes) -> Result<Range<Location>> {
+        let (start, offset, size) = (external.address(), external.offset_in_page(), external.bytes().len() as u64);
+        match self.gpu.import(external) {
+            Ok(pages) => Ok(self.add_buffer(start, pages.span().part(offset, size), true, pages)),
+            Err(error) => {
+                warn!("mapped weights are copied after all: {error}");
+                let copy = self.under_pressure(|gpu| gpu.allocate_buffer(offset + size))?;
+                let range = self.add_buffer(start, copy.span().part(offset, size), false, copy);
+                self.write(Rows::single(start, size), external.bytes()).inspect_err(|_| self.free(range.clone()))?;
+                Ok(range)
+            }
         }
-        Ok(range)
     }
 
     pub fn free(&mut self, buffer: Range<Location>) {

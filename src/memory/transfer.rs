@@ -1,10 +1,10 @@
 //! What the host does to device memory outside graphs: write, read, fill and copy.
 
 use super::layouts::Use;
-use super::pool::Block;
-use super::staging::SLOT_BYTES;
+use super::staging::{Download, SLOT_BYTES};
 use super::{Addresses, Memory, Scratch};
-use crate::driver::{Allocation, DeviceSpan, PinnedMemory, Ticket};
+use crate::config;
+use crate::driver::{Allocation, DeviceSpan, PinnedMemory};
 use crate::error::{Result, if_room};
 use crate::ggml::Location;
 use crate::kernels::{Call, Constant, Extent, Kernel};
@@ -72,26 +72,6 @@ impl Rows {
     }
 }
 
-/// Bytes on their way to the host.
-pub enum Download {
-    Queued { block: Block, size: u64, ticket: Ticket },
-    Arrived(Vec<u8>),
-}
-
-impl Download {
-    /// What must be done before [`Self::inspect`].
-    pub fn ticket(&self) -> Ticket {
-        if let Self::Queued { ticket, .. } = self { *ticket } else { Ticket::default() }
-    }
-
-    pub fn inspect<T>(&self, look: impl FnOnce(&[u8]) -> T) -> T {
-        match self {
-            Self::Queued { block, size, .. } => block.pinned().0.inspect(block.pinned().1, *size, look),
-            Self::Arrived(bytes) => look(bytes),
-        }
-    }
-}
-
 impl Memory {
     /// Returns once `data` has been read. The copy itself is queued.
     pub fn write(&mut self, rows: Rows, data: &[u8]) -> Result<()> {
@@ -143,13 +123,14 @@ impl Memory {
     /// Waits only if no memory can be pinned.
     pub fn start_read(&mut self, from: Range<Location>) -> Result<Download> {
         let size = from.end - from.start;
-        let may_pin = size > 0 && crate::config::get().staging_slots > 0;
-        let Some(block) = may_pin.then(|| if_room(self.pinned_pool.take(size))).transpose()?.flatten() else {
-            let mut bytes = vec![0; size as usize];
-            return self.read(Rows::single(from.start, size), &mut bytes).map(|()| Download::Arrived(bytes));
-        };
-        self.read_into_pinned(from, block.pinned().0, block.pinned().1)?;
-        Ok(Download::Queued { block, size, ticket: self.gpu.flush()? })
+        let may_pin = size > 0 && config::get().staging_slots > 0;
+        if may_pin && let Some(block) = if_room(self.pinned_pool.take(size))? {
+            let from = self.resolve(&from, Use::Read)?;
+            return Download::queue(&self.gpu, block, from);
+        }
+        let mut bytes = vec![0; size as usize];
+        self.read(Rows::single(from.start, size), &mut bytes)?;
+        Ok(Download::arrived(bytes))
     }
 
     pub fn copy_out(&mut self, to: DeviceSpan, from: Range<Location>) -> Result<()> {

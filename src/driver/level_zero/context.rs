@@ -90,19 +90,21 @@ impl Driver for LevelZeroDriver {
     }
 
     fn time(&self, gpu: &Gpu, launches: &[Launch]) -> Result<Vec<Range<u64>>> {
-        let mut ticks = vec![[0u64; 2]; launches.len()];
-        let stamps = gpu.allocate_pinned(size_of_val(&*ticks) as u64)?;
+        // A start and an end for each launch.
+        let size = 16 * launches.len() as u64;
+        let stamps = gpu.allocate_pinned(size)?;
         for (launch, offset) in launches.iter().zip((0..).step_by(16)) {
-            // SAFETY: `at` checks the ranges, and pinned memory outlasts the queue.
+            // SAFETY: `part` checks the ranges, and pinned memory outlasts the queue.
             let timed = |list: &mut CommandList| unsafe {
-                list.write_timestamp(stamps.at(offset, 8))?;
+                list.write_timestamp(stamps.part(offset, 8).address)?;
                 list.launch(launch)?;
-                list.write_timestamp(stamps.at(offset + 8, 8))
+                list.write_timestamp(stamps.part(offset + 8, 8).address)
             };
-            gpu.paced(gpu.estimate(launch.work), || self.queue.lock().append(timed))?;
+            gpu.paced_launch(launch, || self.queue.lock().append(timed))?;
         }
         gpu.finish()?;
-        stamps.read(0, bytemuck::cast_slice_mut(&mut ticks));
+        // SAFETY: the memory is ours alone, and the queue has finished writing it.
+        let ticks: Vec<[u64; 2]> = unsafe { stamps.inspect(0, size, bytemuck::pod_collect_to_vec) };
         let Device { timestamp_bits, tick_nanoseconds, .. } = self.context.device;
         let valid = u64::MAX >> (64 - timestamp_bits.clamp(1, 64));
         let nanoseconds = |tick: u64| (tick.wrapping_sub(ticks[0][0]) & valid).saturating_mul(tick_nanoseconds);

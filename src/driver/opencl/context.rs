@@ -150,7 +150,7 @@ impl Driver for OpenCl {
             let mut event = null_mut();
             let enqueue = |kernel: &Kernel| self.queue.launch(kernel, launch.groups, launch.group_size, &raw mut event);
             let program = launch.program_as::<ClProgram>();
-            gpu.paced(gpu.estimate(launch.work), || program.with_shared_kernel(&launch.arguments, enqueue))?;
+            gpu.paced_launch(launch, || program.with_shared_kernel(&launch.arguments, enqueue))?;
             events.push(Event { handle: Handle(event) });
         }
         gpu.finish()?;

@@ -1,5 +1,5 @@
-//! Blocks cut from larger pieces of memory. A block may be dropped at any time: its bytes are handed out again, or given
-//! back to the driver, only after all that had been queued by then has run.
+//! Blocks cut from larger pieces of memory. A block may be dropped at any time: its bytes are handed out again, or
+//! given back to the driver, only after all that had been queued by then has run.
 
 use crate::driver::{Allocation, DeviceSpan, Gpu, PinnedMemory, Reservation, Ticket};
 use crate::error::{Error, Result};
@@ -9,6 +9,7 @@ use std::{collections::VecDeque, mem, ops::Range, sync::Arc};
 use tracing::debug;
 
 #[cfg(test)]
+#[allow(unsafe_code)]
 mod tests;
 
 const ADDRESSES: u64 = 32 << 30;

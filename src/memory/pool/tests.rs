@@ -56,15 +56,20 @@ fn take_and_drop_in_random_order(source: Source) {
                 reuses += 1;
             }
             match source {
-                // The host does not wait its turn in the queue.
-                Source::Pinned => block.pinned().0.fill(block.pinned().1, span.size(), mark),
+                Source::Pinned => {
+                    // The CPU writes at once, without waiting for its turn in the queue.
+                    let (memory, start) = block.pinned();
+                    // SAFETY: there is only this thread.
+                    unsafe { memory.fill(start, span.size(), mark) }
+                }
                 _ => gpu.fill(span, mark).unwrap(),
             }
             live.push((block, mark));
         }
     }
     gpu.finish().unwrap();
-    witness.inspect(0, marks.len() as u64, |seen| assert_eq!(seen, marks));
+    // SAFETY: the queue has finished.
+    unsafe { witness.inspect(0, marks.len() as u64, |seen| assert_eq!(seen, marks)) };
     assert!(reuses > STEPS / 8, "{reuses}");
 
     live.clear();
