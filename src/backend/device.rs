@@ -1,11 +1,10 @@
 //! A listed device. It is open only while a buffer or a backend needs it.
 
 use super::{OpenDevice, host_memory};
-use crate::config;
 use crate::driver::{Adapter, DeviceInfo, DeviceKind};
 use crate::error::{Error, Result};
 use crate::ggml::Node;
-use crate::ops;
+use crate::{config, ops, process};
 use parking_lot::Mutex;
 use std::path::Path;
 use std::sync::{Arc, OnceLock, Weak};
@@ -15,7 +14,7 @@ pub struct Device {
     pub index: usize,
     adapter: Box<dyn Adapter>,
     open: Mutex<Weak<OpenDevice>>,
-    /// Why its first kernel did not build, or went wrong.
+    /// Why it cannot compute at all: the start-up check did not build, or gave a wrong answer.
     defect: OnceLock<Error>,
 }
 
@@ -29,10 +28,13 @@ impl Device {
     }
 
     pub fn open(&self) -> Result<Arc<OpenDevice>> {
-        crate::process::refuse_if_forked()?;
+        process::refuse_if_forked()?;
         let mut open = self.open.lock();
-        if let Some(known) = open.upgrade().map(Ok).or_else(|| self.defect.get().cloned().map(Err)) {
-            return known;
+        if let Some(device) = open.upgrade() {
+            return Ok(device);
+        }
+        if let Some(defect) = self.defect.get() {
+            return Err(defect.clone());
         }
         let device = OpenDevice::new(self.index, &*self.adapter).map(Arc::new).inspect_err(|error| {
             if matches!(error, Error::Build { .. } | Error::Faulty(_)) {
@@ -56,12 +58,12 @@ impl Device {
         self.info().free_memory(measured, open.map_or(0, |device| device.gpu.allocated()))
     }
 
-    /// Hosts spread a model over buffers of this size. Allocations have failed at two thirds of the driver's limit.
+    /// ggml spreads a model over buffers of this size. Allocations have failed at two thirds of the driver's limit.
     pub fn advised_buffer_size(&self) -> u64 {
         self.info().max_allocation.min(self.info().memory / 2)
     }
 
-    /// Whether hosts should leave weights in their mapped files.
+    /// Whether llama.cpp should leave weights in their mapped files.
     pub fn maps_weights(&self) -> bool {
         config::get().map_weights && self.adapter.imports_host_memory()
     }

@@ -1,4 +1,4 @@
-//! How much of the host's memory this process can still get. Drivers count the page cache as used, and a model that
+//! How much host memory this process can still get. Drivers count the page cache as used, and a model that
 //! has just been read fills it.
 
 use std::{fs, path::Path};
@@ -22,9 +22,15 @@ const CONTROLLERS: [Controller; 2] = [
     },
 ];
 
+/// The number after `name`, in lines of a name and a number.
 fn field(text: &str, name: &str) -> Option<u64> {
-    let mut lines = text.lines().map(str::split_whitespace);
-    lines.find_map(|mut words| words.next().filter(|first| *first == name).and(words.next()))?.parse().ok()
+    for line in text.lines() {
+        let mut words = line.split_whitespace();
+        if words.next() == Some(name) {
+            return words.next()?.parse().ok();
+        }
+    }
+    None
 }
 
 impl Controller {

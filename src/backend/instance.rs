@@ -1,11 +1,10 @@
 //! A `ggml_backend`, through which one context computes on a device, and its events.
 
-use super::{Device, OpenDevice, split};
-use crate::driver::Ticket;
+use super::{Device, OpenDevice, QueuePoint, split};
 use crate::error::Result;
 use crate::ggml::{Graph, SeenGraphs};
 use parking_lot::Mutex;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use tracing::warn;
 
 /// The backends of one device share its queue, so they are ordered among themselves without events.
@@ -17,10 +16,9 @@ pub struct Backend {
     workspaces: Mutex<split::Workspaces>,
 }
 
-/// A point in a device's queue. The host carries it to other devices, whose contexts share nothing. A device that has
-/// been closed has passed it.
+/// A point in a device's queue. Devices share no context, so another device's backend waits for it on the CPU.
 #[derive(Default)]
-pub struct Event(Mutex<(Weak<OpenDevice>, Ticket)>);
+pub struct Event(Mutex<QueuePoint>);
 
 impl Backend {
     pub fn new(device: &Device) -> Result<Self> {
@@ -39,36 +37,41 @@ impl Backend {
         self.device.as_ref().map_err(Clone::clone)
     }
 
-    /// `announce` is called unless the graph is replayed.
+    /// `announce` logs the graph's ops. It is called unless the graph is replayed.
     pub fn compute(&self, graph: Graph, announce: &dyn Fn()) -> Result<()> {
-        match graph.iter().any(split::is_split_product) {
-            true => split::compute(self.device()?, &graph, &mut self.workspaces.lock(), announce),
-            false => self.device()?.compute(graph, announce),
+        let device = self.device()?;
+        if graph.iter().any(split::is_split_mul_mat) {
+            split::compute(device, &graph, &mut self.workspaces.lock(), announce)
+        } else {
+            device.compute(graph, announce)
         }
     }
 
     pub fn synchronize(&self) -> Result<()> {
-        self.device.as_ref().map_or(Ok(()), |device| device.synchronize())
+        match &self.device {
+            Ok(device) => device.synchronize(),
+            Err(_) => Ok(()),
+        }
     }
 
     /// The device is noted even if it has failed, so that waiting for the event poisons its pending reads.
     pub fn record(&self, event: &Event) -> Result<()> {
         let device = self.device()?;
         let ticket = device.flush();
-        *event.0.lock() = (Arc::downgrade(device), ticket.clone().unwrap_or_default());
+        *event.0.lock() = QueuePoint::new(device, ticket.clone().unwrap_or_default());
         ticket.map(drop)
     }
 
     /// Makes this backend's later work wait for the event.
     pub fn wait(&self, event: &Event) -> Result<()> {
-        let is_ours = event.0.lock().0.as_ptr() == Arc::as_ptr(self.device()?);
+        let is_ours = event.0.lock().is_on(self.device()?);
         if is_ours { Ok(()) } else { event.synchronize() }
     }
 }
 
 impl Event {
     pub fn synchronize(&self) -> Result<()> {
-        let (device, ticket) = self.0.lock().clone();
-        device.upgrade().map_or(Ok(()), |device| device.wait(ticket))
+        let point = self.0.lock().clone();
+        point.wait()
     }
 }

@@ -1,5 +1,5 @@
 //! After an error that may have left wrong data behind, a device computes nothing more. By default that ends the
-//! process: ggml's reads cannot fail, so the host would make a token or an embedding of whatever it was given.
+//! process: ggml's reads cannot fail, so the application would turn garbage into a token or an embedding.
 
 use crate::error::{Error, Result, catching};
 use crate::{config, process};
@@ -19,22 +19,25 @@ impl Latch {
         Self { device, failure: OnceLock::new() }
     }
 
-    /// For work whose failure the host cannot be told of, so that the next graph must fail instead.
+    /// For work whose failure ggml cannot be told of, so that the next graph must fail instead.
     pub fn unreported<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         self.check()?;
         catching(work).map_err(|error| self.trip(error))
     }
 
-    /// For work whose failure the host learns at once.
+    /// For work whose failure ggml is told of. Errors that leave the device's memory intact do not trip the latch.
     pub fn reported<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         self.check()?;
         catching(work).map_err(|error| if error.spares_device() { error } else { self.trip(error) })
     }
 
-    /// In a forked child, the device has failed as soon as it is needed.
+    /// Fails if the latch has tripped. In a forked child, this trips it.
     pub fn check(&self) -> Result<()> {
         process::refuse_if_forked().map_err(|error| self.trip(error))?;
-        self.failure.get().cloned().map_or(Ok(()), Err)
+        match self.failure.get() {
+            Some(failure) => Err(failure.clone()),
+            None => Ok(()),
+        }
     }
 
     /// Only the first failure is logged.

@@ -20,6 +20,7 @@ pub use buffer::{DeviceBuffer, HostBuffer};
 pub use device::Device;
 pub use instance::{Backend, Event};
 pub use open_device::OpenDevice;
+use open_device::QueuePoint;
 pub use peers::copy;
 pub use registry::{devices, log_device_table, log_settings, why_no_device};
 pub use split::{Shares, SplitBuffer, supports_split_weights};

@@ -23,10 +23,35 @@ pub struct OpenDevice {
     pub(super) peers: Mutex<Peers>,
     state: Mutex<State>,
     pinned: Mutex<Vec<Weak<PinnedMemory>>>,
-    /// Follows the last graph, or copy that uses the host's own memory. Staged writes need no waiting for, and hosts
-    /// synchronize before each of a graph's inputs.
-    observable: Mutex<Ticket>,
+    /// What `synchronize` waits for: the last graph, or the last copy that uses the application's own memory. Staged
+    /// writes are left out, since nobody can tell when they end, and ggml synchronizes before each input of a graph.
+    last_visible_work: Mutex<Ticket>,
     pub(super) pending_reads: Mutex<PendingReads>,
+}
+
+/// A point in a device's queue, which does not keep the device open.
+#[derive(Clone, Default)]
+pub(super) struct QueuePoint {
+    device: Weak<OpenDevice>,
+    ticket: Ticket,
+}
+
+impl QueuePoint {
+    pub fn new(device: &Arc<OpenDevice>, ticket: Ticket) -> Self {
+        Self { device: Arc::downgrade(device), ticket }
+    }
+
+    pub fn is_on(&self, device: &Arc<OpenDevice>) -> bool {
+        self.device.as_ptr() == Arc::as_ptr(device)
+    }
+
+    pub fn wait(&self) -> Result<()> {
+        match self.device.upgrade() {
+            Some(device) => device.wait(self.ticket),
+            // A device finishes its work before it closes.
+            None => Ok(()),
+        }
+    }
 }
 
 struct State {
@@ -51,12 +76,13 @@ impl OpenDevice {
             peers: Mutex::default(),
             state,
             pinned: Mutex::default(),
-            observable: Mutex::default(),
+            last_visible_work: Mutex::default(),
             pending_reads: Mutex::default(),
         })
     }
 
-    /// The lock outlasts the latch's verdict, so that no other thread computes on what a failure left behind.
+    /// Runs work whose failure puts the device out of use. The lock is held until the latch has tripped, so that no
+    /// other thread computes on what the failure left behind.
     pub fn transfer<T>(&self, work: impl FnOnce(&mut Memory) -> Result<T>) -> Result<T> {
         self.latch.check()?;
         let memory = &mut self.state.lock().memory;
@@ -66,9 +92,13 @@ impl OpenDevice {
     pub(super) fn allocate<T>(&self, work: impl FnOnce(&mut Memory) -> Result<T>) -> Result<T> {
         process::refuse_if_forked()?;
         let State { executor, memory } = &mut *self.state.lock();
-        // A request that the driver turns down has changed nothing.
-        let harmless = |error| if let Error::Driver { .. } = error { Error::Invalid(error.to_string()) } else { error };
-        self.latch.reported(|| work(memory).map_err(harmless)).inspect(|_| executor.drop_stale_plans(memory))
+        let allocated = self.latch.reported(|| match work(memory) {
+            // An allocation that the driver turns down has changed nothing, so it must not trip the latch.
+            Err(error @ Error::Driver { .. }) => Err(Error::Invalid(error.to_string())),
+            other => other,
+        })?;
+        executor.drop_stale_plans(memory);
+        Ok(allocated)
     }
 
     pub(super) fn free(&self, buffer: Range<Location>) {
@@ -85,14 +115,17 @@ impl OpenDevice {
         Ok(memory)
     }
 
-    /// The pinned memory of this device that holds one run of bytes, and the run's offset in it.
+    /// The pinned memory of this device that `data` lies in, and its offset there. Nothing for a strided transfer.
     pub(super) fn find_pinned(&self, rows: Rows, data: &[u8]) -> Option<(Arc<PinnedMemory>, u64)> {
+        if rows.count != 1 || rows.size == 0 {
+            return None;
+        }
         let start = data.as_ptr() as u64;
         let holds =
             |memory: &Arc<PinnedMemory>| memory.range().start <= start && start + rows.size <= memory.range().end;
         let memory = self.pinned.lock().iter().filter_map(Weak::upgrade).find(holds)?;
         let offset = start - memory.range().start;
-        (rows.count == 1 && rows.size > 0).then_some((memory, offset))
+        Some((memory, offset))
     }
 
     pub fn write(&self, rows: Rows, data: &[u8]) -> Result<()> {
@@ -101,10 +134,15 @@ impl OpenDevice {
 
     pub fn read(&self, rows: Rows, data: &mut [u8]) -> Result<()> {
         let outcome = self.transfer(|memory| memory.read(rows, data));
-        outcome.inspect_err(|_| (0..rows.count).for_each(|row| data[rows.host_range(row)].fill(POISON)))
+        if outcome.is_err() {
+            for row in 0..rows.count {
+                data[rows.host_range(row)].fill(POISON);
+            }
+        }
+        outcome
     }
 
-    /// Pinned memory is read by the device later; any other is read now.
+    /// If `data` is pinned memory of this device, the device reads it later. Any other is read at once.
     pub fn write_async(&self, rows: Rows, data: &[u8]) -> Result<()> {
         let Some((pinned, offset)) = self.find_pinned(rows, data) else { return self.write(rows, data) };
         self.transfer(|memory| memory.write_from_pinned(rows.start..rows.start + rows.size, &pinned, offset))?;
@@ -133,13 +171,13 @@ impl OpenDevice {
 
     pub(super) fn flush(&self) -> Result<Ticket> {
         self.latch.check()?;
-        let mut observable = self.observable.lock();
-        *observable = self.latch.unreported(|| self.gpu.flush())?;
-        Ok(*observable)
+        let mut last_visible_work = self.last_visible_work.lock();
+        *last_visible_work = self.latch.unreported(|| self.gpu.flush())?;
+        Ok(*last_visible_work)
     }
 
-    /// Hosts wait as they clean up, so that alone must not end a forked child. Its pinned memory may be the parent's
-    /// too, and is not poisoned.
+    /// Applications synchronize as they clean up, so a wait ends a forked child only if it expects data. That data is
+    /// not poisoned, since the pinned memory may be shared with the parent.
     fn wait_in_forked_child(&self) -> Result<()> {
         let expects_data = self.pending_reads.try_lock().is_none_or(|reads| !reads.is_empty());
         if expects_data { self.latch.check() } else { Ok(()) }
@@ -161,7 +199,7 @@ impl OpenDevice {
         if process::is_forked() {
             return self.wait_in_forked_child();
         }
-        let ticket = *self.observable.lock();
+        let ticket = *self.last_visible_work.lock();
         self.wait(ticket)
     }
 }

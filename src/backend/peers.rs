@@ -1,23 +1,25 @@
 //! Copies from one device to another.
 //!
-//! The host waits for the source, and only queues the target's part, so a pipeline of devices keeps all of them busy.
-//! A direct copy leaves from an outbox: the source may then go on to overwrite its tensor, and the driver, which pays
-//! for a peer's access to an allocation with as much host memory, never gives access to a model.
+//! The CPU waits for the source, and only queues the target's part, so a pipeline of devices keeps all of them busy.
+//! A direct copy is first copied to an outbox, a small buffer on the source device. The source may then go on to
+//! overwrite its tensor. It also keeps peers away from large allocations: for each one that a peer reads, Intel's
+//! driver takes as much host memory again.
 
-use super::OpenDevice;
+use super::{OpenDevice, QueuePoint};
 use crate::config;
-use crate::driver::{Allocation, Gpu, Ticket};
+use crate::driver::{Allocation, Gpu};
 use crate::error::Result;
 use crate::ggml::Location;
 use crate::memory::Rows;
 use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use tracing::{debug, warn};
 
 const CHUNK_BYTES: u64 = 8 << 20;
 const OUTBOXES: usize = 2;
 const KINDS_OF_DATA: usize = 3;
+/// The value of `GGML_SYCL_DEV2DEV_MEMCPY` that turns direct copies off.
 const THROUGH_THE_HOST: u64 = 2;
 
 /// What a device keeps as the source of copies.
@@ -31,14 +33,8 @@ pub struct Peers {
 
 struct Outbox {
     memory: Allocation,
-    /// A device that is gone has finished, since its buffers wait for it.
-    reader: (Weak<OpenDevice>, Ticket),
-}
-
-impl Outbox {
-    fn await_reader(&self) -> Result<()> {
-        self.reader.0.upgrade().map_or(Ok(()), |device| device.wait(self.reader.1))
-    }
+    /// Where in its own queue the last target has finished reading this.
+    last_read: QueuePoint,
 }
 
 /// Stretches of noise, of zeros and of a mask's -inf. From one round to the next, each moves on to the next kind.
@@ -57,16 +53,16 @@ impl Peers {
     fn idle_outbox(&mut self) -> Result<&mut Outbox> {
         self.outboxes.rotate_left(1);
         let outbox = self.outboxes.back_mut().expect("the test of a route has made the outboxes");
-        outbox.await_reader()?;
+        outbox.last_read.wait()?;
         Ok(outbox)
     }
 
     /// Drivers have claimed access to a peer, and then delivered other bytes. Intel's 26.14 and 26.18 undo Xe2's
-    /// compression of a source only when a peer first reads it. So the test takes the way of real copies, through the
-    /// real outboxes, several times each, and with data that compresses.
+    /// compression of a source only when a peer first reads it. So the test copies go through the real outboxes,
+    /// several times each, and include data that compresses.
     fn test_copies_arrive(&mut self, target: &Gpu, source: &Gpu) -> Result<bool> {
         while self.outboxes.len() < OUTBOXES {
-            self.outboxes.push_back(Outbox { memory: source.allocate(CHUNK_BYTES)?, reader: Default::default() });
+            self.outboxes.push_back(Outbox { memory: source.allocate(CHUNK_BYTES)?, last_read: QueuePoint::default() });
         }
         let (from, to) = (source.allocate(CHUNK_BYTES)?, target.allocate(CHUNK_BYTES)?);
         for round in 0..KINDS_OF_DATA {
@@ -97,16 +93,22 @@ impl Peers {
             && target.is_discrete
             && source.is_discrete
             && target.gpu.reaches(&source.gpu);
-        let verdict = is_offered.then(|| self.test_copies_arrive(&target.gpu, &source.gpu));
-        match &verdict {
-            None => debug!("{route} through the host"),
-            Some(Ok(true)) => debug!("{route} direct"),
-            Some(Ok(false)) => warn!("{route} through the host, since a direct test copy arrived damaged"),
-            Some(Err(error)) => warn!(
-                "{route} through the host, since a direct test copy failed: {error}; GGML_SYCL_DEV2DEV_MEMCPY=2 skips it"
-            ),
+        let mut is_direct = false;
+        if is_offered {
+            match self.test_copies_arrive(&target.gpu, &source.gpu) {
+                Ok(true) => {
+                    debug!("{route} direct");
+                    is_direct = true;
+                }
+                Ok(false) => warn!("{route} through the host, since a direct test copy arrived damaged"),
+                Err(error) => warn!(
+                    "{route} through the host, since a direct test copy failed: {error}; \
+                     GGML_SYCL_DEV2DEV_MEMCPY=2 skips it"
+                ),
+            }
+        } else {
+            debug!("{route} through the host");
         }
-        let is_direct = matches!(verdict, Some(Ok(true)));
         self.is_direct.insert(target.index, is_direct);
         if !self.is_direct.values().any(|is_direct| *is_direct) {
             self.outboxes.clear();
@@ -122,20 +124,22 @@ fn copy_chunk(target: &Arc<OpenDevice>, to: Location, source: &OpenDevice, from:
         source.transfer(|memory| memory.copy_out(outbox.memory.span(), from))?;
         source.wait(source.flush()?)?;
         target.transfer(|memory| memory.copy_from_peer(to..to + size, &outbox.memory))?;
-        outbox.reader = (Arc::downgrade(target), target.flush()?);
+        outbox.last_read = QueuePoint::new(target, target.flush()?);
         return Ok(());
     }
-    source.finish_read(source.start_read(from)?, |bytes| target.write(Rows::single(to, size), bytes))?
+    let download = source.start_read(from)?;
+    source.finish_read(download, |bytes| target.write(Rows::single(to, size), bytes))?
 }
 
-/// Within a device, or from another.
+/// Copies within a device, or from one to another.
 pub fn copy(target: &Arc<OpenDevice>, to: Location, source: &Arc<OpenDevice>, from: Range<Location>) -> Result<()> {
     if Arc::ptr_eq(target, source) {
         return target.transfer(|memory| memory.copy(to, from));
     }
     target.latch.unreported(|| {
-        from.clone().step_by(CHUNK_BYTES as usize).try_for_each(|start| {
-            copy_chunk(target, to + (start - from.start), source, start..from.end.min(start + CHUNK_BYTES))
-        })
+        for start in from.clone().step_by(CHUNK_BYTES as usize) {
+            copy_chunk(target, to + (start - from.start), source, start..from.end.min(start + CHUNK_BYTES))?;
+        }
+        Ok(())
     })
 }

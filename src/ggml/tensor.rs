@@ -14,7 +14,7 @@ pub struct Tensor {
     pub shape: [u64; 4],
     /// Bytes between neighbours, which in dimension 0 are blocks.
     pub strides: [u64; 4],
-    /// Zero until the host has placed the tensor.
+    /// Zero until ggml has allocated the tensor.
     pub location: Location,
     /// A whole tensor that no op produced, outside compute buffers: it may be a weight.
     pub is_persistent_leaf: bool,
@@ -111,10 +111,10 @@ pub struct Node {
     pub result: Tensor,
     /// Up to the last one that is present.
     pub sources: SmallVec<[Option<Tensor>; 3]>,
-    /// How many sources, in the host's whole graph, are the result or a view of it. Unknown if the host may read the
+    /// How many sources, in ggml's whole graph, are the result or a view of it. Unknown if the application may read the
     /// result too, or if it shares its bytes with another node's.
     pub readers: Option<u32>,
-    /// Whether the result is in a compute buffer, where the host expects only outputs to last.
+    /// Whether the result is in a compute buffer, where ggml expects only outputs to last.
     pub is_transient: bool,
 }
 

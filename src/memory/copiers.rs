@@ -12,21 +12,25 @@ const MOST_THREADS: usize = 8;
 pub struct Copiers(OnceCell<Option<ThreadPool>>);
 
 fn start() -> Option<ThreadPool> {
-    let helpers = thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS) - 1;
-    let pool = ThreadPoolBuilder::new().num_threads(helpers).thread_name(|_| "ggml-sycl-copy".into());
-    (helpers > 0).then(|| pool.build().ok())?
+    let workers = thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS) - 1;
+    let pool = ThreadPoolBuilder::new().num_threads(workers).thread_name(|_| "ggml-sycl-copy".into());
+    if workers > 0 { pool.build().ok() } else { None }
 }
 
 impl Copiers {
     pub fn copy(&self, to: &mut [u8], from: &[u8]) {
-        let pool = (from.len() >= 2 * SMALLEST_SHARE).then(|| self.0.get_or_init(start).as_ref());
-        let Some(pool) = pool.flatten() else { return to.copy_from_slice(from) };
+        let pool = if from.len() >= 2 * SMALLEST_SHARE { self.0.get_or_init(start).as_ref() } else { None };
+        let Some(pool) = pool else { return to.copy_from_slice(from) };
         let share = from.len().div_ceil(pool.current_num_threads() + 1).max(SMALLEST_SHARE).next_multiple_of(4096);
         pool.in_place_scope(|scope| {
             let mut shares = to.chunks_mut(share).zip(from.chunks(share));
             let own = shares.next();
-            shares.for_each(|(to, from)| scope.spawn(move |_| to.copy_from_slice(from)));
-            own.into_iter().for_each(|(to, from)| to.copy_from_slice(from));
+            for (to, from) in shares {
+                scope.spawn(move |_| to.copy_from_slice(from));
+            }
+            if let Some((to, from)) = own {
+                to.copy_from_slice(from);
+            }
         });
     }
 }

@@ -65,7 +65,7 @@ pub trait Addresses {
 
 struct Buffer {
     span: DeviceSpan,
-    /// The host's own pages, which may belong to a file and must only be read.
+    /// The application's own pages, which may belong to a file and must only be read.
     is_imported: bool,
     _owner: Box<dyn Send>,
 }
@@ -74,6 +74,7 @@ pub struct Memory {
     pub kernels: Library,
     gpu: Gpu,
     buffers: BTreeMap<Location, Buffer>,
+    /// See [`Self::ring`].
     ring: Option<Range<Location>>,
     layouts: Layouts,
     areas: BTreeMap<Scratch, scratch::Area>,
@@ -87,23 +88,20 @@ pub struct Memory {
 
 impl Memory {
     pub fn new(gpu: Gpu, kernels: Library) -> Self {
-        let (buffers, ring, layouts, areas, copiers, warnings) = Default::default();
-        let source = if config::get().virtual_memory { Source::Virtual } else { Source::Plain };
-        let [device_pool, pinned_pool] = [source, Source::Pinned].map(|source| Pool::new(gpu.clone(), source));
-        let staging = Staging::new(gpu.clone());
+        let device_source = if config::get().virtual_memory { Source::Virtual } else { Source::Plain };
         Self {
             kernels,
-            gpu,
-            buffers,
-            ring,
-            layouts,
-            areas,
-            staging,
-            device_pool,
-            pinned_pool,
-            copiers,
-            warnings,
+            buffers: BTreeMap::new(),
+            ring: None,
+            layouts: Layouts::default(),
+            areas: BTreeMap::new(),
+            staging: Staging::new(gpu.clone()),
+            device_pool: Pool::new(gpu.clone(), device_source),
+            pinned_pool: Pool::new(gpu.clone(), Source::Pinned),
+            copiers: copiers::Copiers::default(),
+            warnings: HashSet::new(),
             epoch: 0,
+            gpu,
         }
     }
 
@@ -125,10 +123,14 @@ impl Memory {
 
     /// If the first attempt finds no room, the pools give back what they hold.
     pub fn under_pressure<T>(&mut self, allocate: impl Fn(&Gpu) -> Result<T>) -> Result<T> {
-        if_room(allocate(&self.gpu))?.map_or_else(|| self.give_back().and_then(|()| allocate(&self.gpu)), Ok)
+        if let Some(allocated) = if_room(allocate(&self.gpu))? {
+            return Ok(allocated);
+        }
+        self.give_back()?;
+        allocate(&self.gpu)
     }
 
-    /// A buffer that the host asked for.
+    /// A buffer that ggml asked for.
     pub fn allocate_buffer(&mut self, size: u64) -> Result<Range<Location>> {
         let allocation = self.under_pressure(|gpu| gpu.allocate_buffer(size))?;
         Ok(self.add_buffer(allocation.span().range().start, allocation.span(), false, allocation))
@@ -172,23 +174,27 @@ impl Memory {
     }
 
     fn check_writable(&self, range: &Range<Location>) -> Result<()> {
-        match self.buffer(range)?.1.is_imported {
-            true => Err(Error::Invalid("mapped weights cannot be changed; unset GGML_SYCL_MAP_WEIGHTS".into())),
-            false => Ok(()),
+        let (_, buffer) = self.buffer(range)?;
+        if buffer.is_imported {
+            return Err(Error::Invalid("mapped weights cannot be changed; unset GGML_SYCL_MAP_WEIGHTS".into()));
         }
+        Ok(())
     }
 
     /// Behind RPC a graph comes from another machine, so nothing is planned until all its tensors lie in our buffers.
     pub fn check(&self, node: &Node) -> Result<()> {
-        let mut tensors = node.tensors().filter(|tensor| !tensor.is_empty());
-        let outcome = tensors.try_for_each(|tensor| self.buffer(&tensor.range()).map(drop));
-        let outcome = outcome.and_then(|()| self.check_writable(&node.result.range()));
-        outcome.map_err(|reason| Error::Invalid(format!("cannot compute {node}: {reason}")))
+        let refusal = |reason| Error::Invalid(format!("cannot compute {node}: {reason}"));
+        for tensor in node.tensors().filter(|tensor| !tensor.is_empty()) {
+            self.buffer(&tensor.range()).map_err(refusal)?;
+        }
+        self.check_writable(&node.result.range()).map_err(refusal)
     }
 
     fn check_alignment(tensor: &Tensor) -> Result<()> {
-        let aligned = tensor.location.is_multiple_of(tensor.kind.alignment());
-        aligned.then_some(()).ok_or_else(|| Error::Invalid(format!("the tensor {tensor:?} starts inside an element")))
+        if !tensor.location.is_multiple_of(tensor.kind.alignment()) {
+            return Err(Error::Invalid(format!("the tensor {tensor:?} starts inside an element")));
+        }
+        Ok(())
     }
 }
 

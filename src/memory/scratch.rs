@@ -1,4 +1,4 @@
-//! Memory for our own use: from the device while that has room, and then from the host.
+//! Memory for our own use: from the device while that has room, and then from host memory.
 
 use super::pool::Block;
 use super::{Memory, Scratch};
@@ -30,12 +30,14 @@ impl Memory {
         if let Some(area) = self.areas.get(&purpose).filter(|area| area.span.size() >= size) {
             return Ok(area.span.part(0, size));
         }
-        self.epoch += u64::from(self.areas.remove(&purpose).is_some());
-        let on_host = match purpose {
+        if self.areas.remove(&purpose).is_some() {
+            self.epoch += 1;
+        }
+        let host_warning = match purpose {
             Scratch::Transfers => "the device's memory is full, so weights are reordered through host memory",
             _ => Self::SCRATCH_ON_HOST,
         };
-        let area = self.take(with_headroom(size), on_host)?;
+        let area = self.take(with_headroom(size), host_warning)?;
         let span = area.span.part(0, size);
         self.areas.insert(purpose, area);
         Ok(span)
@@ -43,38 +45,48 @@ impl Memory {
 
     const SCRATCH_ON_HOST: &str = "the device's memory is full, so scratch lies in host memory, which is slow";
 
-    /// A buffer of our own, for tensors that the host does not know.
+    /// A buffer of our own, for tensors that ggml does not know.
     pub fn allocate(&mut self, size: u64) -> Result<Range<Location>> {
         let area = self.take(size, Self::SCRATCH_ON_HOST)?;
         Ok(self.add_buffer(area.span.range().start, area.span, false, area))
     }
 
-    /// A buffer for results that plans move out of the host's. Nothing if the device has no room for it.
+    /// The buffer to which fusion moves small results, out of ggml's compute buffers. Nothing if the device has no room
+    /// for it.
     pub fn ring(&mut self, size: u64) -> Option<Range<Location>> {
         if self.ring.is_none() {
-            let area = self.take_from_device(size).ok()??;
+            let Ok(Some(area)) = self.take_from_device(size) else { return None };
             self.ring = Some(self.add_buffer(area.span.range().start, area.span, false, area));
         }
         self.ring.clone()
     }
 
     pub(super) fn take_from_device(&mut self, size: u64) -> Result<Option<Area>> {
-        // Intel's driver ties a list to mappings that it does not use, and growing may undo some of those.
+        // Intel's driver ties a command list even to mappings that it does not use. Growing the pool may unmap some, so
+        // plans are dropped then, even if the pool finds no room in the end.
         let held = self.gpu.allocated();
         let block = if_room(self.device_pool.take(size));
-        self.epoch += u64::from(matches!(block, Ok(Some(_))) || self.gpu.allocated() != held);
+        if matches!(block, Ok(Some(_))) || self.gpu.allocated() != held {
+            self.epoch += 1;
+        }
         Ok(block?.and_then(Area::of))
     }
 
-    fn take(&mut self, size: u64, on_host: &'static str) -> Result<Area> {
-        let mut area = self.take_from_device(size)?;
-        if area.is_none() && self.areas.remove(&Scratch::Transfers).is_some() {
-            area = self.take_from_device(size)?;
+    fn take(&mut self, size: u64, host_warning: &'static str) -> Result<Area> {
+        if let Some(area) = self.take_from_device(size)? {
+            return Ok(area);
         }
-        if area.is_none() {
-            area = if_room(self.pinned_pool.take(size))?.and_then(Area::of).inspect(|_| self.warn_once(on_host));
+        // No plan uses the area for transfers, so it can make room.
+        if self.areas.remove(&Scratch::Transfers).is_some()
+            && let Some(area) = self.take_from_device(size)?
+        {
+            return Ok(area);
         }
-        area.ok_or(Error::OutOfMemory { call: "taking scratch from the device, and then from the host," })
+        let Some(area) = if_room(self.pinned_pool.take(size))?.and_then(Area::of) else {
+            return Err(Error::OutOfMemory { call: "taking scratch from the device, and then from the host," });
+        };
+        self.warn_once(host_warning);
+        Ok(area)
     }
 
     pub(super) fn warn_once(&mut self, text: &'static str) {
@@ -83,7 +95,7 @@ impl Memory {
         }
     }
 
-    /// Gives the driver all memory that can be had again later.
+    /// Frees all memory that can be allocated again when it is needed.
     pub(super) fn give_back(&mut self) -> Result<()> {
         debug!("memory is short, so scratch is given back");
         self.areas.clear();

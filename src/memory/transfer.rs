@@ -1,4 +1,4 @@
-//! What the host does to device memory outside graphs: write, read, fill and copy.
+//! What ggml does to device memory outside graphs: write, read, fill and copy.
 
 use super::layouts::Use;
 use super::staging::{Download, SLOT_BYTES};
@@ -45,7 +45,8 @@ impl Rows {
         (row * self.host_stride) as usize..(row * self.host_stride + self.size) as usize
     }
 
-    /// Pieces that each fit in a staging slot, with `start` counted from ours, and each with its offset on the host.
+    /// Divides the rows into pieces that fit in a staging slot. Each comes with its offset in host memory, and its
+    /// `start` is an offset from `self.start`.
     fn pieces(self) -> impl Iterator<Item = (usize, Self)> {
         let (width, height) = (self.size.clamp(1, SLOT_BYTES), (SLOT_BYTES / self.size.max(1)).max(1));
         (0..self.count).step_by(height as usize).flat_map(move |row| {

@@ -3,9 +3,9 @@
 //! A split buffer's addresses have nothing behind them. Each run of rows is an ordinary buffer on its device, and
 //! stands for a range of those addresses.
 
-mod product;
+mod mul_mat;
 
-pub use product::{Workspaces, compute, is_split_product, supports_split_weights};
+pub use mul_mat::{Workspaces, compute, is_split_mul_mat, supports_split_weights};
 
 use super::{DeviceBuffer, OpenDevice, devices};
 use crate::driver::DeviceKind;
@@ -18,9 +18,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::{collections::BTreeMap, ops::Range};
 
-/// No processor or GPU has such addresses.
+/// The made-up addresses of split buffers. No CPU or GPU has real ones in this range.
 const ADDRESSES: Range<Location> = 0x4000 << 48..0x7000 << 48;
-/// Whole strips and tiles, so that every device runs its fastest kernels.
+/// Each device's rows are a multiple of this. That makes whole strips and tiles, so that every device runs its fastest
+/// kernels.
 const ROW_STEP: u64 = 64;
 
 /// By their first address.
@@ -32,10 +33,13 @@ struct Part {
 }
 
 fn parts_in(range: &Range<Location>) -> Vec<Arc<Part>> {
-    let parts = PARTS.lock();
-    let before_end = parts.range(..range.end).rev().map(|(_, part)| part);
-    let mut found: Vec<_> =
-        before_end.take_while(|part| part.start + part.buffer.size() > range.start).cloned().collect();
+    let mut found = Vec::new();
+    for (_, part) in PARTS.lock().range(..range.end).rev() {
+        if part.start + part.buffer.size() <= range.start {
+            break;
+        }
+        found.push(part.clone());
+    }
     found.reverse();
     found
 }
@@ -47,31 +51,39 @@ pub struct Shares(Vec<f64>);
 impl Shares {
     /// Without proportions the rows follow memory, and integrated GPUs get none beside a discrete one, as with layers.
     pub fn new(proportions: &[f32]) -> Self {
-        let kinds = || devices().iter().map(|device| device.info());
-        let by_memory = kinds().map(|info| {
-            let is_used = info.kind == DeviceKind::Discrete || kinds().all(|other| other.kind != DeviceKind::Discrete);
-            if is_used { info.memory.max(1) as f64 } else { 0.0 }
+        if let Some(shares) = Self::of(proportions.iter().copied().map(f64::from)) {
+            return shares;
+        }
+        let has_discrete = devices().iter().any(|device| device.info().kind == DeviceKind::Discrete);
+        let by_memory = devices().iter().map(|device| {
+            let is_used = device.info().kind == DeviceKind::Discrete || !has_discrete;
+            if is_used { device.info().memory.max(1) as f64 } else { 0.0 }
         });
-        Self::of(proportions.iter().copied().map(f64::from)).or_else(|| Self::of(by_memory)).expect("there is a device")
+        Self::of(by_memory).expect("there is a device")
     }
 
+    /// Only positive, finite proportions count. Nothing if there are none.
     fn of(proportions: impl Iterator<Item = f64>) -> Option<Self> {
-        let ends = proportions.scan(0.0, |sum, proportion| {
-            *sum += if proportion.is_finite() { proportion.max(0.0) } else { 0.0 };
-            Some(*sum)
-        });
-        let ends: Vec<_> = ends.collect();
-        let total = *ends.last().filter(|total| **total > 0.0)?;
-        Some(Self(ends.into_iter().map(|end| end / total).collect()))
+        let (mut ends, mut total) = (Vec::new(), 0.0);
+        for proportion in proportions {
+            if proportion.is_finite() && proportion > 0.0 {
+                total += proportion;
+            }
+            ends.push(total);
+        }
+        (total > 0.0).then(|| Self(ends.into_iter().map(|end| end / total).collect()))
     }
 
     /// Each device's rows, which may be none.
-    fn divide(&self, rows: u64) -> impl Iterator<Item = Range<u64>> {
-        self.0.iter().scan(0, move |start, end| {
-            let nearest_step = (end * rows as f64 / ROW_STEP as f64).round() as u64 * ROW_STEP;
-            let end = if *end < 1.0 { nearest_step.min(rows) } else { rows };
-            Some(std::mem::replace(start, end)..end)
-        })
+    fn divide(&self, rows: u64) -> Vec<Range<u64>> {
+        let (mut ranges, mut start) = (Vec::new(), 0);
+        for &fraction in &self.0 {
+            let nearest_step = (fraction * rows as f64 / ROW_STEP as f64).round() as u64 * ROW_STEP;
+            let end = if fraction < 1.0 { nearest_step.min(rows) } else { rows };
+            ranges.push(start..end);
+            start = end;
+        }
+        ranges
     }
 }
 
@@ -118,22 +130,24 @@ impl SplitBuffer {
         parts_in(&self.range).iter().try_for_each(|part| part.buffer.clear(byte))
     }
 
-    /// Visits each device that holds some of the range, with its bytes there and their place in the range. A device that
-    /// fails does not keep the others from their turn.
+    /// Calls `visit` for each device that holds some of the range, with those bytes on the device and their offsets in
+    /// the range. If one device fails, the others are still visited.
     pub fn visit(
         range: Range<Location>,
         mut visit: impl FnMut(&OpenDevice, Rows, Range<usize>) -> Result<()>,
     ) -> Result<()> {
-        let outcomes = parts_in(&range).into_iter().map(|part| {
+        let mut outcome = Ok(());
+        for part in parts_in(&range) {
             let (start, end) = (range.start.max(part.start), range.end.min(part.start + part.buffer.size()));
             let bytes = Rows::single(part.buffer.base() + (start - part.start), end - start);
-            visit(&part.buffer.device, bytes, (start - range.start) as usize..(end - range.start) as usize)
-        });
-        outcomes.collect::<Vec<_>>().into_iter().collect()
+            let offsets = (start - range.start) as usize..(end - range.start) as usize;
+            outcome = outcome.and(visit(&part.buffer.device, bytes, offsets));
+        }
+        outcome
     }
 }
 
-/// The buffers are freed after the lock is, since that waits for their devices.
+/// Freeing a part waits for its device. `part` keeps each one alive until the lock has been released.
 fn forget(range: &Range<Location>) {
     for part in parts_in(range) {
         PARTS.lock().remove(&part.start);
@@ -151,7 +165,7 @@ mod tests {
     use super::*;
 
     fn divided(proportions: &[f64], rows: u64) -> Vec<Range<u64>> {
-        Shares::of(proportions.iter().copied()).unwrap().divide(rows).collect()
+        Shares::of(proportions.iter().copied()).unwrap().divide(rows)
     }
 
     #[test]

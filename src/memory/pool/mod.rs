@@ -12,15 +12,18 @@ use tracing::debug;
 #[allow(unsafe_code)]
 mod tests;
 
+/// How many bytes of addresses a virtual pool reserves.
 const ADDRESSES: u64 = 32 << 30;
 const SMALLEST_SLAB: u64 = 2 << 20;
 const ALIGNMENT: u64 = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
-    /// One range of device addresses, mapped as far as it is used. Where that fails, the pool turns plain.
+    /// One range of device addresses, mapped as far as it is used. If mapping fails, the pool goes on as `Plain`.
     Virtual,
+    /// Ordinary device allocations.
     Plain,
+    /// Pinned host memory.
     Pinned,
 }
 
@@ -90,13 +93,19 @@ impl Slab {
     }
 }
 
+/// Dropped blocks whose bytes are free once the ticket is done.
+struct InFlight {
+    ticket: Ticket,
+    leases: Vec<Lease>,
+}
+
 pub struct Pool {
     gpu: Gpu,
     source: Source,
     slabs: Vec<Slab>,
     dropped: Arc<Mutex<Vec<Lease>>>,
     /// Dropped blocks that queued work may still use, the oldest first.
-    in_flight: VecDeque<(Ticket, Vec<Lease>)>,
+    in_flight: VecDeque<InFlight>,
 }
 
 impl Pool {
@@ -112,10 +121,14 @@ impl Pool {
             self.reclaim_all()?;
             lease = self.cut(size);
         }
-        Ok(Block { lease: lease.map_or_else(|| self.grow(size), Ok)?, dropped: self.dropped.clone() })
+        let lease = match lease {
+            Some(lease) => lease,
+            None => self.grow(size)?,
+        };
+        Ok(Block { lease, dropped: self.dropped.clone() })
     }
 
-    /// Gives the driver all that no block needs.
+    /// Frees all memory that no block uses.
     pub fn trim(&mut self) -> Result<()> {
         self.reclaim_all()?;
         self.slabs.retain(|Slab { backing, ranges }| match &**backing {
@@ -137,10 +150,10 @@ impl Pool {
         // The lock keeps out a block that is dropped after the flush.
         let mut dropped = self.dropped.lock();
         if !dropped.is_empty() {
-            self.in_flight.push_back((self.gpu.flush()?, mem::take(&mut dropped)));
+            self.in_flight.push_back(InFlight { ticket: self.gpu.flush()?, leases: mem::take(&mut dropped) });
         }
         drop(dropped);
-        while let Some((ticket, leases)) = self.in_flight.front_mut()
+        while let Some(InFlight { ticket, leases }) = self.in_flight.front_mut()
             && has_run(&self.gpu, *ticket)?
         {
             for Lease { backing, range } in leases.drain(..) {
@@ -152,7 +165,7 @@ impl Pool {
         Ok(())
     }
 
-    /// From memory that the pool holds already.
+    /// Takes a range from memory that the pool holds already.
     fn cut(&mut self, size: u64) -> Option<Lease> {
         let has_memory = |backing: &Backing, range: &Range<u64>| match backing {
             Backing::Virtual(reservation) => reservation.span(range).is_some(),

@@ -1,4 +1,4 @@
-//! A product with a split matrix: each device multiplies its own rows in the ordinary way, and the main device gathers.
+//! A matmul with split weights: each device multiplies its own rows in the ordinary way, and the main device gathers.
 
 use super::{ADDRESSES, Part, parts_in};
 use crate::backend::{DeviceBuffer, OpenDevice, copy};
@@ -10,14 +10,18 @@ use std::sync::Arc;
 /// A larger input or result is worked on in halves.
 const LARGEST_PIECE: u64 = 32 << 20;
 
-/// One backend's room on each device, for inputs and results on their way.
+/// One backend's buffer on each device, for the inputs and results that move between devices.
 #[derive(Default)]
 pub struct Workspaces(HashMap<usize, DeviceBuffer>);
 
 impl Workspaces {
     fn on(&mut self, device: &Arc<OpenDevice>, size: u64) -> Result<Location> {
-        let old = self.0.remove(&device.index).filter(|buffer| buffer.size() >= size);
-        let buffer = old.map_or_else(|| DeviceBuffer::scratch(device, size.next_power_of_two()), Ok)?;
+        // A buffer that is too small is freed before its replacement is allocated.
+        let large_enough = self.0.remove(&device.index).filter(|buffer| buffer.size() >= size);
+        let buffer = match large_enough {
+            Some(buffer) => buffer,
+            None => DeviceBuffer::scratch(device, size.next_power_of_two())?,
+        };
         Ok(self.0.entry(device.index).or_insert(buffer).base())
     }
 }
@@ -28,20 +32,22 @@ pub fn supports_split_weights(node: &Node) -> bool {
     node.op == "MUL_MAT" && node.sources.len() == 2 && node.source(0).is_some_and(is_matrix)
 }
 
-pub fn is_split_product(node: &Node) -> bool {
+pub fn is_split_mul_mat(node: &Node) -> bool {
     node.source(0).is_some_and(|weights| ADDRESSES.contains(&weights.location)) && supports_split_weights(node)
 }
 
-/// Runs the nodes between the split products as graphs of their own.
+/// Runs the nodes between the split matmuls as graphs of their own.
 pub fn compute(main: &Arc<OpenDevice>, graph: &[Node], workspaces: &mut Workspaces, announce: &dyn Fn()) -> Result<()> {
     let mut multiplier = Multiplier { main, workspaces, announce };
-    for nodes in graph.split_inclusive(is_split_product) {
-        let product = nodes.last().filter(|last| is_split_product(last));
-        let before = &nodes[..nodes.len() - usize::from(product.is_some())];
+    for nodes in graph.split_inclusive(is_split_mul_mat) {
+        let mul_mat = nodes.last().filter(|last| is_split_mul_mat(last));
+        let before = &nodes[..nodes.len() - usize::from(mul_mat.is_some())];
         if !before.is_empty() {
             main.compute(before.into(), announce)?;
         }
-        product.map_or(Ok(()), |node| multiplier.multiply(node))?;
+        if let Some(node) = mul_mat {
+            multiplier.multiply(node)?;
+        }
     }
     Ok(())
 }
@@ -56,7 +62,7 @@ fn bytes(tensor: &Tensor) -> u64 {
     tensor.range().end - tensor.location
 }
 
-/// A node whose result stays where it is put.
+/// A node whose result is neither fused away nor moved.
 fn node(op: &'static str, parameters: [u32; 16], sources: &[Tensor], result: Tensor) -> Node {
     let sources = sources.iter().copied().map(Some).collect();
     Node { op, parameters, result, sources, readers: None, is_transient: false }
@@ -71,10 +77,10 @@ fn halves(tensor: Tensor, dimension: usize) -> [Tensor; 2] {
 }
 
 impl Multiplier<'_> {
-    fn multiply(&mut self, product: &Node) -> Result<()> {
-        let invalid = |reason: &str| Error::Invalid(format!("cannot compute {product}: {reason}"));
-        crate::ops::supports(product).map_err(|reason| invalid(&reason.to_string()))?;
-        let [weights, input] = [0, 1].map(|index| product.source(index).expect("a product has two sources"));
+    fn multiply(&mut self, mul_mat: &Node) -> Result<()> {
+        let invalid = |reason: &str| Error::Invalid(format!("cannot compute {mul_mat}: {reason}"));
+        crate::ops::supports(mul_mat).map_err(|reason| invalid(&reason.to_string()))?;
+        let [weights, input] = [0, 1].map(|index| mul_mat.source(index).expect("a matmul has two sources"));
         let parts = parts_in(&weights.range());
         let are_whole_rows = |part: &Arc<Part>| part.buffer.size().is_multiple_of(weights.row_bytes());
         if parts.iter().map(|part| part.buffer.size()).sum::<u64>() != bytes(&weights)
@@ -82,7 +88,7 @@ impl Multiplier<'_> {
         {
             return Err(invalid("the matrix is not one that was placed in a split buffer"));
         }
-        self.in_pieces(product.parameters, (weights, &parts), input, product.result)
+        self.in_pieces(mul_mat.parameters, (weights, &parts), input, mul_mat.result)
     }
 
     fn in_pieces(
@@ -98,7 +104,8 @@ impl Multiplier<'_> {
             return pieces.try_for_each(|(input, result)| self.in_pieces(parameters, (weights, parts), input, result));
         }
 
-        // The parts' results land one after another, which for one column is the result itself.
+        // The devices' results are gathered one after another. With one column, that is already the result's layout.
+        // With more, they are gathered in the workspace, and then scattered into the result's columns.
         let landing =
             if outermost.is_none() { result.location } else { self.workspaces.on(self.main, bytes(&result))? };
         let (mut remote, mut local, mut scattering) = (Vec::new(), Vec::new(), Vec::new());
@@ -110,7 +117,9 @@ impl Multiplier<'_> {
             let shape = [rows, result.shape[1], result.shape[2], result.shape[3]];
             let landed = Tensor::packed(Type::F32, shape, landing + 4 * first_row * result.rows());
             let in_result = Tensor { shape, location: result.location + 4 * first_row, ..result };
-            scattering.extend(outermost.map(|_| node("DUP", [0; 16], &[landed], in_result)));
+            if outermost.is_some() {
+                scattering.push(node("DUP", [0; 16], &[landed], in_result));
+            }
 
             let device = &buffer.device;
             if Arc::ptr_eq(device, self.main) {
@@ -127,7 +136,9 @@ impl Multiplier<'_> {
         }
         // The main device starts last, since handing out the input waits for all that it has queued.
         self.main.compute(local.into(), self.announce)?;
-        remote.into_iter().try_for_each(|(device, from, to)| copy(self.main, to.location, device, from.range()))?;
+        for (device, from, to) in remote {
+            copy(self.main, to.location, device, from.range())?;
+        }
         self.main.compute(scattering.into(), self.announce)
     }
 }
