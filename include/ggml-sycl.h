@@ -43,12 +43,12 @@ bool ggml_backend_is_sycl(struct ggml_backend *backend);
 // The type of a device's buffers, or null.
 struct ggml_backend_buffer_type *ggml_backend_sycl_buffer_type(int device);
 
-// A buffer type for matrices whose rows the devices share in the given proportions, or with null or zeros by their memory.
+// A buffer type for matrices whose rows the devices share in the given proportions, or with null or zeros by their
+// memory.
 //
 // # Safety
 // `tensor_split` must be null, or hold a number for each device.
-struct ggml_backend_buffer_type *ggml_backend_sycl_split_buffer_type(int main_device,
-                                                                     const float *tensor_split);
+struct ggml_backend_buffer_type *ggml_backend_sycl_split_buffer_type(int main_device, const float *tensor_split);
 
 // The type of buffers in host memory that is pinned for device 0, or null if there is no device.
 struct ggml_backend_buffer_type *ggml_backend_sycl_host_buffer_type(void);
