@@ -1,5 +1,6 @@
 use super::*;
 use crate::driver;
+use crate::error::catching;
 use std::{env, fs, process::Command};
 
 const STEPS: usize = 400;
@@ -72,8 +73,11 @@ fn take_and_drop_in_random_order(source: Source) {
     unsafe { witness.inspect(0, marks.len() as u64, |seen| assert_eq!(seen, marks)) };
     assert!(reuses > STEPS / 8, "{reuses}");
 
+    let stale = pool.take(1).unwrap().span().unwrap();
     live.clear();
     pool.trim().unwrap();
+    let refusal = catching(|| gpu.fill(stale, 0)).unwrap_err();
+    assert!(refusal.to_string().contains("was freed"), "{refusal}");
     assert_eq!(gpu.allocated(), 0);
     assert!(pool.slabs.iter().all(|slab| matches!(*slab.backing, Backing::Virtual(_)) && slab.ranges.is_empty()));
 }
