@@ -1,18 +1,27 @@
-//! Compiles the kernels in `spirv/`, writes the tables that describe them to Rust, and sets the link options.
+//! Compiles the kernels in `spirv/`, generates their Rust launchers from their declarations, and sets the link options.
 
 #[path = "build/compiler.rs"]
 mod compiler;
-#[path = "build/modules.rs"]
-mod modules;
+#[path = "build/interface.rs"]
+mod interface;
+#[path = "build/kernel.rs"]
+mod kernel;
+#[path = "build/launchers.rs"]
+mod launchers;
 #[path = "build/tables.rs"]
 mod tables;
 
-use std::{env, fs, path::PathBuf, thread};
+use compiler::Compiler;
+use kernel::Kernel;
+use rayon::prelude::*;
+use std::{env, fs, path::PathBuf};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
+const SOURCES: &str = "spirv";
+
 fn main() {
-    println!("cargo::rerun-if-changed=spirv");
+    println!("cargo::rerun-if-changed={SOURCES}");
     println!("cargo::rerun-if-env-changed=CLANG");
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libggml-sycl.so");
     // Hosts close plug-ins, while our objects and the drivers' threads live on.
@@ -25,15 +34,18 @@ fn main() {
 
 fn build_kernels() -> Result<()> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    let compiler = compiler::Compiler::find()?;
+    let compiler = Compiler::find(&out)?;
     println!("cargo::rustc-env=KERNEL_CLANG={}", compiler.clang);
-    let modules = modules::all()?;
-    let jobs: usize = env::var("NUM_JOBS")?.parse()?;
+    rayon::ThreadPoolBuilder::new().num_threads(env::var("NUM_JOBS")?.parse()?).build_global()?;
 
-    thread::scope(|scope| {
-        let share = |job| modules.iter().skip(job).step_by(jobs).try_for_each(|module| compiler.compile(module, &out));
-        let workers: Vec<_> = (0..jobs).map(|job| scope.spawn(move || share(job))).collect();
-        workers.into_iter().try_for_each(|worker| worker.join().expect("a kernel build panicked"))
-    })?;
-    Ok(fs::write(out.join("kernels.rs"), tables::generate(&modules, &out)?)?)
+    let mut files: Vec<_> = glob::glob(&format!("{SOURCES}/**/*.cl"))?.collect::<std::result::Result<_, _>>()?;
+    files.sort_by(|a, b| a.file_name().cmp(&b.file_name()));
+    let build = |file: &PathBuf| {
+        Kernel::build(file, &compiler, &out).map_err(|error| format!("{}: {error}", file.display()).into())
+    };
+    let kernels: Vec<Kernel> = files.par_iter().map(build).collect::<Result<_>>()?;
+
+    fs::write(out.join("launchers.rs"), launchers::generate(&kernels)?)?;
+    fs::write(out.join("tables.rs"), tables::generate(&kernels)?)?;
+    Ok(())
 }

@@ -1,9 +1,9 @@
-//! OpenCL C to SPIR-V, with whichever clang the machine has.
+//! Runs whichever clang the machine has on a kernel's file, and keeps the output until one of its sources changes.
 
-use crate::Result;
-use crate::modules::{Module, SOURCES};
-use std::{env, fs, path::Path, process::Command};
-use xxhash_rust::xxh3::xxh3_128;
+use crate::{Result, SOURCES};
+use std::path::{Path, PathBuf};
+use std::{env, fs, process::Command};
+use xxhash_rust::xxh3::Xxh3;
 
 const OLDEST_CLANG: u32 = 15;
 const NEWEST_CLANG_NAME: u32 = 30;
@@ -17,80 +17,99 @@ const HOW_TO_INSTALL: &str = "The kernels need clang 15 or later with the llvm-s
     or later alone.\nOn Debian or Ubuntu: `sudo apt install clang-N llvm-spirv-N`, with an N that \
     `apt search llvm-spirv` lists. Set CLANG to choose a compiler.";
 
+/// What clang makes of a kernel's file.
+#[derive(Clone, Copy, Debug)]
+pub enum Output {
+    /// The preprocessed text, in which the declarations of `spirv/common/interface.h` have left their marks.
+    Description,
+    SpirV,
+    /// The preprocessed text, with NVIDIA's bindings. Its driver takes no SPIR-V, and has none of our headers.
+    NvidiaSource,
+}
+
 pub struct Compiler {
     pub clang: String,
     version: u32,
     translator: Option<String>,
+    out: PathBuf,
 }
 
 impl Compiler {
-    pub fn find() -> Result<Self> {
+    pub fn find(out: &Path) -> Result<Self> {
         if let Ok(clang) = env::var("CLANG") {
-            return Self::with(&clang).ok_or_else(|| format!("CLANG={clang} is unusable.\n{HOW_TO_INSTALL}").into());
+            let chosen = Self::with(&clang, out);
+            return chosen.ok_or_else(|| format!("CLANG={clang} is unusable.\n{HOW_TO_INSTALL}").into());
         }
         let versioned = (OLDEST_CLANG..=NEWEST_CLANG_NAME).map(|version| format!("clang-{version}"));
-        let found = versioned.chain(["clang".into()]).find_map(|clang| Self::with(&clang));
+        let found = versioned.chain(["clang".into()]).find_map(|clang| Self::with(&clang, out));
         found.ok_or_else(|| format!("No kernel compiler was found.\n{HOW_TO_INSTALL}").into())
     }
 
-    fn with(clang: &str) -> Option<Self> {
+    fn with(clang: &str, out: &Path) -> Option<Self> {
         let version: u32 = run(Command::new(clang).arg("-dumpversion")).ok()?.split('.').next()?.parse().ok()?;
         let translator = [format!("llvm-spirv-{version}"), "llvm-spirv".into()].into_iter().find(|name| {
             run(Command::new(name).arg("--version")).is_ok_and(|text| text.contains(&format!("version {version}.")))
         });
         let usable = version >= if translator.is_some() { OLDEST_CLANG } else { SELF_SUFFICIENT_CLANG };
-        usable.then(|| Self { clang: clang.into(), version, translator })
+        usable.then(|| Self { clang: clang.into(), version, translator, out: out.into() })
     }
 
-    /// Does nothing if the module's sources, and the way it is built, are as they were last time.
-    pub fn compile(&self, module: &Module, out: &Path) -> Result<()> {
-        let spirv = module.spirv_path(out);
-        let source = module.all_text()?;
-        let recipe = [&source, &self.clang, self.translator.as_deref().unwrap_or(""), include_str!("compiler.rs")];
-        let (stamp, digest) = (spirv.with_extension("stamp"), xxh3_128(recipe.concat().as_bytes()).to_string());
-        if fs::read_to_string(&stamp).is_ok_and(|old| old == digest) {
-            return Ok(());
+    /// `name` is that of the file which keeps the output. `macros` are as clang's `-D` takes them.
+    pub fn compile(&self, source: &Path, output: Output, macros: &[String], name: &str) -> Result<Vec<u8>> {
+        let [path, dependencies, stamp] = ["", ".d", ".stamp"].map(|suffix| self.out.join(format!("{name}{suffix}")));
+        let recipe = format!("{source:?} {output:?} {macros:?} {} {:?}", self.clang, self.translator);
+        if let (Ok(old), Ok(new)) = (fs::read_to_string(&stamp), digest(&recipe, &dependencies))
+            && old == new
+        {
+            return Ok(fs::read(path)?);
         }
         fs::write(&stamp, "")?;
 
-        match &self.translator {
-            Some(translator) => self.translate(module, translator, &spirv)?,
-            None => {
-                let extensions = ["-mllvm", EXTENSIONS];
-                run(self
-                    .clang_on(module)
-                    .args(["-c", "-fintegrated-objemitter"])
-                    .args(extensions)
-                    .arg("-o")
-                    .arg(&spirv))?;
-            }
+        let mut clang = Command::new(&self.clang);
+        clang.arg("-I").arg(SOURCES).args(macros.iter().map(|definition| format!("-D{definition}")));
+        clang.args(["-MMD", "-MT", "output", "-MF"]).arg(&dependencies);
+        match output {
+            Output::Description => preprocess(clang.arg("-DDESCRIBE"), source, &path)?,
+            Output::NvidiaSource => preprocess(clang.arg("-DNVIDIA"), source, &path)?,
+            Output::SpirV => self.to_spirv(clang.arg(source), &path)?,
         }
-        // Unoptimized SPIR-V shrinks to a fifth.
-        fs::write(spirv.with_extension("deflated"), miniz_oxide::deflate::compress_to_vec(&fs::read(&spirv)?, 6))?;
-        Ok(fs::write(stamp, digest)?)
+        fs::write(stamp, digest(&recipe, &dependencies)?)?;
+        Ok(fs::read(path)?)
     }
 
-    fn translate(&self, module: &Module, translator: &str, spirv: &Path) -> Result<()> {
-        let bitcode = spirv.with_extension("bc");
-        let pointers: &[&str] = if self.version == 15 { &["-Xclang", "-no-opaque-pointers"] } else { &[] };
-        run(self.clang_on(module).args(["-c", "-emit-llvm"]).args(pointers).arg("-o").arg(&bitcode))?;
-        // Intel's legacy driver stops at SPIR-V 1.3.
-        let options = ["--spirv-max-version=1.2", EXTENSIONS];
-        run(Command::new(translator).args(options).arg(&bitcode).arg("-o").arg(spirv))?;
-        Ok(())
-    }
-
-    fn clang_on(&self, module: &Module) -> Command {
-        let mut command = Command::new(&self.clang);
-        command.args(["-target", if self.translator.is_some() { "spir64" } else { "spirv64v1.2" }]);
+    fn to_spirv(&self, clang: &mut Command, spirv: &Path) -> Result<()> {
         // Optimizing is left to the driver, which knows the constants. LLVM's passes would also make things that
         // SPIR-V lacks, such as 3-bit integers, while -O0 would forbid the driver to optimize.
-        command.args(["-cl-std=CL2.0", "-O2", "-Xclang", "-disable-llvm-passes", "-Wall", "-I", SOURCES]);
-        command.args(module.format.iter().map(|format| format!("-DFORMAT=\"formats/{format}.h\"")));
-        command.args(module.matrix_lanes.map(|lanes| format!("-DSUB_GROUP={lanes}")));
-        command.arg(Path::new(SOURCES).join(format!("{}.cl", module.kernel)));
-        command
+        clang.args(["-c", "-cl-std=CL2.0", "-O2", "-Xclang", "-disable-llvm-passes", "-Wall"]);
+        let Some(translator) = &self.translator else {
+            clang.args(["-target", "spirv64v1.2", "-fintegrated-objemitter", "-mllvm", EXTENSIONS]);
+            return run(clang.arg("-o").arg(spirv)).map(drop);
+        };
+        if self.version == 15 {
+            clang.args(["-Xclang", "-no-opaque-pointers"]);
+        }
+        let bitcode = spirv.with_extension("bc");
+        run(clang.args(["-target", "spir64", "-emit-llvm", "-o"]).arg(&bitcode))?;
+        // Intel's legacy driver stops at SPIR-V 1.3.
+        let options = ["--spirv-max-version=1.2", EXTENSIONS];
+        run(Command::new(translator).args(options).arg(&bitcode).arg("-o").arg(spirv)).map(drop)
     }
+}
+
+/// As plain C, so that OpenCL's own macros, such as `FLT_MAX`, stay for the compiler that gets the text.
+fn preprocess(clang: &mut Command, source: &Path, text: &Path) -> Result<()> {
+    run(clang.args(["-E", "-P", "-undef", "-nostdinc", "-x", "c"]).arg(source).arg("-o").arg(text)).map(drop)
+}
+
+/// Covers all that an output was made from. `dependencies` is the Make rule in which clang listed the files it read.
+fn digest(recipe: &str, dependencies: &Path) -> Result<String> {
+    let mut hasher = Xxh3::new();
+    hasher.update(include_bytes!("compiler.rs"));
+    hasher.update(recipe.as_bytes());
+    for file in fs::read_to_string(dependencies)?.split_whitespace().filter(|word| word.starts_with(SOURCES)) {
+        hasher.update(&fs::read(file)?);
+    }
+    Ok(hasher.digest128().to_string())
 }
 
 fn run(command: &mut Command) -> Result<String> {

@@ -1,90 +1,57 @@
-//! Writes what Rust must know about the kernels, read from their sources, so that the two cannot disagree.
+//! Writes the tables in which `src/kernels/module.rs` looks up a kernel's constants and code.
 
 use crate::Result;
-use crate::modules::{self, Module, SOURCES};
-use std::{fmt::Write, fs, path::Path};
+use crate::interface::Kind;
+use crate::kernel::{Code, DICTIONARY_BYTES, GRID_CONSTANTS, Kernel};
+use heck::ToUpperCamelCase;
+use std::fmt::Write;
 
-pub fn generate(modules: &[Module], out: &Path) -> Result<String> {
-    Ok([kernels()?, constants()?, functions()?, sources()?, embedded(modules, out)?].concat())
-}
+pub fn generate(kernels: &[Kernel]) -> Result<String> {
+    let names: Vec<_> = kernels.iter().map(|kernel| kernel.interface.name.to_upper_camel_case()).collect();
+    if let Some(twins) = kernels.windows(2).find(|pair| pair[0].interface.name == pair[1].interface.name) {
+        return Err(format!("{:?} and {:?} have the same name", twins[0].file, twins[1].file).into());
+    }
+    let most_declared = kernels.iter().map(|kernel| kernel.interface.constants.len()).max().unwrap_or(0);
 
-fn camel_case(name: &str) -> String {
-    name.split('_').map(|word| word[..1].to_uppercase() + &word[1..].to_lowercase()).collect()
-}
+    let mut out = String::new();
+    writeln!(out, "#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]\npub enum Kernel {{ {} }}", names.join(", "))?;
+    writeln!(out, "pub const MAX_CONSTANTS: usize = {};", GRID_CONSTANTS.len() + most_declared)?;
+    writeln!(out, "const DICTIONARY_BYTES: u32 = {DICTIONARY_BYTES};")?;
+    writeln!(out, "pub static KERNELS: &[Description] = &[")?;
+    for (kernel, name) in kernels.iter().zip(names) {
+        let Kernel { interface, spirv_archive, nvidia_archive, .. } = kernel;
+        writeln!(out, "Description {{ kernel: Kernel::{name}, name: {:?},", interface.name)?;
+        writeln!(out, "uses_matrix_units: {},", interface.uses_matrix_units)?;
+        writeln!(out, "spirv_archive: include_bytes!({spirv_archive:?}),")?;
+        writeln!(out, "nvidia_archive: include_bytes!({nvidia_archive:?}),")?;
 
-fn enumeration(name: &str, members: &[String]) -> String {
-    let variants: Vec<_> = members.iter().map(|member| camel_case(member)).collect();
-    format!("#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]\npub enum {name} {{ {} }}\n", variants.join(", "))
-}
-
-fn kernels() -> Result<String> {
-    let names = modules::stems("", ".cl")?;
-    Ok(enumeration("Kernel", &names) + &format!("pub const KERNEL_NAMES: &[&str] = &{names:?};\n"))
-}
-
-fn constants() -> Result<String> {
-    let mut names = Vec::new();
-    for line in modules::read("constants.h")?.lines().filter_map(|line| line.strip_prefix("#define ")) {
-        match line.split_once(&format!(" SPEC_CONSTANT({})", names.len())) {
-            Some((name, _)) => names.push(name.to_owned()),
-            None => return Err(format!("constants.h must number its constants in order: {line}").into()),
+        writeln!(out, "constants: &[")?;
+        for name in GRID_CONSTANTS {
+            writeln!(out, "Constant {{ name: {name:?}, is_tuned: true, show: <u64 as Word>::show }},")?;
         }
-    }
-    Ok(enumeration("Constant", &names) + &format!("pub const CONSTANT_NAMES: &[&str] = &{names:?};\n"))
-}
-
-fn functions() -> Result<String> {
-    let mut table = String::from("pub const FUNCTIONS: &[Function] = &[\n");
-    let source = modules::read("functions.h")?;
-    for (number, row) in source.lines().filter_map(|line| line.strip_prefix("    F(")).enumerate() {
-        let [name, operands, first, count, ..] = row.split(", ").collect::<Vec<_>>()[..] else {
-            return Err(format!("functions.h has a short row: {row}").into());
-        };
-        let words = format!("first_word: {first}, words: {count}");
-        writeln!(table, "Function {{ name: {name:?}, number: {number}, operands: {operands}, {words} }},")?;
-    }
-    Ok(table + "];\n")
-}
-
-fn sources() -> Result<String> {
-    let mut table = String::from("pub const SOURCES: &[(&str, &str)] = &[\n");
-    for (folder, extension) in [("", ".cl"), ("", ".h"), ("formats/", ".h")] {
-        for stem in modules::stems(folder, extension)? {
-            let name = format!("{folder}{stem}{extension}");
-            writeln!(table, "({name:?}, include_str!({:?})),", Path::new(SOURCES).join(&name).canonicalize()?)?;
+        for constant in &interface.constants {
+            let (name, is_tuned) = (&constant.name, constant.is_tuned);
+            let type_name = match &constant.kind {
+                Kind::GgmlType => "Type".into(),
+                Kind::Enum(name) => format!("kernel::{name}"),
+                _ => "u64".into(),
+            };
+            writeln!(out, "Constant {{ name: {name:?}, is_tuned: {is_tuned}, show: <{type_name} as Word>::show }},")?;
         }
-    }
-    Ok(table + "];\n")
-}
 
-fn embedded(modules: &[Module], out: &Path) -> Result<String> {
-    let mut table = String::from("pub static MODULES: &[Module] = &[\n");
-    for module in modules {
-        let (kernel, format, path) = (camel_case(&module.kernel), &module.format, module.spirv_path(out));
-        let constants = constant_ids(&fs::read(&path)?);
-        let (lanes, deflated) = (module.matrix_lanes, path.with_extension("deflated"));
-        let code =
-            format!("matrix_lanes: {lanes:?}, constants: &{constants:?}, deflated: include_bytes!({deflated:?})");
-        writeln!(table, "Module {{ kernel: Kernel::{kernel}, format: {format:?}, {code} }},")?;
-    }
-    Ok(table + "];\n")
-}
-
-/// The constants that a module has. Level Zero refuses to set any other.
-fn constant_ids(spirv: &[u8]) -> Vec<u32> {
-    const HEADER_WORDS: usize = 5;
-    const DECORATE_WITH_ONE_VALUE: u32 = 4 << 16 | 71;
-    const SPEC_ID: u32 = 1;
-
-    let words: Vec<u32> = spirv.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect();
-    let (mut rest, mut ids) = (&words[HEADER_WORDS..], Vec::new());
-    while let Some(first) = rest.first() {
-        if let [DECORATE_WITH_ONE_VALUE, _, SPEC_ID, id, ..] = rest {
-            ids.push(*id);
+        writeln!(out, "], modules: &[")?;
+        let code = |Code { hash, range, .. }: &Code| format!("Packed {{ hash: {hash:#x}, range: {range:?} }}");
+        for module in &kernel.modules {
+            write!(out, "Module {{ format: {:?}, matrix_width: {:?}, ", module.format, module.matrix_width)?;
+            write!(
+                out,
+                "constant_ids: &{:?}, sub_group_size_word: {}, ",
+                module.constant_ids, module.sub_group_size_word
+            )?;
+            writeln!(out, "spirv: {}, nvidia: {} }},", code(&module.spirv), code(&module.nvidia))?;
         }
-        rest = &rest[(first >> 16) as usize..];
+        writeln!(out, "] }},")?;
     }
-    ids.sort_unstable();
-    ids.dedup();
-    ids
+    writeln!(out, "];")?;
+    Ok(out)
 }

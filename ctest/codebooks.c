@@ -1,4 +1,4 @@
-// Prints a generated file of spirv/formats/, by asking the host to dequantize each index.
+// Prints a generated file of spirv/quant/tables/, by asking the host to dequantize each index.
 //
 // usage: codebooks [NAME]   Without a NAME, it lists them.
 #include "check.h"

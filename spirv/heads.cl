@@ -1,8 +1,9 @@
 // All that happens to Q, K and V between their products and attention: norm, rotation and the write to the cache.
 // A group takes one head of one token; the grid is (the heads of all three, tokens). An item takes up to four pairs.
-#include "reduce.h"
-#include "rotation.h"
-#include "tensor.h"
+#include "constants.h"
+#include "common/reduce.h"
+#include "attention/rope.h"
+#include "common/tensor.h"
 
 #define ITEM_PAIRS 4
 
@@ -12,7 +13,7 @@ enum { ROW_OF_TOKEN, ROW_FROM_IDS, PLACES_FROM_IDS };
 // weights: null, or those of an RMS norm over the head
 // shape:   heads, whether they are rotated, the target's type, and how `ids` say where they go
 #define STREAM(name)                                                                                                   \
-    SharedSource name##_source, Target name##_target, ulong4 name##_strides,                                           \
+    ConstBytes name##_source, Bytes name##_target, ulong4 name##_strides,                                           \
         global const float *restrict name##_weights, float name##_epsilon, global const ulong *restrict name##_ids,    \
         uint name##_rows, uint4 name##_shape
 
@@ -35,7 +36,7 @@ KERNEL heads(STREAM(first), STREAM(second), STREAM(third), uint2 span, ROTATION_
     float2 values[ITEM_PAIRS];
     float squares = 0;
     FOR_EACH(turn, turns) {
-        const uint index = turn * GROUP_SIZE + ITEM;
+        const uint index = turn * GROUP_SIZE + LOCAL_ID;
         const uint2 elements = pair_elements(index, span);
         values[turn] = index < KEY_SIZE / 2 ? (float2)(source[elements.x], source[elements.y]) : 0;
         squares += dot(values[turn], values[turn]);
@@ -43,7 +44,7 @@ KERNEL heads(STREAM(first), STREAM(second), STREAM(third), uint2 span, ROTATION_
     const float scale = rsqrt(group_sum(squares, slots) / KEY_SIZE + CHOOSE(epsilon));
 
     FOR_EACH(turn, turns) {
-        const uint index = turn * GROUP_SIZE + ITEM;
+        const uint index = turn * GROUP_SIZE + LOCAL_ID;
         if (index >= KEY_SIZE / 2) break;
         const uint2 elements = pair_elements(index, span);
         float2 pair = values[turn];

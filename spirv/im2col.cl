@@ -1,7 +1,8 @@
 // Lays each patch of an image out as a row, so that a convolution becomes a product. An item takes one value of ROWS
 // patches that follow each other across.
-#include "half_range.h"
-#include "sliding.h"
+#include "constants.h"
+#include "common/f16_range.h"
+#include "conv/sliding.h"
 
 #define MAX_ROWS 8
 
@@ -9,13 +10,13 @@
 // patch:  (width, height, depth, channels)
 // layers: (patches in depth, images, 1, 1)
 // peak:   null, or the image's largest magnitude, whose gain the values then get
-KERNEL im2col(Source image, VOLUME(image), Target target, Strides target_strides, uint across, Extent patch,
-              Extent layers, global const float *restrict peak, SLIDING, BOX_PARAMETERS) {
-    LOCATE_ITEM(at);
+KERNEL im2col(ConstBytes restrict image, VOLUME(image), Bytes target, Strides target_strides, uint across, Extent patch,
+              Extent layers, global const float *restrict peak, SLIDING, REGION) {
+    COORDINATES_OR_RETURN(at);
     at.y *= ROWS;
     const uint4 tap = unravel(at.x, patch), layer = unravel(at.w, layers);
     const uint4 pixel = (uint4)(at.yz, layer.x, 0) * as_uint4(stride) + tap * as_uint4(dilation) - as_uint4(padding);
-    const SharedSource first = image + layer.y * image_step + signed_offset((uint4)(pixel.xyz, tap.w), image_strides);
+    const ConstBytes first = image + layer.y * image_step + signed_offset((uint4)(pixel.xyz, tap.w), image_strides);
 
     float values[MAX_ROWS];
     FOR_EACH(r, ROWS) {
@@ -23,6 +24,6 @@ KERNEL im2col(Source image, VOLUME(image), Target target, Strides target_strides
         values[r] = is_inside ? load_element(first + r * (stride.x * image_strides.x), SOURCE_TYPE) : 0;
     }
     target += element_offset(at, target_strides);
-    const float gain = peak ? half_gain(*peak) : 1;
+    const float gain = peak ? f16_gain(*peak) : 1;
     FOR_EACH(r, ROWS) if (at.y + r < across) store_element(target + r * target_strides.y, TARGET_TYPE, values[r] * gain);
 }

@@ -1,8 +1,9 @@
 // Any weights times any number of float columns, with any strides: the product that takes all the others leave.
 // A group of 256 computes a 64 x 64 tile, and each item 4 x 4 of it.
-// Formats: float, quantized
-#include "columns.h"
-#include "rows.h"
+#include "constants.h"
+FORMATS(float, quantized);
+#include "matmul/columns.h"
+#include "quant/dequantize.h"
 
 #define TILE 64
 #define STEP 32
@@ -20,11 +21,11 @@ KERNEL mat_mat_float(PRODUCT_PARAMETERS) {
     if (INDEXED && !tile.count) return;
     const Matrices matrices = tile.matrices;
     const uint first_row = (uint)get_group_id(0) * TILE, length = matrices.has_expert ? size.x : 0;
-    const uint line = ITEM % TILE, depth = sixteen_number() / (TILE / 16) * 8;
-    const Row row = matrix_row(weights + matrices.weights, weight_strides, min(first_row + line, size.y - 1), INTERLEAVED);
-    const SharedSource column = input + input_offset(tile, line, input_strides, batch);
+    const uint line = LOCAL_ID % TILE, depth = strip_id() / (TILE / 16) * 8;
+    const Row row = matrix_row(weights + matrices.weights, weight_strides, min(first_row + line, size.y - 1), REORDERED);
+    const ConstBytes column = input + input_offset(tile, line, input_strides, batch);
 
-    const uint row_four = ITEM % 16, column_four = sixteen_number();
+    const uint row_four = LOCAL_ID % 16, column_four = strip_id();
     float4 sums[4] = {(float4)0, (float4)0, (float4)0, (float4)0};
     for (uint start = 0; start < length; start += STEP) {
         // One operand after the other, since small registers cannot hold both beside the sums.
@@ -33,7 +34,7 @@ KERNEL mat_mat_float(PRODUCT_PARAMETERS) {
         if (is_inside) values = row_values(row, start + depth, size.x, SOURCE_TYPE, SOURCE_WIDE);
         barrier(CLK_LOCAL_MEM_FENCE);
         store_transposed(weight_tile, depth, line, values);
-        if (is_inside) values = load_eight(column, input_strides.x, start + depth, size.x, SECOND_TYPE, SECOND_WIDE);
+        if (is_inside) values = load8(column, input_strides.x, start + depth, size.x, SECOND_TYPE, SECOND_WIDE);
         store_transposed(input_tile, depth, line, values);
         barrier(CLK_LOCAL_MEM_FENCE);
         // Unrolled whole, this spills on the chips with small registers.
@@ -53,7 +54,7 @@ KERNEL mat_mat_float(PRODUCT_PARAMETERS) {
         const float each[4] = {sums[c].x, sums[c].y, sums[c].z, sums[c].w};
         FOR_EACH(r, 4) {
             if (4 * column_four + c < tile.count && out_row + r < size.y)
-                out[r] = each[r] + addend_at(addend, addend_stride, out_row + r, out_column);
+                out[r] = each[r] + bias_at(bias, bias_stride, out_row + r, out_column);
         }
     }
 }

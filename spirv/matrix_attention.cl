@@ -1,11 +1,12 @@
 // Flash attention for many queries, on the matrix units. A sub-group takes TILE_ROWS queries, and sums ROWS of V's values
-// for them; further groups take the other values. The group brings COLUMNS keys at a time to local memory, as half floats.
+// for them; further groups take the other values. The group brings COLUMNS keys at a time to SLM, as half floats.
 // MODE is the form of the mask, and HAS_SECOND that there is a soft cap.
-// Matrix units
-#include "alibi.h"
-#include "attention_parameters.h"
-#include "caches.h"
-#include "matrix.h"
+#include "constants.h"
+USES_MATRIX_UNITS;
+#include "attention/alibi.h"
+#include "attention/flash_attn.h"
+#include "quant/kv_cache.h"
+#include "common/matrix.h"
 
 #define MAX_VALUE_TILES 16
 #define MAX_SCORE_TILES 8
@@ -35,14 +36,14 @@ enum { NO_MASK, WIDE_MASK, ANY_MASK };
 #define HAS_QUANTIZED_CACHE (!IS_FLOAT(SOURCE_TYPE) || !IS_FLOAT(SECOND_TYPE))
 
 // Returns a bound of the values before the gain. Floats need neither.
-INLINE float load_halves(SharedSource row, uint run, uint type, float gain, uint4 *eights) {
+INLINE float load_halves(ConstBytes row, uint run, uint type, float gain, uint4 *eights) {
     if (type == TYPE_F16) {
         eights[0] = ((global const uint4 *)row)[run];
     } else if (type == TYPE_F8) {
-        const float8 values = load_eight(row, 1, 8 * run, UINT_MAX, TYPE_F8, true);
+        const float8 values = load8(row, 1, 8 * run, UINT_MAX, TYPE_F8, true);
         FOR_EACH(i, 4) eights[0][i] = pack_halves(values[2 * i], values[2 * i + 1]);
     } else {
-        const Unit unit = cache_unit(row, run, type);
+        const SubBlock unit = cache_unit(row, run, type);
         FOR_EACH(i, 4) {
             const uint4 words = i < 2 ? unit.low : unit.high;
             const float scale = gain * (i < 2 ? unit.scale.x : unit.scale.y);
@@ -50,7 +51,7 @@ INLINE float load_halves(SharedSource row, uint run, uint type, float gain, uint
             eights[i] = (uint4)(scale_bytes(i % 2 ? words.z : words.x, scale, offset),
                                 scale_bytes(i % 2 ? words.w : words.y, scale, offset));
         }
-        return unit_bound(unit.scale, unit.offset);
+        return sub_block_bound(unit.scale, unit.offset);
     }
     return 0;
 }
@@ -63,20 +64,20 @@ INLINE float raised_peak(float peak, float bound, local const uchar *seen, uint 
 }
 
 INLINE void report_overflow(local uint *largest, float peak, float gain) {
-    if (peak * gain > LARGEST_HALF) atomic_max(largest, as_uint(peak));
+    if (peak * gain > F16_MAX) atomic_max(largest, as_uint(peak));
 }
 
-INLINE float gain_after(uint largest, uint type) { return !IS_FLOAT(type) && largest ? half_gain(as_float(largest)) : 1; }
+INLINE float gain_after(uint largest, uint type) { return !IS_FLOAT(type) && largest ? f16_gain(as_float(largest)) : 1; }
 
 // The group's items share `count` pieces, of which the last may be done twice. Each has as many loads in flight as the
 // registers of the scores can hold.
-#define AT_ONCE(count, run) SMALLER(((count) + GROUP_SIZE - 1) / GROUP_SIZE, (COLUMNS + (run) - 1) / (run))
+#define AT_ONCE(count, run) CONST_MIN(((count) + GROUP_SIZE - 1) / GROUP_SIZE, (COLUMNS + (run) - 1) / (run))
 #define FOR_EACH_OF_GROUP(count, run)                                                                                  \
     NO_UNROLL for (uint batch = 0; batch < (count); batch += AT_ONCE(count, run) * GROUP_SIZE)                         \
         FOR_EACH(turn, AT_ONCE(count, run))
 #define PIECE(count, run)                                                                                              \
-    ((count) % (AT_ONCE(count, run) * GROUP_SIZE) ? min(batch + turn * GROUP_SIZE + ITEM, (count) - 1)                 \
-                                                  : batch + turn * GROUP_SIZE + ITEM)
+    ((count) % (AT_ONCE(count, run) * GROUP_SIZE) ? min(batch + turn * GROUP_SIZE + LOCAL_ID, (count) - 1)                 \
+                                                  : batch + turn * GROUP_SIZE + LOCAL_ID)
 
 // Where eight values of a key lie. The keys take the order that leaves each lane with the scores of consecutive ones.
 INLINE uint key_place(uint key, uint eight) {
@@ -90,7 +91,7 @@ INLINE void stage_keys(local uint4 *tiles, Cache k, uint start, uint end, local 
     float peak = 0;
     FOR_EACH_OF_GROUP(COLUMNS * runs, KEY_RUN) {
         const uint i = PIECE(COLUMNS * runs, KEY_RUN), key = i / runs, run = i % runs;
-        const SharedSource row = cache_row(k, min(start + key, end - 1));
+        const ConstBytes row = cache_row(k, min(start + key, end - 1));
         uint4 eights[MAX_RUN_EIGHTS];
         peak = raised_peak(peak, load_halves(row, min(run, KEY_SIZE / KEY_RUN - 1), SOURCE_TYPE, gain, eights), seen, key);
         FOR_EACH(n, RUN_EIGHTS(SOURCE_TYPE)) {
@@ -125,7 +126,7 @@ INLINE void stage_values(local uint4 *tiles, Cache v, uint start, uint end, uint
 // A hidden key has a weight of zero, but zero times infinity is NaN. So a value that is not finite becomes zero, and
 // its key becomes NaN instead: the mask replaces that score for just those queries that must not see it.
 INLINE void move_infinities_to_keys(local uint4 *value_tiles, local uint4 *key_tiles) {
-    NO_UNROLL for (uint i = ITEM; i < COLUMNS / 16 * VALUE_TILES * TILE_VECTORS; i += GROUP_SIZE) {
+    NO_UNROLL for (uint i = LOCAL_ID; i < COLUMNS / 16 * VALUE_TILES * TILE_VECTORS; i += GROUP_SIZE) {
         const uint tile = i / TILE_VECTORS;
         local uint4 *eight = value_tiles + tile * TILE_PITCH + i % TILE_VECTORS;
         // Only an exponent of all ones carries into the sign.
@@ -142,11 +143,11 @@ INLINE void move_infinities_to_keys(local uint4 *value_tiles, local uint4 *key_t
 
 INLINE void fetch_rows_early(Cache rows, uint bytes, uint start, uint end) {
     const uint lines = (bytes + 63) / 64;
-    NO_UNROLL for (uint i = ITEM; i < COLUMNS * lines; i += GROUP_SIZE) fetch_early(cache_row(rows, min(start + i / lines, end - 1)) + i % lines * 64);
+    NO_UNROLL for (uint i = LOCAL_ID; i < COLUMNS * lines; i += GROUP_SIZE) prefetch_line(cache_row(rows, min(start + i / lines, end - 1)) + i % lines * 64);
 }
 
 // The mask's bits for the four keys from `key + later` on. Those from `end` on are hidden.
-INLINE uint2 four_of_mask(SharedSource row, uint key, uint later, uint end) {
+INLINE uint2 four_of_mask(ConstBytes row, uint key, uint later, uint end) {
     global const ushort *bits = (global const ushort *)row + key + later;
     if (MODE == WIDE_MASK) return *(global const uint2 *)bits;
     uint each[4];
@@ -170,22 +171,22 @@ KERNEL matrix_attention(ATTENTION_PARAMETERS, global uint4 *queries) {
     local uint4 key_tiles[LOCAL_TILES * TILE_PITCH];
     local uint4 *value_tiles = key_tiles + COLUMNS / 8 * KEY_TILES * TILE_PITCH;
     // For each key of a window: whether any of the group's queries sees it, and whether any has a bias for it.
-    local uint seen[MAX_GROUP / 4], biased[MAX_GROUP / 4];
+    local uint seen[MAX_GROUP_SIZE / 4], biased[MAX_GROUP_SIZE / 4];
     // Of K and of V: the largest bound that has overflowed, as the bits of a float.
     local uint largest[2];
-    if (ITEM < 2) largest[ITEM] = 0;
+    if (LOCAL_ID < 2) largest[LOCAL_ID] = 0;
     float key_gain = 1, value_gain = 1;
 
     const uint slices = (VALUE_SIZE + ROWS - 1) / ROWS, across = origin.x + (uint)get_group_id(0);
     const uint first_value = across % slices * ROWS, first_query = across / slices * GROUP_QUERIES;
     const uint split = get_group_id(1), matrix = origin.y + (uint)get_group_id(2);
     const uint sequence = matrix / heads.x, kv_head = matrix - sequence * heads.x, last_query = size.x * size.w - 1;
-    const uint own_query = first_query + sub_group_number() * TILE_ROWS, end = min((split + 1) * size.z, size.y);
+    const uint own_query = first_query + sub_group_id() * TILE_ROWS, end = min((split + 1) * size.z, size.y);
     const Cache k_cache = CACHE_OF(k, kv_head, sequence), v_cache = CACHE_OF(v, kv_head, sequence);
     const ulong sequence_mask = sequence % heads.w * mask_strides.w;
 
     const uint group = (get_group_id(2) * get_num_groups(1) + split) * get_num_groups(0) + get_group_id(0);
-    queries += (group * (GROUP_SIZE / SUB_GROUP) + sub_group_number()) * KEY_TILES * FRAGMENT_VECTORS * SUB_GROUP;
+    queries += (group * (GROUP_SIZE / SUB_GROUP) + sub_group_id()) * KEY_TILES * FRAGMENT_VECTORS * SUB_GROUP;
     ulong mask_rows[LANE_ROWS];
     float factors[LANE_ROWS], slopes[LANE_ROWS], bases[LANE_ROWS], totals[LANE_ROWS];
     FOR_EACH(r, LANE_ROWS) {
@@ -195,7 +196,7 @@ KERNEL matrix_attention(ATTENTION_PARAMETERS, global uint4 *queries) {
         float4 peaks = 0;
 #pragma unroll 4
         for (uint four = LANE_PART; four < KEY_SIZE / 4; four += ROW_LANES) peaks = fmax(peaks, fabs(vload4(four, own)));
-        const float gain = half_gain(row_max(fmax(fmax(peaks.x, peaks.y), fmax(peaks.z, peaks.w))));
+        const float gain = f16_gain(row_max(fmax(fmax(peaks.x, peaks.y), fmax(peaks.z, peaks.w))));
         #pragma unroll 2
         for (uint tile = 0; tile < KEY_TILES; tile++) FOR_EACH(i, PART / 2) {
             const uint four = 4 * tile + LANE_PART * PART / 2 + i;
@@ -205,7 +206,7 @@ KERNEL matrix_attention(ATTENTION_PARAMETERS, global uint4 *queries) {
                 (uint2)(pack_halves(values.x, values.y), pack_halves(values.z, values.w));
         }
         factors[r] = scoring.x * inverse_power(gain) * (HAS_SECOND ? 1 : M_LOG2E_F);
-        slopes[r] = alibi_slope(alibi, head) * M_LOG2E_F;
+        slopes[r] = alibi_slope(alibi.x, alibi.y, head) * M_LOG2E_F;
         mask_rows[r] = sequence_mask + token * mask_strides.y + head % heads.z * mask_strides.z;
         bases[r] = -FLT_MAX;
         totals[r] = 0;
@@ -217,7 +218,7 @@ KERNEL matrix_attention(ATTENTION_PARAMETERS, global uint4 *queries) {
         const uint in_window = (start - split * size.z) % WINDOW;
         if (in_window == 0) {
             uint4 any_seen = 0, any_bias = 0;
-            const uint first_token = first_query / size.w, key = min(start + 8 * ITEM, (end - 1) / COLUMNS * COLUMNS + COLUMNS - 8);
+            const uint first_token = first_query / size.w, key = min(start + 8 * LOCAL_ID, (end - 1) / COLUMNS * COLUMNS + COLUMNS - 8);
             const uint last_token = MODE != NO_MASK ? min(first_query + GROUP_QUERIES - 1, last_query) / size.w : first_token;
             NO_UNROLL for (uint head = 0; head < min(heads.z, size.w); head++) {
                 const ulong rows = sequence_mask + (kv_head * size.w + head) % heads.z * mask_strides.z;
@@ -229,8 +230,8 @@ KERNEL matrix_attention(ATTENTION_PARAMETERS, global uint4 *queries) {
                 }
             }
             barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
-            ((local uchar *)seen)[ITEM] = nonzero_halves(any_seen);
-            ((local uchar *)biased)[ITEM] = nonzero_halves(any_bias);
+            ((local uchar *)seen)[LOCAL_ID] = nonzero_halves(any_seen);
+            ((local uchar *)biased)[LOCAL_ID] = nonzero_halves(any_bias);
         }
         barrier(CLK_LOCAL_MEM_FENCE);
         if (!any_in_stage(seen, in_window)) continue;
@@ -274,7 +275,7 @@ KERNEL matrix_attention(ATTENTION_PARAMETERS, global uint4 *queries) {
         }
         if (has_bias) FOR_EACH(r, LANE_ROWS) FOR_EACH(four, COLUMNS / ROW_LANES / 4) {
             const uint key = start + LANE_PART * 2 * PART, later = four / (PART / 2) * 16 + four % (PART / 2) * 4;
-            const float4 biases = widen4(four_of_mask(mask + mask_rows[r], key, later, end), TYPE_F16);
+            const float4 biases = from_16_bits4(four_of_mask(mask + mask_rows[r], key, later, end), TYPE_F16);
             FOR_EACH(i, 4) {
                 const uint s = (4 * four + i) / PART, place = r * PART + (4 * four + i) % PART;
                 scores[s][place] = biases[i] == -INFINITY ? -INFINITY : fma(slopes[r], biases[i], scores[s][place]);
@@ -290,7 +291,7 @@ KERNEL matrix_attention(ATTENTION_PARAMETERS, global uint4 *queries) {
             new_bases[r] = peak - bases[r] > HIGHEST_PEAK ? peak - NEW_PEAK : bases[r];
             has_risen |= new_bases[r] != bases[r];
         }
-        if (any_lane(has_risen)) FOR_EACH(r, LANE_ROWS) {
+        if (any_in_sub_group(has_risen)) FOR_EACH(r, LANE_ROWS) {
             const float decay = native_exp2(bases[r] - new_bases[r]);
             FOR_EACH(tile, VALUE_TILES) FOR_EACH(i, PART) sums[tile][r * PART + i] *= decay;
             totals[r] *= decay;

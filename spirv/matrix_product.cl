@@ -1,12 +1,13 @@
 // Weights times many columns, on the matrix units. A sub-group unpacks its own ROWS rows in registers, and uses each
-// value for the group's COLUMNS columns. Those come from `to_halves`, by 2D loads or else through local memory.
+// value for the group's COLUMNS columns. Those come from `to_halves`, by 2D loads or else through SLM.
 // With DEPTH, weights and columns are read a step before they are used, which takes registers.
 // With `splits` above 1, the grid's third dimension divides the rows' length, and each part is a matrix of the result.
-// Formats: float, quantized
-// Matrix units
-#include "columns.h"
-#include "halves.h"
-#include "rows.h"
+#include "constants.h"
+FORMATS(float, quantized);
+USES_MATRIX_UNITS;
+#include "matmul/columns.h"
+#include "matmul/src1_f16.h"
+#include "quant/dequantize.h"
 
 #define MAX_ROW_TILES 4
 #define MAX_COLUMNS 128
@@ -30,14 +31,14 @@
 #ifdef FORMAT
 
 #define IS_BF16 false
-#define ROW_BYTES(values) ((values) / UNIT_VALUES * BLOCK_BYTES / BLOCK_UNITS)
-typedef Unit Piece;
+#define ROW_BYTES(values) ((values) / SUB_BLOCK_VALUES * BLOCK_BYTES / SUB_BLOCKS)
+typedef SubBlock Piece;
 
 // Past the row's end the input is zero, so any unit will do.
 INLINE Piece load_piece(Row row, uint step, uint length) {
-    const uint unit = step * ROW_LANES + LANE_PART, block = unit / BLOCK_UNITS;
+    const uint unit = step * ROW_LANES + LANE_PART, block = unit / SUB_BLOCKS;
     const bool may_be_past_end = BLOCK_VALUES < STAGE_VALUES || DEPTH;
-    return unpack(later_block(row, may_be_past_end ? min(block, length / BLOCK_VALUES - 1) : block), unit % BLOCK_UNITS);
+    return unpack(later_block(row, may_be_past_end ? min(block, length / BLOCK_VALUES - 1) : block), unit % SUB_BLOCKS);
 }
 
 INLINE uint2 four_halves(Piece piece, float gain, uint index) {
@@ -76,15 +77,15 @@ INLINE uint2 four_halves(Piece piece, float gain, uint index) {
 
 #endif
 
-// The rows of an interleaved strip are one stream of bytes, whose cache lines they take in turn.
+// The rows of an reordered strip are one stream of bytes, whose cache lines they take in turn.
 INLINE void fetch_stage_early(Row row, uint stage, uint length) {
-    const uint rows = INTERLEAVED ? 16 : 1, bytes = ROW_BYTES(STAGE_VALUES);
+    const uint rows = REORDERED ? 16 : 1, bytes = ROW_BYTES(STAGE_VALUES);
     FOR_EACH(turn, (bytes + 64 * ROW_LANES - 1) / (64 * ROW_LANES)) {
         uint line = (turn * ROW_LANES + LANE_PART) * rows;
 #ifdef FORMAT
         line += row.strip_row;
 #endif
-        fetch_early(row.start + min(stage * bytes * rows + 64 * line, ROW_BYTES(length) * rows - 1));
+        prefetch_line(row.start + min(stage * bytes * rows + 64 * line, ROW_BYTES(length) * rows - 1));
     }
 }
 
@@ -101,18 +102,18 @@ INLINE Fragment fragment_of(const Piece *pieces, const float *gains, uint tile) 
 
 INLINE void load_stage(uint4 *copies, global const uint4 *lines, uint stage, uint columns) {
     FOR_EACH(copy, COPIES) {
-        const uint vector = (copy * GROUP_SIZE + ITEM) % STAGE_VECTORS;
+        const uint vector = (copy * GROUP_SIZE + LOCAL_ID) % STAGE_VECTORS;
         copies[copy] = lines[(stage * (STAGE_VALUES / 16) + vector / (2 * COLUMNS)) * 2 * columns + vector % (2 * COLUMNS)];
     }
 }
 
 // `row_gains` is for quantized weights. `peak` is null, or says that float weights have the gain that suits it already.
-KERNEL matrix_product(PRODUCT_PARAMETERS, global const float *restrict scales, uint splits, Source row_gains,
+KERNEL matrix_product(PRODUCT_PARAMETERS, global const float *restrict scales, uint splits, ConstBytes restrict row_gains,
                       Strides gain_strides, global const float *restrict peak) {
     const uint split = splits > 1 ? get_group_id(2) : 0;
     const Columns columns = LOCATE_COLUMNS(get_group_id(2) - split, COLUMNS);
     if (INDEXED && !columns.count) return;
-    const uint first_row = ((uint)get_group_id(0) * (GROUP_SIZE / SUB_GROUP) + sub_group_number()) * ROWS;
+    const uint first_row = ((uint)get_group_id(0) * (GROUP_SIZE / SUB_GROUP) + sub_group_id()) * ROWS;
     const uint stages = (size.x + STAGE_VALUES - 1) / STAGE_VALUES;
     const uint begin = split * stages / splits, end = columns.matrices.has_expert ? (split + 1) * stages / splits : 0;
 
@@ -121,7 +122,7 @@ KERNEL matrix_product(PRODUCT_PARAMETERS, global const float *restrict scales, u
                      .matrices.weights;
 #define GAIN_OF(row) as_float((uint)row_gains[row] << 23)
 #else
-#define GAIN_OF(row) (peak ? half_gain(*peak) : 1)
+#define GAIN_OF(row) (peak ? f16_gain(*peak) : 1)
 #endif
 
     Row rows[MAX_ROW_TILES][LANE_ROWS];
@@ -131,7 +132,7 @@ KERNEL matrix_product(PRODUCT_PARAMETERS, global const float *restrict scales, u
     FOR_EACH(t, ROW_TILES) {
         FOR_EACH(r, LANE_ROWS) {
             const uint row = min(first_row + t * TILE_ROWS + lane_row(r), size.y - 1);
-            rows[t][r] = matrix_row(weights + columns.matrices.weights, weight_strides, row, INTERLEAVED);
+            rows[t][r] = matrix_row(weights + columns.matrices.weights, weight_strides, row, REORDERED);
             if (DEPTH) next[t][r] = load_piece(rows[t][r], begin * STAGE_STEPS, size.x);
             gains[t][r] = GAIN_OF(row);
         }
@@ -139,8 +140,8 @@ KERNEL matrix_product(PRODUCT_PARAMETERS, global const float *restrict scales, u
     }
 
 #if HAS_2D_LOADS
-    const SharedSource lines = input + columns.matrices.input;
-    const uint height = stages * STAGE_STEPS * size.z, at_once = SMALLER(COLUMNS, 32);
+    const ConstBytes lines = input + columns.matrices.input;
+    const uint height = stages * STAGE_STEPS * size.z, at_once = CONST_MIN(COLUMNS, 32);
 #else
     local uint4 staged[LOCAL_VECTORS];
     global const uint4 *lines = (global const uint4 *)(input + columns.matrices.input) + 2 * columns.first;
@@ -153,16 +154,16 @@ KERNEL matrix_product(PRODUCT_PARAMETERS, global const float *restrict scales, u
 #if HAS_2D_LOADS
         // The sub-groups share the work of bringing the next stage closer.
         FOR_EACH(turn, (STAGE_STEPS * COLUMNS + GROUP_SIZE - 1) / GROUP_SIZE) {
-            const uint i = (turn * GROUP_SIZE / SUB_GROUP + sub_group_number()) % (STAGE_STEPS * COLUMNS / 16);
+            const uint i = (turn * GROUP_SIZE / SUB_GROUP + sub_group_id()) % (STAGE_STEPS * COLUMNS / 16);
             const uint step = (stage + 1) * STAGE_STEPS + i / (COLUMNS / 16);
-            fetch_sixteen_lines_early(lines, height, step * size.z + columns.first + i % (COLUMNS / 16) * 16);
+            prefetch_16_lines(lines, height, step * size.z + columns.first + i % (COLUMNS / 16) * 16);
         }
 #else
         local uint4 *own = staged + (HAS_TWO_STAGES ? stage % 2 * STAGE_VECTORS : 0);
         if (!DEPTH) load_stage(copies, lines, stage, size.z);
         if (!HAS_TWO_STAGES) barrier(CLK_LOCAL_MEM_FENCE);
-        FOR_EACH(copy, COPIES) if (copy * GROUP_SIZE + ITEM < STAGE_VECTORS || STAGE_VECTORS % GROUP_SIZE == 0) {
-            own[copy * GROUP_SIZE + ITEM] = copies[copy];
+        FOR_EACH(copy, COPIES) if (copy * GROUP_SIZE + LOCAL_ID < STAGE_VECTORS || STAGE_VECTORS % GROUP_SIZE == 0) {
+            own[copy * GROUP_SIZE + LOCAL_ID] = copies[copy];
         }
         barrier(CLK_LOCAL_MEM_FENCE);
         if (DEPTH) load_stage(copies, lines, min(stage + 1, end - 1), size.z);
@@ -204,9 +205,9 @@ KERNEL matrix_product(PRODUCT_PARAMETERS, global const float *restrict scales, u
         const float scale = scales[min(8 * c + LANE_PART * PART + i, columns.count - 1)];
         FOR_EACH(t, ROW_TILES) FOR_EACH(r, LANE_ROWS) sums[t][c][r * PART + i] *= scale * inverse_power(gains[t][r]);
     }
-    // The addend may be the result, so a load of it that followed a store would have to wait for that.
-    if (addend) FOR_EACH(c, COLUMNS / 8) FOR_EACH(i, PART) {
-        global const float *own = addend + (ulong)result_column(columns, 8 * c + LANE_PART * PART + i) * addend_stride;
+    // The bias may be the result, so a load of it that followed a store would have to wait for that.
+    if (bias) FOR_EACH(c, COLUMNS / 8) FOR_EACH(i, PART) {
+        global const float *own = bias + (ulong)result_column(columns, 8 * c + LANE_PART * PART + i) * bias_stride;
         FOR_EACH(t, ROW_TILES) FOR_EACH(r, LANE_ROWS) {
             sums[t][c][r * PART + i] += own[min(first_row + t * TILE_ROWS + lane_row(r), size.y - 1)];
         }

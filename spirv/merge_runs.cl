@@ -1,11 +1,12 @@
 // Merges neighbouring sorted runs of the entries that `argsort` wrote. An item finds the place of one entry, by a search
 // in the other run. The last merge has no `target`, and writes the first `kept` indices to `order`.
-#include "tensor.h"
+#include "constants.h"
+#include "common/tensor.h"
 
 // `extent` is (the length of a row, the rows, 1, 1).
 KERNEL merge_runs(global const ulong *restrict source, global ulong *restrict target, global uint *restrict order,
                   uint run, uint kept, Extent extent) {
-    const uint4 at = unravel(global_item(), extent);
+    const uint4 at = unravel(global_id(), extent);
     if (at.w >= extent.s3) return;
     const ulong row_start = (ulong)at.y * extent.s0, own = source[row_start + at.x];
     const uint other = min((at.x & -run) ^ run, extent.s0);

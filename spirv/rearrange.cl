@@ -1,13 +1,14 @@
 // Fills each piece of the target from the place in the source that MODE names. Where that is outside the source, the
 // piece comes from `base` if HAS_SECOND, and else is zero.
-#include "box.h"
-#include "piece.h"
+#include "constants.h"
+#include "common/region.h"
+#include "copy/piece.h"
 
 // `Mapping` in src/ops/movement/rearrange.rs.
 enum { PLACE, PLACE_AND_ADD, WRAP, REFLECT, INTO_WINDOWS, OUT_OF_WINDOWS, BY_DISTANCE };
 
 INLINE uint4 source_of(uint4 at, Extent extent, uint4 shift) {
-    const uint4 size = extent.s0123, inside = wrap(at, extent);
+    const uint4 size = extent.s0123, inside = broadcast(at, extent);
     switch (MODE) {
     case WRAP:
         return min(inside - shift, inside - shift + size);
@@ -25,9 +26,9 @@ INLINE uint4 source_of(uint4 at, Extent extent, uint4 shift) {
     }
 }
 
-KERNEL rearrange(SharedSource source, Strides source_strides, Extent source_extent, uint4 shift, SharedSource base,
-                 Strides base_strides, Target target, Strides target_strides, BOX_PARAMETERS) {
-    LOCATE_ITEM(at);
+KERNEL rearrange(ConstBytes source, Strides source_strides, Extent source_extent, uint4 shift, ConstBytes base,
+                 Strides base_strides, Bytes target, Strides target_strides, REGION) {
+    COORDINATES_OR_RETURN(at);
     const uint4 from = source_of(at, source_extent, shift), size = source_extent.s0123;
     const bool is_inside = from.x < size.x && from.y < size.y && from.z < size.z && from.w < size.w;
     source += element_offset(from, source_strides);

@@ -8,40 +8,41 @@
 //   RWKV7         s = s decay + key v + refill (s . probe)                    y = s . query
 //
 // A group keeps ROWS rows of one head in registers: a team of lanes has TEAM_ROWS, and a lane DEPTH fours of each. The
-// inputs of COLUMNS tokens at a time are first brought to local memory, so that no step of the chain waits for global.
+// inputs of COLUMNS tokens at a time are first brought to SLM, so that no step of the chain waits for global.
 // With HAS_SECOND the decay has a value for each column. SOURCE_WIDE is for the vectors, SECOND_WIDE for the states.
-#include "fours.h"
-#include "functions.h"
+#include "constants.h"
+#include "common/vec4.h"
+#include "elementwise/functions.h"
 
 enum { DELTA_RULE, STATE_SPACE, GATED_LINEAR, RWKV6, RWKV7 };
-// The vectors of a token, in their order in local memory.
+// The vectors of a token, in their order in SLM.
 enum { QUERY, KEY, DECAY, PROBE, REFILL };
 
 #define STAGED_FOURS 1024
 #define STAGED_ROWS 512
 
-// Two rows share what they read from local memory, but long ones would not fit the registers of Intel's older chips.
+// Two rows share what they read from SLM, but long ones would not fit the registers of Intel's older chips.
 #define TEAM_ROWS (DEPTH > 2 ? 1 : 2)
 #define LAST (TEAM_ROWS - 1)
 #define TEAM (TEAM_ROWS * GROUP_SIZE / ROWS)
 #define VECTOR_FOURS (TEAM * DEPTH)
-#define MEMBER (ITEM % TEAM)
+#define MEMBER (LOCAL_ID % TEAM)
 #define FIRST_COLUMN(four) (4 * ((four) * TEAM + MEMBER))
 // In Mamba-1 the decay belongs to the row, not to the token.
 #define HAS_ROW_DECAY (HAS_SECOND && MODE == STATE_SPACE)
 #define HAS_TOKEN_DECAY (HAS_SECOND && MODE != STATE_SPACE)
 
-INLINE void stage(local float4 *staged, uint vector, SharedSource source, Strides strides, uint4 at, uint tokens) {
+INLINE void stage(local float4 *staged, uint vector, ConstBytes source, Strides strides, uint4 at, uint tokens) {
     FOR_EACH(i, (COLUMNS * VECTOR_FOURS + GROUP_SIZE - 1) / GROUP_SIZE) {
-        const uint n = i * GROUP_SIZE + ITEM, token = min(at.z + n / VECTOR_FOURS, tokens - 1);
-        const SharedSource row = source + row_offset((uint4)(at.xy, token, at.w), strides);
-        float4 values = load_four(row, 4, n % VECTOR_FOURS * 4, KEY_SIZE, TYPE_F32, SOURCE_WIDE);
+        const uint n = i * GROUP_SIZE + LOCAL_ID, token = min(at.z + n / VECTOR_FOURS, tokens - 1);
+        const ConstBytes row = source + row_offset((uint4)(at.xy, token, at.w), strides);
+        float4 values = load4(row, 4, n % VECTOR_FOURS * 4, KEY_SIZE, TYPE_F32, SOURCE_WIDE);
         if (vector == DECAY && MODE == DELTA_RULE) values = exp(values);
         if (n < COLUMNS * VECTOR_FOURS) staged[vector * COLUMNS * VECTOR_FOURS + n] = values;
     }
 }
 
-INLINE float load_at(SharedSource source, Strides strides, uint4 at) {
+INLINE float load_at(ConstBytes source, Strides strides, uint4 at) {
     return load_element(source + element_offset(at, strides), TYPE_F32);
 }
 
@@ -51,7 +52,7 @@ INLINE float2 add_dots(float4 first, float4 second, float4 vector, float2 sums) 
 
 // Even lanes get the team's sum of `x`, and odd ones that of `y`.
 INLINE float split_team_sum(float2 sums) {
-    float sum = (ITEM & 1 ? sums.y : sums.x) + shuffle_xor(ITEM & 1 ? sums.x : sums.y, 1);
+    float sum = (LOCAL_ID & 1 ? sums.y : sums.x) + shuffle_xor(LOCAL_ID & 1 ? sums.x : sums.y, 1);
     UNROLL for (uint mask = 2; mask < 16; mask *= 2) if (mask < TEAM) sum += shuffle_xor(sum, mask);
     return sum;
 }
@@ -68,10 +69,10 @@ INLINE float2 team_sums(float2 sums) {
 // sharing:   the heads of the query, and the sequences that share one of its; then the same for the key
 // snapshots: how many of the last states are written, the newest to `newest` and each older one `older` bytes on
 // grid:      (the groups that share a head, the heads, 1, the sequences)
-KERNEL recurrence(Source queries, Strides query_strides, Source keys, Strides key_strides, Source values,
-                  Strides value_strides, Source decays, Strides decay_strides, Source rates, Strides rate_strides,
-                  Source probes, Strides probe_strides, Source refills, Strides refill_strides, Source states,
-                  Strides state_strides, global const uint *restrict ids, Target result, ulong newest, long older,
+KERNEL recurrence(ConstBytes restrict queries, Strides query_strides, ConstBytes restrict keys, Strides key_strides, ConstBytes restrict values,
+                  Strides value_strides, ConstBytes restrict decays, Strides decay_strides, ConstBytes restrict rates, Strides rate_strides,
+                  ConstBytes restrict probes, Strides probe_strides, ConstBytes restrict refills, Strides refill_strides, ConstBytes restrict states,
+                  Strides state_strides, global const uint *restrict ids, Bytes result, ulong newest, long older,
                   Strides snapshot_strides, uint snapshots, float scale, uint4 sizes, uint4 sharing, Extent grid) {
     local float4 staged[STAGED_FOURS];
     // For each token and row: its value, its factor of decay, and its rate.
@@ -79,24 +80,24 @@ KERNEL recurrence(Source queries, Strides query_strides, Source keys, Strides ke
 
     const uint4 group = unravel(get_group_id(0), grid);
     const uint head = group.y, sequence = group.w, rows = sizes.x, tokens = sizes.y;
-    const uint team_row = ITEM / TEAM * TEAM_ROWS, first_row = group.x * ROWS + team_row;
-    const uint staged_row = min(group.x * ROWS + ITEM % ROWS, rows - 1);
+    const uint team_row = LOCAL_ID / TEAM * TEAM_ROWS, first_row = group.x * ROWS + team_row;
+    const uint staged_row = min(group.x * ROWS + LOCAL_ID % ROWS, rows - 1);
     const uint rate_head = MODE == STATE_SPACE ? (head * rows + staged_row) / sizes.z : head;
     const uint4 sources = (uint4)(head % sharing.x, sequence / sharing.y, head % sharing.z, sequence / sharing.w);
 
-    float4 state[2][MOST_FOURS], row_decay[2][MOST_FOURS];
+    float4 state[2][4], row_decay[2][4];
     const uint origin = ids ? min(ids[sequence], sizes.w - 1) : sequence;
     FOR_EACH(r, TEAM_ROWS) FOR_EACH(i, DEPTH) {
         const uint row = min(first_row + r, rows - 1);
-        const SharedSource from = states + row_offset((uint4)(0, row, head, origin), state_strides);
-        state[r][i] = load_four(from, state_strides.x, FIRST_COLUMN(i), KEY_SIZE, TYPE_F32, SECOND_WIDE);
+        const ConstBytes from = states + row_offset((uint4)(0, row, head, origin), state_strides);
+        state[r][i] = load4(from, state_strides.x, FIRST_COLUMN(i), KEY_SIZE, TYPE_F32, SECOND_WIDE);
         if (HAS_ROW_DECAY) {
-            const SharedSource decay = decays + (head * rows + row) / sizes.z * decay_strides.y;
-            row_decay[r][i] = load_four(decay, 4, FIRST_COLUMN(i), KEY_SIZE, TYPE_F32, SOURCE_WIDE);
+            const ConstBytes decay = decays + (head * rows + row) / sizes.z * decay_strides.y;
+            row_decay[r][i] = load4(decay, 4, FIRST_COLUMN(i), KEY_SIZE, TYPE_F32, SOURCE_WIDE);
         }
     }
     global float *outputs = (global float *)result + ((ulong)sequence * tokens * grid.s1 + head) * rows + first_row;
-    const Target snapshot = result + newest + row_offset((uint4)(0, first_row, head, sequence), snapshot_strides);
+    const Bytes snapshot = result + newest + row_offset((uint4)(0, first_row, head, sequence), snapshot_strides);
 
     for (uint start = 0; start < tokens; start += COLUMNS) {
         const uint4 at = (uint4)(0, head, start, sequence);
@@ -106,7 +107,7 @@ KERNEL recurrence(Source queries, Strides query_strides, Source keys, Strides ke
         if (MODE == RWKV6 || MODE == RWKV7) stage(staged, PROBE, probes, probe_strides, at, tokens);
         if (MODE == RWKV7) stage(staged, REFILL, refills, refill_strides, at, tokens);
         FOR_EACH(i, (COLUMNS * ROWS + GROUP_SIZE - 1) / GROUP_SIZE) {
-            const uint n = i * GROUP_SIZE + ITEM, token = min(start + n / ROWS, tokens - 1);
+            const uint n = i * GROUP_SIZE + LOCAL_ID, token = min(start + n / ROWS, tokens - 1);
             const uint4 place = (uint4)(0, rate_head, token, sequence);
             float value = load_at(values, value_strides, (uint4)(staged_row, head, token, sequence));
             float rate = MODE == DELTA_RULE || MODE == STATE_SPACE ? load_at(rates, rate_strides, place) : 1;
@@ -148,8 +149,8 @@ KERNEL recurrence(Source queries, Strides query_strides, Source keys, Strides ke
 
             const uint age = tokens - 1 - start - step;
             if (age < snapshots) FOR_EACH(r, TEAM_ROWS) FOR_EACH(i, DEPTH) if (first_row + r < rows) {
-                const Target row = snapshot + age * older + r * snapshot_strides.y;
-                store_four(row, snapshot_strides.x, FIRST_COLUMN(i), KEY_SIZE, SECOND_WIDE, state[r][i]);
+                const Bytes row = snapshot + age * older + r * snapshot_strides.y;
+                store4(row, snapshot_strides.x, FIRST_COLUMN(i), KEY_SIZE, SECOND_WIDE, state[r][i]);
             }
         }
         barrier(CLK_LOCAL_MEM_FENCE);

@@ -1,14 +1,15 @@
 // Rotary position embedding. An item takes one pair of each of ROWS heads, which share its angle. Pairs outside the
 // rotated span are copied.
-#include "box.h"
-#include "rotation.h"
+#include "constants.h"
+#include "common/region.h"
+#include "attention/rope.h"
 
 #define MOST_HEADS 4
 
 // `sizes` is (the heads, the tokens).
-KERNEL rope(SharedSource source, Strides source_strides, Target target, Strides target_strides, uint2 sizes, uint2 span,
-            ROTATION_PARAMETERS, BOX_PARAMETERS) {
-    LOCATE_ITEM(at);
+KERNEL rope(ConstBytes source, Strides source_strides, Bytes target, Strides target_strides, uint2 sizes, uint2 span,
+            ROTATION_PARAMETERS, REGION) {
+    COORDINATES_OR_RETURN(at);
     at.y *= ROWS;
     source += row_offset(at, source_strides);
     target += row_offset(at, target_strides);
@@ -16,7 +17,7 @@ KERNEL rope(SharedSource source, Strides source_strides, Target target, Strides 
 
     float2 values[MOST_HEADS];
     FOR_EACH(i, ROWS) {
-        const SharedSource head = source + (at.y + i < sizes.x ? i * source_strides.y : 0);
+        const ConstBytes head = source + (at.y + i < sizes.x ? i * source_strides.y : 0);
         values[i] = (float2)(load_element(head + elements.x * source_strides.x, SOURCE_TYPE),
                              load_element(head + elements.y * source_strides.x, SOURCE_TYPE));
     }

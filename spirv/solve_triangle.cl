@@ -1,19 +1,20 @@
 // Solves A X = B for a lower triangular A, by forward substitution. An item takes one column of X, a strip of rows at a
-// time, and reads back its own earlier results. A group's items share the strip of A in local memory.
-#include "tensor.h"
+// time, and reads back its own earlier results. A group's items share the strip of A in SLM.
+#include "constants.h"
+#include "common/tensor.h"
 
 #define STRIP 16
-// The columns of A that local memory holds at once.
+// The columns of A that SLM holds at once.
 #define WINDOW 128
 
-// `parts` is (the groups that share a matrix, 1, the two batch sizes). X is packed.
-KERNEL solve_triangle(Source a, Strides a_strides, SharedSource b, Strides b_strides, global float *x, uint size,
+// `parts` is (the groups that share a matrix, 1, the two batch sizes). X is contiguous.
+KERNEL solve_triangle(ConstBytes restrict a, Strides a_strides, ConstBytes b, Strides b_strides, global float *x, uint size,
                       uint columns, Extent parts) {
     // By column of A, with padding that spreads the stores over the banks.
     local float4 window[WINDOW][STRIP / 4 + 1];
     const uint4 at = unravel(get_group_id(0), parts);
-    const bool is_inside = at.x * GROUP_SIZE + ITEM < columns;
-    const uint column = min(at.x * GROUP_SIZE + ITEM, columns - 1);
+    const bool is_inside = at.x * GROUP_SIZE + LOCAL_ID < columns;
+    const uint column = min(at.x * GROUP_SIZE + LOCAL_ID, columns - 1);
     a += row_offset(at, a_strides);
     b += row_offset(at, b_strides) + column * b_strides.x;
     x += (ulong)(at.z + at.w * parts.s2) * size * columns + column;
@@ -24,7 +25,7 @@ KERNEL solve_triangle(Source a, Strides a_strides, SharedSource b, Strides b_str
 
         for (uint left = 0; left <= top; left += WINDOW) {
             barrier(CLK_LOCAL_MEM_FENCE);
-            for (uint j = ITEM; j < WINDOW && left + j < top + STRIP; j += GROUP_SIZE) FOR_EACH(i, STRIP) {
+            for (uint j = LOCAL_ID; j < WINDOW && left + j < top + STRIP; j += GROUP_SIZE) FOR_EACH(i, STRIP) {
                 const ulong offset = min(left + j, size - 1) * a_strides.x + min(top + i, size - 1) * a_strides.y;
                 ((local float *)window[j])[i] = load_element(a + offset, TYPE_F32);
             }

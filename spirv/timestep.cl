@@ -1,9 +1,10 @@
 // A row of cosines and then sines for each timestep, at falling frequencies. An odd row ends in a zero.
-#include "box.h"
+#include "constants.h"
+#include "common/region.h"
 
-KERNEL timestep(Source steps, ulong step_stride, uint pairs, float log_period, Target target, ulong row_stride,
-                BOX_PARAMETERS) {
-    LOCATE_ITEM(at);
+KERNEL timestep(ConstBytes restrict steps, ulong step_stride, uint pairs, float log_period, Bytes target, ulong row_stride,
+                REGION) {
+    COORDINATES_OR_RETURN(at);
     global float *row = (global float *)(target + at.y * row_stride);
     if (at.x == pairs) {
         row[2 * pairs] = 0;

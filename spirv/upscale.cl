@@ -1,6 +1,7 @@
 // Resizes F32 images. Channels and images always take their nearest neighbour.
-#include "box.h"
-#include "exact.h"
+#include "constants.h"
+#include "common/region.h"
+#include "common/exact.h"
 
 // ggml's modes, and then its bilinear one with antialiasing.
 enum { NEAREST, BILINEAR, BICUBIC, ANTIALIASED };
@@ -12,20 +13,20 @@ INLINE float4 cubic_weights(float fraction) {
     return (float4)(outer.x, inner, outer.y);
 }
 
-INLINE float pixel_at(SharedSource plane, Strides strides, uint4 size, int x, int y) {
+INLINE float pixel_at(ConstBytes plane, Strides strides, uint4 size, int x, int y) {
     return *(global const float *)(plane + clamp(x, 0, (int)size.x - 1) * strides.x +
                                    clamp(y, 0, (int)size.y - 1) * strides.y);
 }
 
 // factors: the target's size over the source's; middle: where in a pixel its value lies
-KERNEL upscale(Source source, Strides source_strides, uint4 size, float4 factors, float middle, Target target,
-               Strides target_strides, BOX_PARAMETERS) {
-    LOCATE_ITEM(at);
+KERNEL upscale(ConstBytes restrict source, Strides source_strides, uint4 size, float4 factors, float middle, Bytes target,
+               Strides target_strides, REGION) {
+    COORDINATES_OR_RETURN(at);
     const float4 place = convert_float4(at) + (MODE == NEAREST ? (float4)0 : (float4)(middle, middle, 0, 0));
     const float4 scaled = (float4)(quotient(place.x, factors.x), quotient(place.y, factors.y),
                                    quotient(place.z, factors.z), quotient(place.w, factors.w));
     const uint4 nearest = min(convert_uint4(scaled), size - 1);
-    const SharedSource plane = source + nearest.z * source_strides.z + nearest.w * source_strides.w;
+    const ConstBytes plane = source + nearest.z * source_strides.z + nearest.w * source_strides.w;
     const float2 whole = floor(scaled.xy - middle), fraction = scaled.xy - middle - whole;
     const int2 corner = convert_int2(whole);
 #define PIXEL(x, y) pixel_at(plane, source_strides, size, x, y)

@@ -1,23 +1,24 @@
 // Pooling and depthwise convolution: reduces a window of one channel, as MODE says. COLUMNS lanes share a window.
-// With INTERLEAVED, neighbouring items have neighbouring channels, and the box is (channels, width, height, images).
-#include "sliding.h"
-#include "window.h"
+// With REORDERED, neighbouring items have neighbouring channels, and the box is (channels, width, height, images).
+#include "constants.h"
+#include "conv/sliding.h"
+#include "conv/window.h"
 
-KERNEL window(Source image, Strides image_strides, uint2 image_size, Source filter, Strides filter_strides, uint2 size,
-              Target target, Strides target_strides, SLIDING, BOX_PARAMETERS) {
-    uint4 at = unravel(global_item(), box);
-    const bool is_wanted = at.w < box.s3;
-    at = (at + box_origin) / (uint4)(COLUMNS, 1, 1, 1);
-    if (INTERLEAVED) at = at.yzxw;
+KERNEL window(ConstBytes restrict image, Strides image_strides, uint2 image_size, ConstBytes restrict filter, Strides filter_strides, uint2 size,
+              Bytes target, Strides target_strides, SLIDING, REGION) {
+    uint4 at = unravel(global_id(), region_extent);
+    const bool is_wanted = at.w < region_extent.s3;
+    at = (at + region_origin) / (uint4)(COLUMNS, 1, 1, 1);
+    if (REORDERED) at = at.yzxw;
     const uint2 corner = at.xy * as_uint2(stride.xy) - as_uint2(padding.xy);
-    const SharedSource plane = image + at.z * image_strides.z + at.w * image_strides.w;
+    const ConstBytes plane = image + at.z * image_strides.z + at.w * image_strides.w;
 
     float result = MODE == MAXIMUM ? -FLT_MAX : 0, count = 0;
     for (uint down = 0; down < size.y; down++) {
         const uint y = corner.y + down * dilation.y;
         if (!is_wanted || y >= image_size.y) continue;
-        const SharedSource row = plane + y * image_strides.y;
-        for (uint across = ITEM % COLUMNS; across < size.x; across += COLUMNS) {
+        const ConstBytes row = plane + y * image_strides.y;
+        for (uint across = LOCAL_ID % COLUMNS; across < size.x; across += COLUMNS) {
             const uint x = corner.x + across * dilation.x;
             if (x >= image_size.x) continue;
             float value = load_element(row + x * image_strides.x, SOURCE_TYPE);
@@ -35,5 +36,5 @@ KERNEL window(Source image, Strides image_strides, uint2 image_size, Source filt
     }
     if (MODE == MEAN) result /= (float)size.x * size.y;
     if (MODE == MEAN_OF_INSIDE) result /= fmax(count, 1);
-    if (is_wanted && ITEM % COLUMNS == 0) *(global float *)(target + element_offset(at, target_strides)) = result;
+    if (is_wanted && LOCAL_ID % COLUMNS == 0) *(global float *)(target + element_offset(at, target_strides)) = result;
 }

@@ -1,11 +1,12 @@
 // Each pixel adds up what the windows that cover it hand back: their share of a pooling's gradient, or their column
 // for it. For pooling the source is (across, down, channels, images), and else (values in a patch, across, down,
 // images).
-#include "sliding.h"
-#include "window.h"
+#include "constants.h"
+#include "conv/sliding.h"
+#include "conv/window.h"
 
 // Whether `at` is the first of the greatest pixels in the window at `corner`.
-INLINE bool is_maximum(SharedSource image, Strides strides, uint2 image_size, uint4 at, uint2 corner, uint2 size) {
+INLINE bool is_maximum(ConstBytes image, Strides strides, uint2 image_size, uint4 at, uint2 corner, uint2 size) {
     float greatest = -FLT_MAX;
     bool is_own = false;
     for (uint down = 0; down < size.y; down++) {
@@ -27,10 +28,10 @@ INLINE uint2 covering(uint pixel, uint span, uint windows, uint multiplier, uint
 }
 
 // steps: the strides and then the dilations, across and down
-KERNEL window_back(Source source, Strides source_strides, uint2 windows, Source image, Strides image_strides,
-                   uint2 image_size, uint2 size, uint2 padding, Extent steps, Target target, Strides target_strides,
-                   BOX_PARAMETERS) {
-    LOCATE_ITEM(at);
+KERNEL window_back(ConstBytes restrict source, Strides source_strides, uint2 windows, ConstBytes restrict image, Strides image_strides,
+                   uint2 image_size, uint2 size, uint2 padding, Extent steps, Bytes target, Strides target_strides,
+                   REGION) {
+    COORDINATES_OR_RETURN(at);
     const uint2 pixel = at.xy + padding;
     const uint2 span = (size - 1) * steps.s23;
     const uint2 across = covering(pixel.x, span.x, windows.x, steps.s4, steps.s8);

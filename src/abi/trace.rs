@@ -21,7 +21,7 @@ pub unsafe fn describe(tensor: TensorPtr) -> String {
     let Some(ggml) = Ggml::get().ok().filter(|_| !tensor.is_null()) else { return "nullptr".into() };
     // SAFETY: the caller's promise.
     let (name, tensor) = unsafe { (ggml.name(tensor), ggml.tensor(tensor)) };
-    let strided = if tensor.is_packed() { "" } else { ";strided" };
+    let strided = if tensor.is_contiguous() { "" } else { ";strided" };
     let permuted = if tensor.strides.is_sorted() { "" } else { ";permuted" };
     format!("'{name}':type={};ne={:?};nb={:?}{strided}{permuted}", tensor.kind.name(), tensor.shape, tensor.strides)
 }

@@ -17,7 +17,8 @@ pub struct Summand<'a> {
 /// them are contiguous, F32 and of one shape.
 pub fn all_reduce(summands: &[Summand]) -> Result<bool> {
     let Some(Summand { tensor: first, .. }) = summands.first() else { return Ok(false) };
-    let is_supported = |tensor: &Tensor| tensor.kind == Type::F32 && tensor.is_packed() && tensor.shape == first.shape;
+    let is_supported =
+        |tensor: &Tensor| tensor.kind == Type::F32 && tensor.is_contiguous() && tensor.shape == first.shape;
     if !summands.iter().all(|summand| is_supported(&summand.tensor)) {
         return Ok(false);
     }

@@ -69,7 +69,7 @@ impl Device {
     }
 
     pub fn supports(&self, node: &Node) -> bool {
-        ops::supports(node).inspect_err(|reason| debug!("declined {node}: {reason}")).is_ok()
+        ops::supports(node, &crate::exec::settings()).inspect_err(|reason| debug!("declined {node}: {reason}")).is_ok()
     }
 
     /// Whether a node is worth moving its weights here from host memory.

@@ -19,7 +19,7 @@ pub struct DeviceProfile {
     pub items_per_core: u64,
     /// The largest work-group that tiles may use.
     pub max_group_size: u64,
-    /// The sub-group size that `spirv/device.h` gives kernels.
+    /// The sub-group size that `spirv/common/device.h` gives kernels.
     pub sub_group: u64,
     /// The other sub-group sizes, which the tuner may try.
     pub other_sub_groups: &'static [u64],
@@ -71,7 +71,7 @@ pub struct Rates {
     pub copied_bytes: f64,
 }
 
-/// One of the bindings in `spirv/matrix.h`, and the tiles that suit it.
+/// One of the bindings in `spirv/common/matrix.h`, and the tiles that suit it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct MatrixUnits {
     /// As `ggml-sycl doctor` shows it.

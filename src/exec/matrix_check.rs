@@ -56,7 +56,7 @@ impl Path {
         let scores =
             input.chunks(LENGTH).map(|column| matrix.chunks(LENGTH).map(|row| dot(row, column)).collect::<Vec<_>>());
         let tensor = |kind, shape: [usize; 3], place| {
-            Tensor::packed(
+            Tensor::contiguous(
                 kind,
                 [shape[0], shape[1], shape[2], 1].map(|size| size as u64),
                 start + place * BUFFER_BYTES / 4,
@@ -87,7 +87,7 @@ impl Path {
         memory.write(whole(weights), &encode(&matrix, kind))?;
         memory.write(whole(columns_in), bytemuck::cast_slice(&input))?;
         memory.write(whole(result), bytemuck::cast_slice(&answers))?;
-        let calls = plan::calls_for(&[node], memory, device)?;
+        let calls = plan::calls_for(&[node], memory, device, &super::settings())?;
         assert!(calls.iter().any(|call| Self::of(call) == Some(self)), "the check of {self:?} takes another path");
         memory.kernels.launches(calls)?.iter().try_for_each(|launch| gpu.launch(launch))?;
         memory.read(whole(result), bytemuck::cast_slice_mut(&mut answers))?;

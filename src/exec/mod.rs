@@ -11,9 +11,10 @@ mod tuning;
 use crate::config;
 use crate::driver::{DeviceInfo, DeviceProfile, Gpu};
 use crate::error::{Error, Result};
-use crate::ggml::{Graph, Node};
+use crate::ggml::{Generation, Ggml, Graph, Node};
 use crate::kernels::Call;
 use crate::memory::Memory;
+use crate::ops::Settings;
 use matrix_check::Path;
 use plan::Plan;
 use std::{collections::HashSet, sync::Arc};
@@ -24,6 +25,17 @@ use tuning::Tuning;
 const MAX_PLANS: usize = 256;
 /// Plans of whole models are large, so their nodes are limited too.
 const MAX_NODES: usize = 32 << 10;
+
+/// What planning needs to know of the flags and of the loaded ggml.
+pub fn settings() -> Settings {
+    let (config, ggml) = (config::get(), Ggml::get().ok());
+    Settings {
+        flash_attention: config.flash_attention,
+        fusion: config.fusion,
+        generation: ggml.map_or(Generation::BatchedCopies, |ggml| ggml.generation),
+        ggml_version: ggml.map_or("", |ggml| &ggml.version),
+    }
+}
 
 pub struct Executor {
     gpu: Gpu,
@@ -52,7 +64,7 @@ impl Executor {
 
     /// The graph's calls. The matrix units are given up for good if a check of them fails, or a kernel does not build.
     fn proven_calls(&mut self, graph: &[Node], memory: &mut Memory) -> Result<Vec<Call>> {
-        let calls = plan::calls_for(graph, memory, self.device)?;
+        let calls = plan::calls_for(graph, memory, self.device, &settings())?;
         let epoch = memory.epoch();
         match self.prove(&calls, memory) {
             Err(error @ (Error::Invalid(_) | Error::Build { .. })) => {
@@ -64,7 +76,7 @@ impl Executor {
             Ok(()) if memory.epoch() == epoch => return Ok(calls),
             Ok(()) => {}
         }
-        plan::calls_for(graph, memory, self.device)
+        plan::calls_for(graph, memory, self.device, &settings())
     }
 
     fn prove(&mut self, calls: &[Call], memory: &mut Memory) -> Result<()> {

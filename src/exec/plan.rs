@@ -1,13 +1,12 @@
 //! The launches that compute one graph, at one epoch of the memory.
 
 use super::profile::{self, Label};
-use crate::config;
 use crate::driver::{DeviceProfile, Gpu, Launch, Recording};
 use crate::error::{Result, if_room};
 use crate::ggml::{Graph, Node};
 use crate::kernels::Call;
 use crate::memory::Memory;
-use crate::ops::{self, Binder};
+use crate::ops::{self, Binder, Settings};
 use tracing::debug;
 
 pub struct Plan {
@@ -53,12 +52,11 @@ impl Plan {
     }
 }
 
-pub fn calls_for(graph: &[Node], memory: &mut Memory, device: DeviceProfile) -> Result<Vec<Call>> {
+pub fn calls_for(graph: &[Node], memory: &mut Memory, device: DeviceProfile, settings: &Settings) -> Result<Vec<Call>> {
     graph.iter().try_for_each(|node| memory.check(node))?;
-    let may_fuse = config::get().fusion;
-    let wants_ring = may_fuse && graph.iter().any(|node| node.is_transient);
+    let wants_ring = settings.fusion && graph.iter().any(|node| node.is_transient);
     let ring = wants_ring.then(|| memory.ring(ops::RING_BYTES)).flatten();
-    let steps = ops::schedule(graph, may_fuse, ring.as_ref())?;
+    let steps = ops::schedule(graph, settings, ring.as_ref())?;
     for node in graph.iter().filter(|node| node.result.kind.is_quantized()) {
         memory.keep_plain(&node.result)?;
     }

@@ -1,6 +1,6 @@
 //! `GGML_SYCL_PROFILE`: every launch's time on the device, as a trace in Chrome's format and as a table at exit.
 
-use crate::driver::{Argument, DeviceSpan, Gpu, Launch};
+use crate::driver::{DeviceSpan, Gpu, Launch};
 use crate::error::Result;
 use crate::ggml::{Node, Tensor};
 use crate::kernels::Call;
@@ -65,12 +65,10 @@ pub fn labels(graph: &[Node], calls: &[Call]) -> Option<Vec<Label>> {
         Some((tensor, bytes)) if tensor.range() == span.range() => span.size().min(*bytes),
         _ => span.size(),
     };
-    let label = |Call { variant, arguments, .. }: &Call| {
-        let spans =
-            arguments.iter().filter_map(|argument| if let Argument::Pointer(span) = argument { *span } else { None });
-        let variant = variant.to_string();
-        let kernel = variant.split(' ').take_while(|word| !word.contains('=')).collect::<Vec<_>>().join(" ");
-        Label { kernel, variant, bytes: spans.map(moved).sum() }
+    let label = |call: &Call| Label {
+        kernel: call.variant.module_name(),
+        variant: call.variant.to_string(),
+        bytes: call.spans().map(moved).sum(),
     };
     Some(calls.iter().map(label).collect())
 }

@@ -1,8 +1,8 @@
-//! Times each tile of each product of a graph that has just run. It reads the graph's weights and whatever inputs
+//! Times each tile of each matmul and attention of a graph that has just run. It reads the graph's weights and whatever inputs
 //! were left behind, and writes only to memory of its own.
 
 use super::tuning::Tuning;
-use crate::driver::{Allocation, Argument, DeviceSpan, Gpu, Launch};
+use crate::driver::{Allocation, DeviceSpan, Gpu, Launch, Recording};
 use crate::error::Result;
 use crate::kernels::{Call, Library, Tile};
 use std::collections::BTreeMap;
@@ -12,7 +12,7 @@ use tracing::{debug, warn};
 /// Each timing runs this many calls, with different weights where the graph has them, so that no cache holds them.
 const CALLS_IN_A_TIMING: usize = 32;
 const ROUNDS: usize = 15;
-/// Slow products get fewer rounds.
+/// Slow calls get fewer rounds.
 const PATIENCE: Duration = Duration::from_secs(2);
 /// The default stays unless another tile takes less than this share of its time.
 const WORTHWHILE: f64 = 0.99;
@@ -20,14 +20,14 @@ const WORTHWHILE: f64 = 0.99;
 const TOLERANCE: f64 = 1e-8;
 
 pub fn tune(calls: &[Call], gpu: &Gpu, library: &mut Library, tuning: &mut Tuning) -> Result<()> {
-    let mut by_key = BTreeMap::<&str, (&[Tile], Vec<&Call>)>::new();
-    for (call, choice) in calls.iter().filter_map(|call| Some((call, call.choice.as_ref()?))) {
-        if !tuning.was_tried(&choice.key) {
-            by_key.entry(&choice.key).or_insert((&choice.tiles, Vec::new())).1.push(call);
+    let mut by_key = BTreeMap::<&str, Vec<&Call>>::new();
+    for call in calls {
+        if let Some(choice) = call.choice.as_ref().filter(|choice| !tuning.was_tried(&choice.key)) {
+            by_key.entry(&choice.key).or_default().push(call);
         }
     }
-    for (key, (tiles, calls)) in by_key {
-        match Trial::new(gpu, &calls).and_then(|trial| trial.fastest(key, tiles, library)) {
+    for (key, calls) in by_key {
+        match Trial::new(gpu, &calls).and_then(|trial| trial.fastest(key, library)) {
             Ok(winner) => tuning.remember(key, winner),
             Err(error) if error.spares_device() => {
                 warn!("{key} is not tuned: {error}");
@@ -40,6 +40,7 @@ pub fn tune(calls: &[Call], gpu: &Gpu, library: &mut Library, tuning: &mut Tunin
     Ok(())
 }
 
+/// Calls with one key, which write to `outputs` in place of the graph's memory.
 struct Trial<'a> {
     gpu: &'a Gpu,
     calls: Vec<Call>,
@@ -48,61 +49,86 @@ struct Trial<'a> {
     _outputs: Allocation,
 }
 
-fn outputs_of(call: &mut Call) -> impl Iterator<Item = &mut DeviceSpan> {
-    call.arguments.iter_mut().enumerate().filter_map(|(index, argument)| match argument {
-        Argument::Pointer(Some(span)) if call.outputs.contains(&index) => Some(span),
-        _ => None,
-    })
+/// A tile that gives the right result.
+struct Contender {
+    tile: String,
+    recording: Recording,
+    /// The least so far, for one call.
+    seconds: f64,
 }
 
 impl<'a> Trial<'a> {
     fn new(gpu: &'a Gpu, calls: &[&Call]) -> Result<Self> {
         let mut calls: Vec<Call> = calls.iter().cycle().take(CALLS_IN_A_TIMING).map(|call| (*call).clone()).collect();
-        let room = |span: &DeviceSpan| span.size().next_multiple_of(128);
-        let size = calls.iter_mut().map(|call| outputs_of(call).map(|span| room(span)).sum()).max();
+        let room = |span: DeviceSpan| span.size().next_multiple_of(128);
+        let size = calls.iter().map(|call| call.written_spans().map(room).sum()).max();
         let outputs = gpu.allocate(size.unwrap_or(0))?;
         for call in &mut calls {
             let mut free = outputs.span();
-            for span in outputs_of(call) {
-                (*span, free) = (free.part(0, span.size()), free.after(room(span)));
-            }
+            call.redirect_writes(|span| {
+                let own = free.part(0, span.size());
+                free = free.after(room(span));
+                own
+            });
         }
-        let checked = outputs_of(&mut calls[0]).next().map_or(outputs.span(), |span| *span);
+        let checked = calls[0].written_spans().next().unwrap_or(outputs.span());
         Ok(Self { gpu, calls, checked, _outputs: outputs })
     }
 
+    /// The first call's tiles, with the default first. A call that lacks one of them keeps its own default.
+    fn tiles(&self) -> Vec<String> {
+        self.calls[0].choice.iter().flat_map(|choice| &choice.tiles).map(Tile::to_string).collect()
+    }
+
     /// Nothing if the inputs that were left give no result by which to check the tiles.
-    fn fastest(&self, key: &str, tiles: &[Tile], library: &mut Library) -> Result<Option<Tile>> {
-        let tiled = tiles.iter().flat_map(|tile| self.calls.iter().map(|call| call.clone().tiled(*tile)));
-        let launches = library.launches(tiled.collect())?;
+    fn fastest(&self, key: &str, library: &mut Library) -> Result<Option<String>> {
+        let (tiles, mut tiled_calls) = (self.tiles(), Vec::new());
+        for tile in &tiles {
+            for mut call in self.calls.clone() {
+                call.choose_tile(tile);
+                tiled_calls.push(call);
+            }
+        }
+        let launches = library.launches(tiled_calls)?;
         let reference = self.result_of(&launches[0])?;
         if !reference.iter().any(|value| value.is_normal()) {
             return Ok(None);
         }
 
         let mut contenders = Vec::new();
-        for (&tile, launches) in tiles.iter().zip(launches.chunks(self.calls.len())) {
+        for (tile, launches) in tiles.iter().zip(launches.chunks(self.calls.len())) {
             if agree(&self.result_of(&launches[0])?, &reference) {
-                contenders.push((tile, self.gpu.record(launches)?, f64::INFINITY));
+                let recording = self.gpu.record(launches)?;
+                contenders.push(Contender { tile: tile.clone(), recording, seconds: f64::INFINITY });
             } else {
                 warn!("{key} gives another result with {tile}, which is therefore not used");
             }
         }
-        // The tiles take turns, so that a clock that ramps up or a busy host favours none.
-        let begun = Instant::now();
-        for _ in (0..ROUNDS).take_while(|done| *done < 2 || begun.elapsed() < PATIENCE) {
-            for (_, recording, least) in &mut contenders {
-                let start = Instant::now();
-                recording.replay()?;
-                self.gpu.finish()?;
-                *least = least.min(start.elapsed().as_secs_f64() / self.calls.len() as f64);
+        self.time(&mut contenders)?;
+        for contender in &mut contenders {
+            debug!("{key} takes {:.1} µs with {}", contender.seconds * 1e6, contender.tile);
+            if contender.tile == tiles[0] {
+                contender.seconds *= WORTHWHILE;
             }
         }
-        let scored = contenders.into_iter().map(|(tile, _, seconds)| {
-            debug!("{key} takes {:.1} µs with {tile}", seconds * 1e6);
-            (tile, if tile == tiles[0] { seconds * WORTHWHILE } else { seconds })
-        });
-        Ok(scored.min_by(|a, b| a.1.total_cmp(&b.1)).map(|(tile, _)| tile))
+        Ok(contenders.into_iter().min_by(|a, b| a.seconds.total_cmp(&b.seconds)).map(|winner| winner.tile))
+    }
+
+    /// The tiles take turns, so that a clock that ramps up or a busy CPU favours none.
+    fn time(&self, contenders: &mut [Contender]) -> Result<()> {
+        let begun = Instant::now();
+        for round in 0..ROUNDS {
+            if round >= 2 && begun.elapsed() >= PATIENCE {
+                break;
+            }
+            for contender in contenders.iter_mut() {
+                let start = Instant::now();
+                contender.recording.replay()?;
+                self.gpu.finish()?;
+                contender.seconds = contender.seconds.min(start.elapsed().as_secs_f64() / self.calls.len() as f64);
+            }
+        }
+        Ok(())
     }
 
     fn result_of(&self, launch: &Launch) -> Result<Vec<f32>> {

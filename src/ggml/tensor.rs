@@ -21,7 +21,7 @@ pub struct Tensor {
 }
 
 impl Tensor {
-    pub fn packed(kind: Type, shape: [u64; 4], location: Location) -> Self {
+    pub fn contiguous(kind: Type, shape: [u64; 4], location: Location) -> Self {
         let row = shape[0] / kind.block_values() * kind.block_bytes();
         let strides = [kind.block_bytes(), row, row * shape[1], row * shape[1] * shape[2]];
         Self { kind, shape, strides, location, is_persistent_leaf: false }
@@ -53,12 +53,12 @@ impl Tensor {
         self.blocks().into_iter().zip(self.strides).skip(first_dimension).filter(|(size, _)| *size > 1).map(|(_, s)| s)
     }
 
-    pub fn has_packed_rows(&self) -> bool {
+    pub fn has_contiguous_rows(&self) -> bool {
         self.blocks()[0] == 1 || self.strides[0] == self.kind.block_bytes()
     }
 
-    pub fn is_packed(&self) -> bool {
-        self.used_strides(0).eq(Self::packed(self.kind, self.shape, 0).used_strides(0))
+    pub fn is_contiguous(&self) -> bool {
+        self.used_strides(0).eq(Self::contiguous(self.kind, self.shape, 0).used_strides(0))
     }
 
     /// Whether every row starts at a multiple of `bytes`.
@@ -151,7 +151,7 @@ mod tests {
 
     #[test]
     fn a_range_ends_with_the_last_block() {
-        let q8_0 = Tensor::packed(Type(8), [64, 3, 1, 1], 1000);
+        let q8_0 = Tensor::contiguous(Type(8), [64, 3, 1, 1], 1000);
         assert_eq!(q8_0.range(), 1000..1000 + 6 * 34);
         assert_eq!(Tensor { strides: [34, 100, 0, 0], ..q8_0 }.range(), 1000..1268);
         assert!(Tensor { shape: [64, 0, 1, 1], ..q8_0 }.range().is_empty());
@@ -159,8 +159,8 @@ mod tests {
 
     #[test]
     fn strides_of_single_dimensions_do_not_matter() {
-        let tensor = Tensor::packed(Type::F32, [4, 1, 3, 1], 0);
-        assert!(tensor.permuted([0, 2, 1, 3]).is_packed());
-        assert!(!tensor.permuted([2, 1, 0, 3]).is_packed());
+        let tensor = Tensor::contiguous(Type::F32, [4, 1, 3, 1], 0);
+        assert!(tensor.permuted([0, 2, 1, 3]).is_contiguous());
+        assert!(!tensor.permuted([2, 1, 0, 3]).is_contiguous());
     }
 }

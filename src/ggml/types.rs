@@ -20,7 +20,7 @@ macro_rules! types {
     };
 }
 
-// A quantized type's name is also that of its file in `spirv/formats/`.
+// A quantized type's name is also that of its file in `spirv/quant/formats/`.
 types! {
     0 => "f32", 1, 4;
     1 => "f16", 1, 2;
@@ -98,7 +98,7 @@ impl Type {
         matches!(self, Self::F32 | Self::F16 | Self::BF16 | Self::F8)
     }
 
-    /// The alignment that every block of a packed array has, and that the kernels rely on.
+    /// The alignment that every block of a contiguous array has, and that the kernels rely on.
     pub fn alignment(self) -> u64 {
         1 << (self.block_bytes() | 16).trailing_zeros()
     }

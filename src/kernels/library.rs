@@ -1,6 +1,6 @@
 //! The variants that have been built for one device. Each is built when it is first called for.
 
-use super::{Call, Constant, Variant, cache::DiskCache, source};
+use super::{Call, Variant, cache::DiskCache};
 use crate::config;
 use crate::driver::{Code, DeviceInfo, DeviceProfile, Dialect, Gpu, Launch, Program, toolchain};
 use crate::error::Result;
@@ -46,7 +46,7 @@ impl Library {
         let launch = |call: Call| {
             let work = call.work();
             let Call { variant, arguments, groups, .. } = call;
-            let group_size = Variant::constant(&variant, Constant::GroupSize);
+            let group_size = variant.group_size();
             Launch { program: self.programs[&variant].clone(), arguments, groups, group_size, work }
         };
         Ok(calls.into_iter().map(launch).collect())
@@ -97,27 +97,29 @@ impl Builder {
     fn build(&self, variant: &Variant) -> Result<Arc<dyn Program>> {
         let module = variant.kernel.module(variant.format, self.device.matrix_units);
         let module = module.expect("selection admits only formats that were built");
-        let constants: Vec<_> = module.constants.iter().map(|&id| (id, variant.constants[id as usize])).collect();
-        let text = (self.device.dialect == Dialect::NvidiaSource).then(|| source::for_nvidia(variant));
-        let bytes = text.as_ref().map_or(module.deflated, String::as_bytes);
-        let lanes = variant.constant(Constant::Lanes);
+        let constants: Vec<_> = module.constant_ids.iter().map(|&id| (id, variant.constants[id as usize])).collect();
+        let code_hash = match self.device.dialect {
+            Dialect::SpirV => module.spirv.hash,
+            Dialect::NvidiaSource => module.nvidia.hash,
+        };
         let large_registers =
             variant.kernel.uses_matrix_units() && self.device.matrix_units.is_some_and(|units| units.large_registers);
-        let inputs = format!("{} {:x} {constants:?} {lanes} {large_registers}", self.identity, xxh3_128(bytes));
+        let (identity, sub_group) = (&self.identity, variant.sub_group_override());
+        let (group_size, name) = (variant.group_size(), variant.kernel.name());
+        let inputs = format!("{identity} {code_hash:x} {constants:?} {group_size} {sub_group:?} {large_registers}");
         let key = xxh3_128(inputs.as_bytes());
 
-        let name = variant.kernel.name();
         let cached = self.cache.as_ref().and_then(|cache| cache.load(key));
         if let Some(program) = cached.and_then(|native| self.gpu.build(name, Code::Native(&native)).ok()) {
             return Ok(program);
         }
         debug!("compiling {key:032x}: {variant}");
-        let program = match &text {
-            Some(text) => self.gpu.build(name, Code::Source(text))?,
-            None => {
-                let words = &module.spirv(lanes);
+        let program = match self.device.dialect {
+            Dialect::SpirV => {
+                let words = &module.spirv(variant);
                 self.gpu.build(name, Code::SpirV { words, constants: &constants, large_registers })?
             }
+            Dialect::NvidiaSource => self.gpu.build(name, Code::Source(&module.nvidia_source(variant)))?,
         };
         if let (Some(cache), Ok(native)) = (&self.cache, program.native_code())
             && let Err(error) = cache.store(key, &native)

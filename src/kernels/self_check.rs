@@ -1,6 +1,6 @@
-//! Proves on the user's device that kernels run, and that the primitives of `spirv/device.h` do what we assume.
+//! Proves on the user's device that kernels run, and that the primitives of `spirv/common/device.h` do what we assume.
 
-use super::{Call, Kernel, Library};
+use super::{Grid, Launcher, Library, kernel};
 use crate::driver::Gpu;
 use crate::error::{Error, Result};
 
@@ -17,7 +17,8 @@ pub fn self_check(gpu: &Gpu, library: &mut Library, sub_group: u64) -> Result<()
     let mut answers = [[0f32; 4]; ITEMS as usize];
     let size = size_of_val(&answers) as u64;
     let (on_device, on_host) = (gpu.allocate(size)?, gpu.allocate_pinned(size)?);
-    library.run(Call::new(Kernel::SelfCheck).pointer(on_device.span()).value(BYTES).grid([1; 3], ITEMS.into()))?;
+    let arguments = kernel::SelfCheck { answers: on_device.span(), bytes: BYTES.into() };
+    library.run(arguments.launch(kernel::SelfCheckConsts {}, Grid::linear(1, ITEMS.into())))?;
     gpu.download(&on_host, 0, on_device.span())?;
     gpu.finish()?;
     on_host.read(0, bytemuck::bytes_of_mut(&mut answers));

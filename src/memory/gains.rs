@@ -30,17 +30,17 @@ impl RowGains {
 }
 
 impl Memory {
-    /// Nothing unless the view is read as interleaved, and the device has room.
+    /// Nothing unless the view is read as reordered, and the device has room.
     pub(super) fn gains_of_reordered(&mut self, view: &Tensor) -> Result<Option<RowGains>> {
-        let Some(whole) = self.layouts.interleaved_around(view).filter(|whole| whole.rows() <= RowGains::MOST_ROWS)
+        let Some(whole) = self.layouts.reordered_around(view).filter(|whole| whole.rows() <= RowGains::MOST_ROWS)
         else {
             return Ok(None);
         };
         if !self.layouts.gains.contains_key(&whole.location) {
             let Some(area) = self.take_from_device(whole.rows())? else { return Ok(None) };
-            let all_rows = Tensor::packed(whole.kind, [whole.shape[0], whole.rows(), 1, 1], whole.location);
-            let interleaved_rows = self.layouts.interleaved_rows(&all_rows);
-            let weights = Weights::interleaved(all_rows, interleaved_rows, |range| self.raw(range))?;
+            let all_rows = Tensor::contiguous(whole.kind, [whole.shape[0], whole.rows(), 1, 1], whole.location);
+            let reordered_rows = self.layouts.reordered_rows(&all_rows);
+            let weights = Weights::reordered(all_rows, reordered_rows, |range| self.raw(range))?;
             self.kernels.run(RowGains::measure(&all_rows, weights, area.span).0)?;
             self.layouts.gains.insert(whole.location, area);
         }

@@ -17,7 +17,7 @@ const CHUNK_BYTES: u64 = 16 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
-    Interleaved,
+    Reordered,
     /// Something needs ggml's layout again and again, so reordering would go back and forth.
     StaysPlain,
 }
@@ -39,11 +39,11 @@ pub enum Use {
 pub struct Layouts {
     /// Whole tensors that do not overlap, by their first byte.
     tensors: BTreeMap<Location, (Tensor, State)>,
-    /// Of those interleaved ones that the matrix units have read.
+    /// Of those reordered ones that the matrix units have read.
     pub(super) gains: BTreeMap<Location, Area>,
 }
 
-/// The rows of a packed tensor that reordering touches: its whole strips.
+/// The rows of a contiguous tensor that reordering touches: its whole strips.
 fn rows_in_strips(tensor: &Tensor) -> u64 {
     tensor.rows() / STRIP_ROWS * STRIP_ROWS
 }
@@ -59,19 +59,19 @@ impl Layouts {
         self.gains.retain(|start, _| !range.contains(start));
     }
 
-    /// The reordered tensor of which `view` is some rows, if it is read as interleaved.
-    pub fn interleaved_around(&self, view: &Tensor) -> Option<Tensor> {
+    /// The reordered tensor of which `view` is some rows, if it is read as reordered.
+    pub fn reordered_around(&self, view: &Tensor) -> Option<Tensor> {
         let (whole, _) = self.overlapping(&view.range()).next()?;
-        (self.interleaved_rows(view) > 0).then_some(whole)
+        (self.reordered_rows(view) > 0).then_some(whole)
     }
 
-    /// How many of the first rows of each of `view`'s matrices can be read as interleaved. Zero unless the view has
+    /// How many of the first rows of each of `view`'s matrices can be read as reordered. Zero unless the view has
     /// the reordered tensor's rows and starts each matrix at a strip.
-    pub fn interleaved_rows(&self, view: &Tensor) -> u64 {
+    pub fn reordered_rows(&self, view: &Tensor) -> u64 {
         let range = view.range();
-        let Some((whole, State::Interleaved)) = self.overlapping(&range).next() else { return 0 };
+        let Some((whole, State::Reordered)) = self.overlapping(&range).next() else { return 0 };
         let (row_bytes, whole_range) = (whole.row_bytes(), whole.range());
-        let same_rows = view.kind == whole.kind && view.shape[0] == whole.shape[0] && view.has_packed_rows();
+        let same_rows = view.kind == whole.kind && view.shape[0] == whole.shape[0] && view.has_contiguous_rows();
         if !same_rows || view.strides[1] != row_bytes || range.start < whole_range.start || range.end > whole_range.end
         {
             return 0;
@@ -96,7 +96,7 @@ impl Memory {
         if matches!(purpose, Use::Overwrite | Use::Change) {
             self.check_writable(range)?;
         }
-        let reordered = self.layouts.overlapping(range).filter(|(_, state)| *state == State::Interleaved);
+        let reordered = self.layouts.overlapping(range).filter(|(_, state)| *state == State::Reordered);
         for (tensor, _) in reordered.collect::<Vec<_>>() {
             let is_covered = range.start <= tensor.location && tensor.range().end <= range.end;
             let is_replaced = purpose == Use::Overwrite && is_covered;
@@ -128,7 +128,7 @@ impl Memory {
     pub(super) fn reorder(&mut self, tensor: &Tensor) -> Result<()> {
         // With several matrices, no strip may straddle two.
         let fits_strips = tensor.shape[1].is_multiple_of(STRIP_ROWS) || tensor.rows() == tensor.shape[1];
-        let is_weight = tensor.is_persistent_leaf && tensor.kind.is_quantized() && tensor.is_packed();
+        let is_weight = tensor.is_persistent_leaf && tensor.kind.is_quantized() && tensor.is_contiguous();
         let is_free = || self.layouts.overlapping(&tensor.range()).next().is_none();
         let is_aligned = tensor.location.is_multiple_of(16);
         if !(is_weight && fits_strips && rows_in_strips(tensor) > 0 && is_aligned && is_free())
@@ -140,7 +140,7 @@ impl Memory {
             Some(scratch) => {
                 debug!("reordering {tensor:?}");
                 self.change_layout(tensor, scratch, true)?;
-                State::Interleaved
+                State::Reordered
             }
             None => {
                 self.warn_once(
@@ -170,7 +170,7 @@ impl Memory {
         let strips = self.raw(&tensor.range())?.part(0, rows_in_strips(tensor) * tensor.row_bytes());
         for (offset, chunk) in strips.chunks(scratch.size()) {
             let extent = Extent([STRIP_ROWS, tensor.blocks()[0], chunk.size() / (STRIP_ROWS * tensor.row_bytes()), 1]);
-            let call = Call::new(Kernel::Reorder).format(tensor.kind).constant(Constant::Interleaved, interleave);
+            let call = Call::new(Kernel::Reorder).format(tensor.kind).constant(Constant::Reordered, interleave);
             let queued = self
                 .gpu
                 .copy(scratch, chunk)
@@ -197,13 +197,13 @@ mod tests {
     const ROW: u64 = 68;
 
     fn q8_0(shape: [u64; 4], first_row: u64) -> Tensor {
-        Tensor::packed(Type(8), shape, 4096 + first_row * ROW)
+        Tensor::contiguous(Type(8), shape, 4096 + first_row * ROW)
     }
 
     #[test]
     fn only_views_that_start_at_a_strip_are_read_interleaved() {
         let whole = q8_0([64, 70, 1, 1], 0);
-        let layouts = Layouts { tensors: [(whole.location, (whole, State::Interleaved))].into(), ..Layouts::default() };
+        let layouts = Layouts { tensors: [(whole.location, (whole, State::Reordered))].into(), ..Layouts::default() };
         for (view, rows) in [
             (whole, 64),
             (q8_0([64, 5, 1, 1], 16), 5),
@@ -216,7 +216,7 @@ mod tests {
             (q8_0([64, 80, 1, 1], 0), 0),
             (Tensor { shape: [32, 16, 1, 1], ..whole }, 0),
         ] {
-            assert_eq!(layouts.interleaved_rows(&view), rows, "{view:?}");
+            assert_eq!(layouts.reordered_rows(&view), rows, "{view:?}");
         }
     }
 }

@@ -205,9 +205,9 @@ impl Addresses for Memory {
     }
 
     fn weights(&mut self, tensor: &Tensor) -> Result<Weights> {
-        match self.layouts.interleaved_rows(tensor) {
+        match self.layouts.reordered_rows(tensor) {
             0 => Ok(Weights::plain(*tensor, self.plain(tensor)?)),
-            rows => Weights::interleaved(*tensor, rows, |range| self.raw(range)),
+            rows => Weights::reordered(*tensor, rows, |range| self.raw(range)),
         }
     }
 

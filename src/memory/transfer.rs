@@ -79,14 +79,15 @@ impl Memory {
         let all = self.resolve(&rows.device_range(), if rows.has_gaps() { Use::Change } else { Use::Overwrite })?;
         for (host_offset, piece) in rows.pieces() {
             let (target, size) = (all.after(piece.start), piece.size * piece.count);
-            let packed = if piece.has_gaps() { self.scratch(Scratch::Transfers, size)? } else { target.part(0, size) };
-            self.staging.upload(&mut self.pinned_pool, packed, |slot| {
+            let contiguous =
+                if piece.has_gaps() { self.scratch(Scratch::Transfers, size)? } else { target.part(0, size) };
+            self.staging.upload(&mut self.pinned_pool, contiguous, |slot| {
                 for (row, to) in (0..).zip(slot.chunks_mut(piece.size as usize)) {
                     self.copiers.copy(to, &data[host_offset..][piece.host_range(row)]);
                 }
             })?;
             if piece.has_gaps() {
-                self.kernels.run(piece.copy((target, piece.device_stride), (packed, piece.size), rows.start))?;
+                self.kernels.run(piece.copy((target, piece.device_stride), (contiguous, piece.size), rows.start))?;
             }
         }
         Ok(())
@@ -96,11 +97,12 @@ impl Memory {
         let all = self.resolve(&rows.device_range(), Use::Read)?;
         for (host_offset, piece) in rows.pieces() {
             let (source, size) = (all.after(piece.start), piece.size * piece.count);
-            let packed = if piece.has_gaps() { self.scratch(Scratch::Transfers, size)? } else { source.part(0, size) };
+            let contiguous =
+                if piece.has_gaps() { self.scratch(Scratch::Transfers, size)? } else { source.part(0, size) };
             if piece.has_gaps() {
-                self.kernels.run(piece.copy((packed, piece.size), (source, piece.device_stride), rows.start))?;
+                self.kernels.run(piece.copy((contiguous, piece.size), (source, piece.device_stride), rows.start))?;
             }
-            self.staging.download(&mut self.pinned_pool, packed, |slot| {
+            self.staging.download(&mut self.pinned_pool, contiguous, |slot| {
                 for (row, from) in (0..).zip(slot.chunks(piece.size as usize)) {
                     data[host_offset..][piece.host_range(row)].copy_from_slice(from);
                 }

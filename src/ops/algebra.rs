@@ -9,7 +9,7 @@ pub fn solve_triangle(node: &Node) -> Selection<Operation> {
     require_f32(&[triangle, right, result])?;
     let [columns, size, inner, outer] = result.shape;
     let fit = triangle.shape == [size, size, inner, outer] && right.shape == result.shape;
-    require(fit && result.is_packed(), "the shapes do not fit")?;
+    require(fit && result.is_contiguous(), "the shapes do not fit")?;
     let parts = [columns.div_ceil(GROUP_COLUMNS), 1, inner, outer];
     require_groups(parts)?;
     unfused(move |binder| {
@@ -38,7 +38,7 @@ pub fn outer_product(node: &Node) -> Selection<Operation> {
             .format(first.kind)
             .constant(Constant::Rows, item_rows)
             .constant(Constant::SourceType, first.kind.0)
-            .constant(Constant::SourceWide, is_wide(&first, 8))
+            .constant(Constant::SourceWide, is_vectorizable(&first, 8))
             .strided(binder.input(&first)?, first.strides)
             .strided(binder.input(&second)?, second.strides)
             .strided(binder.output(&result)?, result.strides)

@@ -1,15 +1,16 @@
 //! Collects the calls of one graph, and remembers what scratch holds for products: converted inputs and sorted ids.
 
-use super::is_wide;
+use super::{is_vectorizable, vector_strides};
 use crate::driver::{DeviceProfile, DeviceSpan};
 use crate::error::{Error, Result};
 use crate::ggml::{Location, Tensor, Type};
+use crate::kernels::kernel::{OptionalStrided, Strided};
 use crate::kernels::{Call, Constant, Extent, Kernel};
 use crate::memory::{Addresses, Scratch};
 use std::ops::Range;
 
-/// `Activation` in `spirv/activation.h`: 32 values in 48 bytes.
-pub const UNIT_VALUES: u64 = 32;
+/// `Activation` in `spirv/quant/q8_1.h`: 32 values in 48 bytes.
+pub const SUB_BLOCK_VALUES: u64 = 32;
 const UNIT_BYTES: u64 = 48;
 const MOST_CALLS: usize = 1 << 18;
 
@@ -25,19 +26,22 @@ pub struct Binder<'a> {
     pub(super) device: DeviceProfile,
     /// Whether a product will want the current operation's result quantized.
     pub(super) feeds_product: bool,
-    /// The bytes that the current operation has asked to write.
+    /// The bytes that the current operation writes.
     pub(super) written: Vec<Range<Location>>,
     /// What each of two scratch areas holds, the one used last first. A kernel may read one and write the other.
     converted: [(Scratch, Option<(Tensor, Form)>); 2],
     /// The ids that were sorted last, for how many experts, into tiles of how many columns.
     sorted: Option<(Tensor, u64, u64)>,
+    /// What [`Self::quantized_output`] gave last.
+    quantized_result: Option<DeviceSpan>,
+    scratch_ranges: Vec<Range<Location>>,
     calls: Vec<Call>,
 }
 
-/// Packed tensors with the same bytes have the same quantized form, whatever their shapes.
+/// Contiguous tensors with the same bytes have the same quantized form, whatever their shapes.
 fn canonical(tensor: &Tensor) -> Tensor {
-    match tensor.is_packed() {
-        true => Tensor::packed(tensor.kind, [tensor.elements(), 1, 1, 1], tensor.location),
+    match tensor.is_contiguous() {
+        true => Tensor::contiguous(tensor.kind, [tensor.elements(), 1, 1, 1], tensor.location),
         false => *tensor,
     }
 }
@@ -45,26 +49,82 @@ fn canonical(tensor: &Tensor) -> Tensor {
 impl<'a> Binder<'a> {
     pub fn new(memory: &'a mut dyn Addresses, device: DeviceProfile) -> Self {
         let converted = [(Scratch::Activations, None), (Scratch::OtherActivations, None)];
-        Self { memory, device, feeds_product: false, written: Vec::new(), converted, sorted: None, calls: Vec::new() }
+        Self {
+            memory,
+            device,
+            feeds_product: false,
+            written: Vec::new(),
+            converted,
+            sorted: None,
+            quantized_result: None,
+            scratch_ranges: Vec::new(),
+            calls: Vec::new(),
+        }
     }
 
     pub fn into_calls(self) -> Vec<Call> {
         self.calls
     }
 
+    /// The tensor's bytes, in ggml's layout. Whether a launch reads or writes them is for its kernel to declare.
+    pub(super) fn span(&mut self, tensor: &Tensor) -> Result<DeviceSpan> {
+        self.memory.plain(tensor)
+    }
+
+    pub(super) fn optional_span(&mut self, tensor: &Option<Tensor>) -> Result<Option<DeviceSpan>> {
+        tensor.map(|tensor| self.span(&tensor)).transpose()
+    }
+
+    /// For a parameter that is declared with `SRC`, `INPLACE_SRC` or `DST`.
+    pub(super) fn strided(&mut self, tensor: &Tensor) -> Result<Strided> {
+        self.strided_in_vectors(tensor, 1)
+    }
+
+    /// The same for a kernel that counts dimension 0 in vectors of `width` elements.
+    pub(super) fn strided_in_vectors(&mut self, tensor: &Tensor, width: u64) -> Result<Strided> {
+        Ok(Strided { data: self.span(tensor)?, strides: vector_strides(tensor, width) })
+    }
+
+    pub(super) fn optional_strided(&mut self, tensor: &Option<Tensor>) -> Result<OptionalStrided> {
+        Ok(OptionalStrided { data: self.optional_span(tensor)?, strides: tensor.map_or([0; 4], |some| some.strides) })
+    }
+
+    /// Bytes of one of the scratch areas, which every step may overwrite.
+    pub(super) fn scratch(&mut self, area: Scratch, bytes: u64) -> Result<DeviceSpan> {
+        let span = self.memory.scratch(area, bytes)?;
+        if !self.is_scratch(span) {
+            self.scratch_ranges.push(span.range());
+        }
+        Ok(span)
+    }
+
+    fn is_scratch(&self, span: DeviceSpan) -> bool {
+        let Range { start, end } = span.range();
+        self.scratch_ranges.iter().any(|scratch| scratch.start <= start && end <= scratch.end)
+    }
+
+    /// Forgets what was made from these bytes, which are about to change.
+    pub(super) fn invalidate(&mut self, bytes: &Range<Location>) {
+        let overlaps = |tensor: &Tensor| tensor.range().start < bytes.end && bytes.start < tensor.range().end;
+        for (_, held) in &mut self.converted {
+            held.take_if(|(held, _)| overlaps(held));
+        }
+        self.sorted.take_if(|(ids, ..)| overlaps(ids));
+    }
+
+    // Legacy.
     pub(super) fn input(&mut self, tensor: &Tensor) -> Result<DeviceSpan> {
         self.memory.plain(tensor)
     }
 
+    // Legacy.
     pub(super) fn optional(&mut self, tensor: &Option<Tensor>) -> Result<Option<DeviceSpan>> {
-        tensor.map(|tensor| self.input(&tensor)).transpose()
+        self.optional_span(tensor)
     }
 
+    // Legacy.
     pub(super) fn output(&mut self, tensor: &Tensor) -> Result<DeviceSpan> {
-        for (_, held) in &mut self.converted {
-            held.take_if(|(held, _)| held.overlaps(tensor));
-        }
-        self.sorted.take_if(|(ids, ..)| ids.overlaps(tensor));
+        self.invalidate(&tensor.range());
         self.written.push(tensor.range());
         self.memory.plain(tensor)
     }
@@ -77,11 +137,12 @@ impl<'a> Binder<'a> {
         }
         let (area, held) = &mut self.converted[0];
         let is_there = std::mem::replace(held, wanted) == wanted;
-        Ok((self.memory.scratch(*area, bytes)?, is_there))
+        let area = *area;
+        Ok((self.scratch(area, bytes)?, is_there))
     }
 
     fn quantized_area(&mut self, tensor: &Tensor) -> Result<(DeviceSpan, bool)> {
-        self.area_for(&canonical(tensor), Form::Quantized, tensor.elements() / UNIT_VALUES * UNIT_BYTES)
+        self.area_for(&canonical(tensor), Form::Quantized, tensor.elements() / SUB_BLOCK_VALUES * UNIT_BYTES)
     }
 
     /// Whether the caller must sort these ids now. Inputs in an earlier order are then of no more use.
@@ -99,22 +160,29 @@ impl<'a> Binder<'a> {
         if !is_there {
             let call = Call::new(Kernel::Quantize)
                 .constant(Constant::SourceType, input.kind.0)
-                .constant(Constant::SourceWide, is_wide(input, 4))
+                .constant(Constant::SourceWide, is_vectorizable(input, 4))
                 .strided(self.input(input)?, input.strides)
-                .over(Extent::in_runs(input.shape, 4))
+                .over(Extent::in_vectors(input.shape, 4))
                 .pointer(activations);
             self.push(call)?;
         }
         let [length, columns, inner, _] = input.shape;
-        let column = length / UNIT_VALUES * UNIT_BYTES;
+        let column = length / SUB_BLOCK_VALUES * UNIT_BYTES;
         Ok((activations, [UNIT_BYTES, column, column * columns, column * columns * inner]))
     }
 
     /// Where the kernel that computes `result` must also write its quantized form, if that is wanted and its rows
-    /// are whole activations. Comes after `output`.
+    /// are whole blocks. The launches that get it must be pushed before anything else is converted.
     pub(super) fn quantized_output(&mut self, result: &Tensor) -> Result<Option<DeviceSpan>> {
-        let is_wanted = self.feeds_product && result.is_packed() && result.shape[0].is_multiple_of(UNIT_VALUES);
-        is_wanted.then(|| Ok(self.quantized_area(result)?.0)).transpose()
+        let is_wanted =
+            self.feeds_product && result.is_contiguous() && result.shape[0].is_multiple_of(SUB_BLOCK_VALUES);
+        if !is_wanted {
+            return Ok(None);
+        }
+        self.invalidate(&result.range());
+        let (area, _) = self.quantized_area(result)?;
+        self.quantized_result = Some(area);
+        Ok(Some(area))
     }
 
     pub(super) fn push(&mut self, call: Call) -> Result<()> {
@@ -122,7 +190,25 @@ impl<'a> Binder<'a> {
         if self.calls.len() == MOST_CALLS {
             return Err(Error::Invalid(format!("the graph needs more than {MOST_CALLS} launches")));
         }
+        if !call.is_legacy {
+            self.note_writes(&call);
+        }
         self.calls.push(call);
         Ok(())
+    }
+
+    fn note_writes(&mut self, call: &Call) {
+        // A launch that writes a result in both forms leaves the quantized one valid.
+        let writes_both_forms = call.written_spans().any(|span| Some(span) == self.quantized_result);
+        let newest = self.converted[0];
+        for span in call.written_spans() {
+            if !self.is_scratch(span) {
+                self.invalidate(&span.range());
+                self.written.push(span.range());
+            }
+        }
+        if writes_both_forms {
+            self.converted[0] = newest;
+        }
     }
 }

@@ -13,7 +13,7 @@ const PEAK_MULTIPLICATIONS: u64 = 50_000_000_000;
 const PEAK_MATRIX_MULTIPLICATIONS: u64 = 500_000_000_000;
 
 fn tensor(kind: Type, shape: [u64; 4], place: u64) -> Tensor {
-    Tensor::packed(kind, shape, place << 36)
+    Tensor::contiguous(kind, shape, place << 36)
 }
 
 fn with_parameters(mut node: Node, words: &[u32]) -> Node {

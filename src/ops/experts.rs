@@ -3,7 +3,7 @@
 use super::*;
 use crate::kernels::{Call, Constant, Extent, Kernel};
 
-/// From the router's logits to the experts in order, and the weights of the chosen ones. All are packed.
+/// From the router's logits to the experts in order, and the weights of the chosen ones. All are contiguous.
 #[derive(Clone)]
 pub struct Route {
     pub(super) logits: Tensor,
@@ -31,13 +31,13 @@ impl Route {
     }
 }
 
-/// The weighted sum of each token's experts. All tensors are packed F32.
+/// The weighted sum of each token's experts. All tensors are contiguous F32.
 #[derive(Clone)]
 pub struct MixExperts {
     /// Values, experts, tokens.
     pub(super) experts: Tensor,
     pub(super) weights: Tensor,
-    pub(super) addend: Option<Tensor>,
+    pub(super) bias: Option<Tensor>,
     pub(super) result: Tensor,
 }
 
@@ -47,7 +47,7 @@ impl MixExperts {
         let call = Call::new(Kernel::MixExperts)
             .pointer(binder.input(&self.experts)?)
             .pointer(binder.input(&self.weights)?)
-            .pointer(binder.optional(&self.addend)?)
+            .pointer(binder.optional(&self.bias)?)
             .pointer(binder.output(&self.result)?)
             .over(Extent([values, tokens, 1, 1]))
             .sizes([count]);

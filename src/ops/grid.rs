@@ -1,85 +1,110 @@
-//! Ways to lay a launch over a tensor of any size.
+//! Ways to lay launches over a tensor of any size.
 
 use super::*;
 use crate::driver::Work;
-use crate::kernels::{Call, Constant, Extent};
+use crate::kernels::Region;
 
-/// The origin and the sizes of each of the boxes, of at most `most` places, that cover `sizes`.
-fn boxes(sizes: [u64; 4], most: u64) -> impl Iterator<Item = ([u64; 4], [u64; 4])> {
-    let mut room = most;
+/// Regions of at most `max_items` elements that cover `extent`.
+fn regions(Extent(sizes): Extent, max_items: u64) -> impl Iterator<Item = Region> {
+    let mut room = max_items;
     let steps = sizes.map(|size| {
         let step = size.min(room);
         room /= step;
         step
     });
     let counts = [0, 1, 2, 3].map(|d| sizes[d].div_ceil(steps[d]));
-    (0..counts.iter().product()).map(move |number: u64| {
-        let origin = [0, 1, 2, 3].map(|d| number / counts[..d].iter().product::<u64>() % counts[d] * steps[d]);
-        (origin, [0, 1, 2, 3].map(|d| steps[d].min(sizes[d] - origin[d])))
+    (0..counts.iter().product()).map(move |index: u64| {
+        let origin = [0, 1, 2, 3].map(|d| index / counts[..d].iter().product::<u64>() % counts[d] * steps[d]);
+        Region { origin, extent: Extent([0, 1, 2, 3].map(|d| steps[d].min(sizes[d] - origin[d]))) }
     })
 }
 
-/// Adds `BOX_PARAMETERS` of `spirv/box.h`, and launches an item for each place of `extent`.
+impl Binder<'_> {
+    /// Launches an item for each element of `extent`, for a kernel that takes a `REGION`.
+    pub(super) fn push_over<K>(&mut self, arguments: K, consts: K::Consts, extent: Extent) -> Result<()>
+    where
+        K: Launcher<Grid = Region>,
+    {
+        regions(extent, MAX_ITEMS).try_for_each(|region| self.push(arguments.launch(consts, region)))
+    }
+
+    /// The same for a kernel whose items do more than move a few values, or touch only a part of its arguments.
+    pub(super) fn push_over_costing<K>(
+        &mut self,
+        arguments: K,
+        consts: K::Consts,
+        extent: Extent,
+        item_work: Work,
+    ) -> Result<()>
+    where
+        K: Launcher<Grid = Region>,
+    {
+        let max_items = cost::most_in_a_launch(extent.count().min(MAX_ITEMS), item_work, &self.device);
+        for region in regions(extent, max_items) {
+            self.push(arguments.launch(consts, region).costing(cost::repeated(item_work, region.extent.count())))?;
+        }
+        Ok(())
+    }
+}
+
+// Legacy.
 pub fn push_over(binder: &mut Binder, call: Call, extent: Extent) -> Result<()> {
-    boxes(extent.0, MAX_ITEMS)
-        .try_for_each(|(origin, sizes)| binder.push(call.clone().sizes(origin).over(Extent(sizes))))
+    regions(extent, MAX_ITEMS).try_for_each(|region| binder.push(call.clone().sizes(region.origin).over(region.extent)))
 }
 
-/// The same for a kernel whose items do more than move a few values, or touch only a part of its arguments.
+// Legacy.
 pub fn push_over_costing(binder: &mut Binder, call: Call, extent: Extent, item_work: Work) -> Result<()> {
-    let most = cost::most_in_a_launch(cost::product_of(extent.0).min(MAX_ITEMS), item_work, &binder.device);
-    boxes(extent.0, most).try_for_each(|(origin, sizes)| {
-        let work = cost::repeated(item_work, sizes.iter().product());
-        binder.push(call.clone().sizes(origin).over(Extent(sizes)).costing(work))
+    let most = cost::most_in_a_launch(extent.count().min(MAX_ITEMS), item_work, &binder.device);
+    regions(extent, most).try_for_each(|region| {
+        let work = cost::repeated(item_work, region.extent.count());
+        binder.push(call.clone().sizes(region.origin).over(region.extent).costing(work))
     })
 }
 
-/// Adds an extent, and launches a group for each of its places.
+// Legacy.
 pub fn group_for_each(call: Call, places: [u64; 4], items: u64) -> Call {
     call.extent(Extent(places)).grid([places.iter().product(), 1, 1], items)
 }
 
-pub fn require_groups(places: [u64; 4]) -> Selection<()> {
-    require(places.into_iter().fold(1, u64::saturating_mul) <= MAX_ITEMS, "there are too many rows")
+/// For a kernel that has a group for each element of `groups`, all in the grid's first dimension.
+pub fn require_groups(groups: [u64; 4]) -> Selection<()> {
+    require(Extent(groups).count() <= MAX_ITEMS, "there are too many rows")
 }
 
-/// Rows cut into the parts of `spirv/fours.h`, with a group for each.
+/// Rows cut into the chunks of `spirv/common/row_chunks.h`, with a group for each.
 #[derive(Clone, Copy)]
-pub struct Parts {
-    length: u64,
-    items: u64,
-    fours: u64,
-    /// The groups that share a row, and the other three sizes.
-    pub places: [u64; 4],
+pub struct RowChunks {
+    pub row_length: u64,
+    pub item_vectors: u64,
+    /// The groups that share a row, and the tensor's other three sizes.
+    pub groups: Extent,
+    group_size: u64,
 }
 
-impl Parts {
-    pub fn of([length, a, b, c]: [u64; 4]) -> Selection<Self> {
-        let (items, fours) = match length {
+impl RowChunks {
+    pub fn of(shape: [u64; 4]) -> Selection<Self> {
+        let row_length = shape[0];
+        let (group_size, item_vectors) = match row_length {
             ..=128 => (32, 1),
-            129..=1024 => (64, 4),
-            _ => (256, 4),
+            129..=1024 => (64, kernel::row_chunks::MAX_ITEM_VECTORS),
+            _ => (256, kernel::row_chunks::MAX_ITEM_VECTORS),
         };
-        let places = [length.div_ceil(4 * fours * items), a, b, c];
-        require_groups(places).map(|()| Self { length, items, fours, places })
+        let groups = Extent::in_vectors(shape, 4 * item_vectors * group_size);
+        require_groups(groups.0)?;
+        Ok(Self { row_length, item_vectors, groups, group_size })
     }
 
-    /// For a kernel whose groups loop over the parts of a row.
-    pub fn by_row(self) -> Self {
-        Self { places: Extent::of_rows(self.places).0, ..self }
-    }
-
-    pub fn count(self) -> u64 {
-        self.places.iter().product()
+    /// For a kernel whose groups loop over the chunks of a row.
+    pub fn with_a_group_a_row(self) -> Self {
+        Self { groups: Extent::of_rows(self.groups.0), ..self }
     }
 
     pub fn are_whole_rows(self) -> bool {
-        self.places[0] == 1
+        self.groups.0[0] == 1
     }
 
-    /// Adds the length of a row and the parts' extent.
-    pub fn launch(self, call: Call) -> Call {
-        group_for_each(call.constant(Constant::Depth, self.fours).sizes([self.length]), self.places, self.items)
+    pub fn grid(self) -> Grid {
+        Grid::linear(self.groups.count(), self.group_size)
     }
 }
 
@@ -88,20 +113,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn boxes_cover_every_place_once() {
+    fn regions_cover_every_element_once() {
         let sizes = [5, 3, 4, 2];
-        for most in 1..=130 {
+        for max_items in 1..=130 {
             let mut visits = [0; 120];
-            for (origin, extent) in boxes(sizes, most) {
-                assert!(extent.iter().product::<u64>() <= most);
+            for Region { origin, extent: Extent(extent) } in regions(Extent(sizes), max_items) {
+                assert!(extent.iter().product::<u64>() <= max_items);
                 for (n, count) in (0..).zip(&mut visits) {
                     let at = [n % 5, n / 5 % 3, n / 15 % 4, n / 60];
                     *count += u32::from((0..4).all(|d| (origin[d]..origin[d] + extent[d]).contains(&at[d])));
                 }
                 assert!((0..4).all(|d| origin[d] + extent[d] <= sizes[d]));
             }
-            assert_eq!(visits, [1; 120], "{most}");
+            assert_eq!(visits, [1; 120], "{max_items}");
         }
-        assert_eq!(boxes(sizes, 120).count(), 1);
+        assert_eq!(regions(Extent(sizes), 120).count(), 1);
     }
 }

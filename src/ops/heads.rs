@@ -18,7 +18,7 @@ pub enum Destination {
 
 #[derive(Clone, Copy)]
 pub struct Stream {
-    /// F32 values in packed rows, heads, tokens.
+    /// F32 values in contiguous rows, heads, tokens.
     pub source: Tensor,
     /// An RMS norm's weights and epsilon.
     pub norm: Option<(Tensor, f32)>,

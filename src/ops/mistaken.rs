@@ -1,7 +1,7 @@
 //! A seeded property test. Behind RPC any node may arrive, and a panic while it is planned would cost the device.
 //! `ctest/invalid_nodes.c` checks what the kernels then do with mistakes that are small enough to run.
 
-use super::tests::{B580, Imagined, node};
+use super::tests::{B580, Imagined, SETTINGS, node};
 use super::*;
 use crate::driver::DeviceProfile;
 use crate::error::{Error, catching};
@@ -16,7 +16,7 @@ fn parse(line: &'static str) -> Node {
     let mut lists = fields.map(|field| field.split(' ').map(|word| word.parse().unwrap()).collect::<Vec<u64>>());
     let parameters = lists.next().unwrap();
     let tensor = |(numbers, slot): (Vec<u64>, u64)| {
-        let tensor = Tensor::packed(Type(numbers[0] as u32), numbers[1..5].try_into().unwrap(), slot << 44);
+        let tensor = Tensor::contiguous(Type(numbers[0] as u32), numbers[1..5].try_into().unwrap(), slot << 44);
         Tensor { strides: numbers[5..].try_into().unwrap(), ..tensor }
     };
     let tensors: Vec<_> = lists.zip(1..).map(tensor).collect();
@@ -40,7 +40,7 @@ fn make_a_mistake(node: &mut Node, others: &[Node], random: &mut Rng) {
                 let is_changed = |e: usize| tensor.shape[e] == size && (e == d || size > 1 && kind < 4);
                 tensor.shape = [0, 1, 2, 3].map(|e| if is_changed(e) { other_size } else { tensor.shape[e] });
                 if tensor.shape.iter().fold(1, |product, size| size.max(&1).saturating_mul(product)) < 1 << 50 {
-                    *tensor = Tensor::packed(tensor.kind, tensor.shape, tensor.location);
+                    *tensor = Tensor::contiguous(tensor.kind, tensor.shape, tensor.location);
                 }
             }
         }
@@ -71,7 +71,7 @@ fn a_mistaken_node_is_declined_or_bound_without_a_panic() {
         }
         let chips = [DeviceProfile::XE2, DeviceProfile::XE_HPG, DeviceProfile::XE_LP];
         let device = random.choice(chips).unwrap().with_cores(B580.cores);
-        let plan = || match select(&node) {
+        let plan = || match select(&node, &SETTINGS) {
             Ok(operation) => operation.bind(&mut Binder::new(&mut Imagined, device)).map(|()| true),
             Err(_) => Ok(false),
         };
@@ -87,9 +87,9 @@ fn a_mistaken_node_is_declined_or_bound_without_a_panic() {
 
 #[test]
 fn a_graph_of_millions_of_launches_fails_before_it_fills_the_memory() {
-    let source = Tensor { strides: [0; 4], ..Tensor::packed(Type::F32, [1 << 30, 1 << 10, 1, 1], 0) };
-    let top = node("TOP_K", Tensor::packed(Type::I32, [5000, 1 << 10, 1, 1], 1 << 44), &[source]);
-    let (operation, mut memory) = (select(&top).unwrap(), Imagined);
+    let source = Tensor { strides: [0; 4], ..Tensor::contiguous(Type::F32, [1 << 30, 1 << 10, 1, 1], 0) };
+    let top = node("TOP_K", Tensor::contiguous(Type::I32, [5000, 1 << 10, 1, 1], 1 << 44), &[source]);
+    let (operation, mut memory) = (select(&top, &SETTINGS).unwrap(), Imagined);
     let mut binder = Binder::new(&mut memory, B580);
     let failure = (0..100).find_map(|_| operation.bind(&mut binder).err());
     assert_eq!(failure.unwrap().to_string(), "the graph needs more than 262144 launches");

@@ -27,6 +27,7 @@ mod prompt_tests;
 mod recurrent;
 mod reduce;
 mod rope;
+mod settings;
 mod soft_max;
 mod sort;
 mod sparse;
@@ -37,12 +38,14 @@ mod training;
 
 pub use binder::Binder;
 pub use fusion::{RING_BYTES, schedule};
+pub use settings::Settings;
 
-use crate::config;
+use crate::driver::DeviceSpan;
 use crate::error::Result;
-use crate::ggml::{Ggml, Node, Tensor, Type};
-use crate::kernels::MAX_ITEMS;
-use grid::{Parts, group_for_each, push_over, push_over_costing, require_groups};
+use crate::ggml::{Node, Tensor, Type};
+use crate::kernels::kernel::device::MAX_GROUP_SIZE;
+use crate::kernels::{Call, Extent, Grid, Launcher, MAX_ITEMS, kernel};
+use grid::{RowChunks, group_for_each, push_over, push_over_costing, require_groups};
 
 /// More than any device holds, and few enough that sizes in bytes cannot overflow. Strides of zero allow any number.
 const MAX_ELEMENTS: u64 = 1 << 40;
@@ -94,7 +97,7 @@ operations!(
     sort::Argsort,
 );
 
-pub fn select(node: &Node) -> Selection<Operation> {
+pub fn select(node: &Node, settings: &Settings) -> Selection<Operation> {
     // Graphs hold empty nodes for what one batch does not need. Declining them would split the graph for nothing.
     if node.result.is_empty() {
         return unfused(|_| Ok(()));
@@ -108,7 +111,7 @@ pub fn select(node: &Node) -> Selection<Operation> {
             tensor.used_strides(0).all(|stride| stride.is_multiple_of(tensor.kind.alignment())),
             "a stride is misaligned",
         )?;
-        require(!tensor.kind.is_quantized() || tensor.has_packed_rows(), "quantized blocks are not adjacent")?;
+        require(!tensor.kind.is_quantized() || tensor.has_contiguous_rows(), "quantized blocks are not adjacent")?;
     }
     require(!node.result.is_aliased(), "the result overlaps itself")?;
     if let Some(selection) = movement::select(node) {
@@ -122,22 +125,22 @@ pub fn select(node: &Node) -> Selection<Operation> {
     }
     match node.op {
         "MUL_MAT" | "MUL_MAT_ID" => product::Product::select(node).map(Operation::Product),
-        "FLASH_ATTN_EXT" if !config::get().flash_attention => Err(Declined("GGML_SYCL_ENABLE_FLASH_ATTN is off")),
+        "FLASH_ATTN_EXT" if !settings.flash_attention => Err(Declined("GGML_SYCL_ENABLE_FLASH_ATTN is off")),
         "FLASH_ATTN_EXT" => attention::Attention::select(node).map(Operation::Attention),
         "NORM" | "RMS_NORM" | "L2_NORM" => norm::Norm::select(node).map(Operation::Norm),
         "GROUP_NORM" => norm::group_norm(node),
         "SOFT_MAX" => soft_max::SoftMax::select(node).map(Operation::SoftMax),
         "ROPE" | "ROPE_BACK" => rope::Rope::select(node).map(Operation::Rope),
         "SUM_ROWS" | "MEAN" => reduce::SumRows::select(node).map(Operation::SumRows),
-        "SUM" => reduce::sum(node),
-        "CUMSUM" => reduce::running_sum(node),
+        "SUM" => reduce::sum(node, settings),
+        "CUMSUM" => reduce::cumsum(node),
         "ARGMAX" => reduce::argmax(node),
         "COUNT_EQUAL" => reduce::count_equal(node),
         "ARGSORT" => sort::Argsort::select(node).map(Operation::Argsort),
         "TOP_K" => sort::top_k(node),
         "SSM_CONV" => recurrent::CausalConvolution::select(node).map(Operation::CausalConvolution),
         "SSM_SCAN" => recurrent::state_space(node),
-        "GATED_DELTA_NET" => recurrent::delta_net(node),
+        "GATED_DELTA_NET" => recurrent::delta_net(node, settings),
         "GATED_LINEAR_ATTN" | "RWKV_WKV6" | "RWKV_WKV7" => recurrent::linear_attention(node),
         "LIGHTNING_INDEXER" => sparse::index_scores(node),
         "TOP_K_MASK" => sparse::top_k_mask(node),
@@ -159,8 +162,8 @@ pub fn select(node: &Node) -> Selection<Operation> {
 }
 
 /// Whether the host may give us this node.
-pub fn supports(node: &Node) -> Selection<()> {
-    if Node::is_view(node.op) { Ok(()) } else { select(node).map(drop) }
+pub fn supports(node: &Node, settings: &Settings) -> Selection<()> {
+    if Node::is_view(node.op) { Ok(()) } else { select(node, settings).map(drop) }
 }
 
 /// The number of tokens that a node works on, by which the host decides to move weights to us.
@@ -208,27 +211,27 @@ fn repeats_into(part: [u64; 4], whole: [u64; 4]) -> bool {
 }
 
 /// Whether a float tensor can be read and written in aligned vectors of `values` elements.
-fn is_wide(tensor: &Tensor, values: u64) -> bool {
+fn is_vectorizable(tensor: &Tensor, values: u64) -> bool {
     let vector_bytes = (values * tensor.kind.block_bytes()).min(16);
     tensor.kind.is_float()
         && tensor.shape[0].is_multiple_of(values)
-        && tensor.has_packed_rows()
+        && tensor.has_contiguous_rows()
         && tensor.rows_align_to(vector_bytes)
 }
 
-/// The strides for a kernel that counts dimension 0 in runs of `values`.
-fn run_strides(tensor: &Tensor, values: u64) -> [u64; 4] {
+/// The strides for a kernel that counts dimension 0 in vectors of `width` elements.
+fn vector_strides(tensor: &Tensor, width: u64) -> [u64; 4] {
     let [first, a, b, c] = tensor.strides;
-    [first * values, a, b, c]
+    [first * width, a, b, c]
 }
 
 fn optional_strides(tensor: &Option<Tensor>) -> [u64; 4] {
     tensor.map_or([0; 4], |tensor| tensor.strides)
 }
 
-/// Four if all the tensors are wide, else one.
-fn run_length(tensors: &[&Tensor]) -> u64 {
-    if tensors.iter().all(|tensor| is_wide(tensor, 4)) { 4 } else { 1 }
+/// How many elements an item loads and stores at once: four if all the tensors allow it, else one.
+fn vector_width(tensors: &[&Tensor]) -> u64 {
+    if tensors.iter().all(|tensor| is_vectorizable(tensor, 4)) { 4 } else { 1 }
 }
 
 /// A work-group for a row with this many pieces of work. Few sizes mean few builds.

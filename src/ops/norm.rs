@@ -15,13 +15,13 @@ pub enum Measure {
 #[derive(Clone)]
 pub struct Norm {
     pub(super) source: Tensor,
-    /// Fused in: each a packed F32 row that applies to all rows.
+    /// Fused in: each a contiguous F32 row that applies to all rows.
     pub(super) weights: Option<Tensor>,
     pub(super) biases: Option<Tensor>,
     pub(super) result: Tensor,
     pub(super) measure: Measure,
     pub(super) epsilon: f32,
-    /// Fused in: the result times a few packed F32 rows, as a router of experts has. A group takes each row.
+    /// Fused in: the result times a few contiguous F32 rows, as a router of experts has. A group takes each row.
     pub(super) product: Option<Box<Product>>,
 }
 
@@ -45,7 +45,7 @@ impl Norm {
 
     pub fn bind(&self, binder: &mut Binder) -> Result<()> {
         let (source, result) = (&self.source, &self.result);
-        let run = run_length(&[
+        let run = vector_width(&[
             source,
             result,
             self.weights.as_ref().unwrap_or(source),
@@ -62,8 +62,8 @@ impl Norm {
             .constant(Constant::Mode, self.measure as u32)
             .constant(Constant::SourceType, source.kind.0)
             .constant(Constant::SourceWide, run > 1)
-            .strided(binder.input(source)?, run_strides(source, run))
-            .strided(binder.output(result)?, run_strides(result, run))
+            .strided(binder.input(source)?, vector_strides(source, run))
+            .strided(binder.output(result)?, vector_strides(result, run))
             .extent(Extent::of_rows(source.shape))
             .sizes([runs])
             .value(self.epsilon)
@@ -71,7 +71,7 @@ impl Norm {
             .pointer(binder.optional(&self.biases)?)
             .pointer(if run > 1 && result.kind == Type::F32 { binder.quantized_output(result)? } else { None })
             .pointer(binder.optional(&product.map(|product| product.weights))?)
-            .pointer(binder.optional(&product.and_then(|product| product.addend))?)
+            .pointer(binder.optional(&product.and_then(|product| product.bias))?)
             .pointer(product.map(|product| binder.output(&product.result)).transpose()?)
             .grid([source.rows(), product.map_or(parts, Product::rows), 1], items);
         binder.push(call)
@@ -83,8 +83,9 @@ pub fn group_norm(node: &Node) -> Selection<Operation> {
     let ([source], result, groups) = (operands(node, 1, 2)?, node.result, u64::from(node.parameters[0]));
     require(groups > 0 && source.shape == result.shape, "the shapes do not fit")?;
     let [width, height, channels, images] = source.shape;
-    let has_packed_images = |tensor: &Tensor| Tensor { shape: [width, height, channels, 1], ..*tensor }.is_packed();
-    require([source, result].iter().all(has_packed_images), "the images are not packed")?;
+    let has_contiguous_images =
+        |tensor: &Tensor| Tensor { shape: [width, height, channels, 1], ..*tensor }.is_contiguous();
+    require([source, result].iter().all(has_contiguous_images), "the images are not contiguous")?;
     let size = channels.div_ceil(groups);
     require((width * height).saturating_mul(size) <= MAX_ITEMS, "a group has too many elements")?;
 

@@ -9,7 +9,7 @@ const XMX: DeviceProfile = DeviceProfile::XE2;
 const TIGER_LAKE: DeviceProfile = DeviceProfile::XE_LP;
 
 fn tensor(kind: Type, shape: [u64; 4], place: u64) -> Tensor {
-    Tensor::packed(kind, shape, place << 36)
+    Tensor::contiguous(kind, shape, place << 36)
 }
 
 fn kernels(node: Node) -> Vec<Kernel> {

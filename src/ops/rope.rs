@@ -14,7 +14,7 @@ pub struct Rope {
     pub(super) rotation: Rotation,
 }
 
-/// The arguments of `spirv/rotation.h`.
+/// The arguments of `spirv/attention/rope.h`.
 #[derive(Clone, PartialEq)]
 pub struct Rotation {
     /// The first rotated pair, and their number.
@@ -79,7 +79,7 @@ impl Rope {
         let period: u64 = rotation.sections.map(u64::from).iter().sum();
         require(axes == 1 || (1..=MAX_ITEMS).contains(&period), "the sections do not fit")?;
         let holds =
-            |tensor: Tensor, kind, count| tensor.kind == kind && tensor.is_packed() && tensor.elements() >= count;
+            |tensor: Tensor, kind, count| tensor.kind == kind && tensor.is_contiguous() && tensor.elements() >= count;
         require(holds(positions, Type::I32, axes * source.shape[2]), "the positions do not fit")?;
         require(rotation.factors.is_none_or(|factors| holds(factors, Type::F32, pairs)), "the factors do not fit")?;
         Ok(Self { source, result, rotation })

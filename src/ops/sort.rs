@@ -4,7 +4,7 @@ use super::*;
 use crate::kernels::{Call, Constant, Extent, Kernel};
 use crate::memory::Scratch;
 
-/// What one group sorts: `MAX_RANKED` in `spirv/rank.h`.
+/// What one group sorts: `MAX_RANKED` in `spirv/sort/rank.h`.
 const SORTED_PART: u64 = 1024;
 /// What one group selects from: `LONGEST_PART` in `spirv/top_k.cl`.
 const SELECTED_PART: u64 = 8192;
@@ -32,8 +32,8 @@ impl Argsort {
     fn new(source: Tensor, result: Tensor, is_descending: bool) -> Selection<Self> {
         require(source.kind == Type::F32 && result.kind == Type::I32, "the types have no kernel")?;
         let fits = result.shape[0] <= source.shape[0] && result.shape[1..] == source.shape[1..];
-        require(fits && result.is_packed(), "the shapes do not fit")?;
-        require_groups(Extent::in_runs(source.shape, SORTED_PART).0)?;
+        require(fits && result.is_contiguous(), "the shapes do not fit")?;
+        require_groups(Extent::in_vectors(source.shape, SORTED_PART).0)?;
         Ok(Self { source, result, is_descending })
     }
 
@@ -47,12 +47,12 @@ impl Argsort {
     pub fn bind(&self, binder: &mut Binder) -> Result<()> {
         let (length, kept) = (self.source.shape[0], self.result.shape[0]);
         let (source, order) = (binder.input(&self.source)?, binder.output(&self.result)?);
-        let parts = Extent::in_runs(self.source.shape, SORTED_PART);
+        let parts = Extent::in_vectors(self.source.shape, SORTED_PART);
         let entry_bytes = if length > SORTED_PART { 8 * length } else { 0 };
 
         for (first_row, rows) in self.batches(2 * entry_bytes) {
             let half = rows * entry_bytes;
-            let scratch = (half > 0).then(|| binder.memory.scratch(Scratch::Partials, 2 * half)).transpose()?;
+            let scratch = (half > 0).then(|| binder.scratch(Scratch::Partials, 2 * half)).transpose()?;
             let area = |turn: u32| scratch.map(|scratch| scratch.part(u64::from(turn % 2) * half, half));
             let call = Call::new(Kernel::Argsort)
                 .constant(Constant::Mode, self.is_descending)
@@ -95,7 +95,7 @@ impl Argsort {
                 let (part, kept) = if is_last { (length, wanted) } else { (part, survivors(length)) };
                 let chosen = match is_last {
                     true => result.after(4 * first_row * wanted),
-                    false => binder.memory.scratch(Scratch::Partials, 2 * half)?.part(turn % 2 * half, half),
+                    false => binder.scratch(Scratch::Partials, 2 * half)?.part(turn % 2 * half, half),
                 };
                 let [_, a, b, c] = self.source.shape;
                 let call = Call::new(Kernel::TopK)

@@ -27,17 +27,18 @@ impl Mix {
         let (streams, result) = (&self.streams, &self.result);
         let [addend, addend_weights] = [0, 1].map(|index| self.addend.map(|pair| pair[index]));
         let gates = self.weights.filter(|_| self.is_gated);
-        let run = run_length(&[streams, result, &addend.unwrap_or(*result), &gates.unwrap_or(*result)]);
+        let run = vector_width(&[streams, result, &addend.unwrap_or(*result), &gates.unwrap_or(*result)]);
         let mut call = Call::new(Kernel::MixStreams)
             .constant(Constant::Mode, u32::from(self.weights.is_some()) + u32::from(self.is_gated))
             .constant(Constant::HasSecond, addend.is_some())
             .constant(Constant::Depth, streams.shape[3])
             .constant(Constant::SourceWide, run > 1);
         for tensor in [Some(*streams), self.weights, addend, addend_weights] {
-            call = call.strided(binder.optional(&tensor)?, tensor.map_or([0; 4], |tensor| run_strides(&tensor, run)));
+            call =
+                call.strided(binder.optional(&tensor)?, tensor.map_or([0; 4], |tensor| vector_strides(&tensor, run)));
         }
-        let call = call.strided(binder.output(result)?, run_strides(result, run)).value(self.scale);
-        push_over(binder, call, Extent::in_runs(result.shape, run))
+        let call = call.strided(binder.output(result)?, vector_strides(result, run)).value(self.scale);
+        push_over(binder, call, Extent::in_vectors(result.shape, run))
     }
 }
 
@@ -93,7 +94,7 @@ pub fn mixing_matrix(node: &Node) -> Selection<Operation> {
     let (tokens, epsilon, rounds) = (logits.shape[1], node.float(0), node.parameters[1]);
     require(rounds <= MOST_ROUNDS, "there are too many rounds")?;
     require(logits.shape == [24, tokens, 1, 1] && result.shape == [4, 4, tokens, 1], "there are not four streams")?;
-    let are_packed = [scales, biases, result].iter().all(Tensor::is_packed);
+    let are_packed = [scales, biases, result].iter().all(Tensor::is_contiguous);
     require(are_packed && scales.elements() >= 3 && biases.elements() == 24, "the sources do not fit")?;
     require_flat_index(&result)?;
     unfused(move |binder| {

@@ -2,12 +2,14 @@
 
 use super::*;
 use crate::driver::{DeviceProfile, DeviceSpan};
-use crate::ggml::Type;
+use crate::ggml::{Generation, Type};
 use crate::kernels::{Call, Constant, Kernel};
 use crate::memory::{Addresses, RowGains, Scratch, Weights};
 
 pub const Q4_0: Type = Type(2);
 pub const B580: DeviceProfile = DeviceProfile::XE2.without_matrix_units();
+pub const SETTINGS: Settings =
+    Settings { flash_attention: true, fusion: true, generation: Generation::BatchedCopies, ggml_version: "1.0.0" };
 
 /// Memory in which everything is plain, and every location exists.
 pub struct Imagined;
@@ -48,7 +50,11 @@ pub fn node(op: &'static str, result: Tensor, sources: &[Tensor]) -> Node {
 
 pub fn product(weights: Tensor, input: Tensor) -> Node {
     let [_, columns, inner, outer] = input.shape;
-    node("MUL_MAT", Tensor::packed(Type::F32, [weights.shape[1], columns, inner, outer], 3 << 30), &[weights, input])
+    node(
+        "MUL_MAT",
+        Tensor::contiguous(Type::F32, [weights.shape[1], columns, inner, outer], 3 << 30),
+        &[weights, input],
+    )
 }
 
 fn calls(nodes: &[Node]) -> Vec<Call> {
@@ -58,7 +64,7 @@ fn calls(nodes: &[Node]) -> Vec<Call> {
 pub fn calls_on(device: DeviceProfile, nodes: &[Node]) -> Vec<Call> {
     let mut memory = Imagined;
     let mut binder = Binder::new(&mut memory, device);
-    nodes.iter().for_each(|node| select(node).unwrap().bind(&mut binder).unwrap());
+    nodes.iter().for_each(|node| select(node, &SETTINGS).unwrap().bind(&mut binder).unwrap());
     binder.into_calls()
 }
 
@@ -72,8 +78,8 @@ fn every_product_finds_a_kernel_that_takes_its_strides() {
         for columns in [1, 8, 9] {
             for order in [[0, 1, 2, 3], [0, 2, 1, 3], [0, 3, 2, 1], [1, 0, 2, 3]] {
                 let shape = [64, columns, 2, 3];
-                let input = Tensor::packed(Type::F32, order.map(|d| shape[d]), 2 << 30).permuted(order);
-                let calls = calls(&[product(Tensor::packed(kind, [64, 16, 1, 1], 1 << 30), input)]);
+                let input = Tensor::contiguous(Type::F32, order.map(|d| shape[d]), 2 << 30).permuted(order);
+                let calls = calls(&[product(Tensor::contiguous(kind, [64, 16, 1, 1], 1 << 30), input)]);
                 let (expected, wide) = match (kind == Q4_0, columns <= 8) {
                     (true, true) => (Kernel::MatVec, Constant::SourceWide),
                     (true, false) => (Kernel::MatMat, Constant::SourceWide),
@@ -90,7 +96,8 @@ fn every_product_finds_a_kernel_that_takes_its_strides() {
 
 #[test]
 fn a_product_that_asks_for_precision_keeps_its_input_in_floats() {
-    let mut node = product(Tensor::packed(Q4_0, [64, 16, 1, 1], 1 << 30), Tensor::packed(Type::F32, [64, 1, 1, 1], 0));
+    let mut node =
+        product(Tensor::contiguous(Q4_0, [64, 16, 1, 1], 1 << 30), Tensor::contiguous(Type::F32, [64, 1, 1, 1], 0));
     node.parameters[3] = 10;
     assert_eq!(kernels(&[node]), [Kernel::MatVecFloat]);
 }
@@ -98,22 +105,22 @@ fn a_product_that_asks_for_precision_keeps_its_input_in_floats() {
 #[test]
 fn an_input_is_quantized_again_only_after_it_has_changed() {
     use Kernel::{Elementwise, MatVec, Quantize};
-    let input = Tensor::packed(Type::F32, [64, 1, 1, 1], 2 << 30);
-    let product = product(Tensor::packed(Q4_0, [64, 16, 1, 1], 1 << 30), input);
+    let input = Tensor::contiguous(Type::F32, [64, 1, 1, 1], 2 << 30);
+    let product = product(Tensor::contiguous(Q4_0, [64, 16, 1, 1], 1 << 30), input);
     let nodes = [product.clone(), product.clone(), node("SQR", input, &[input]), product];
     assert_eq!(kernels(&nodes), [Quantize, MatVec, MatVec, Elementwise, Quantize, MatVec]);
 }
 
 #[test]
 fn padding_nothing_gives_zeros() {
-    let [nothing, row] = [0, 1].map(|rows| Tensor::packed(Type::F32, [64, rows, 1, 1], rows << 30));
+    let [nothing, row] = [0, 1].map(|rows| Tensor::contiguous(Type::F32, [64, rows, 1, 1], rows << 30));
     let (padding, zeros) = (calls(&[node("PAD", row, &[nothing])]), calls(&[node("FILL", row, &[row])]));
     assert!(padding.len() == 1 && padding[0].variant == zeros[0].variant && padding[0].arguments == zeros[0].arguments);
 }
 
 #[test]
 fn what_a_newer_ggml_might_add_is_declined() {
-    let x = Tensor::packed(Type::F32, [64, 1, 1, 1], 0);
+    let x = Tensor::contiguous(Type::F32, [64, 1, 1, 1], 0);
     let mut with_parameter = node("RMS_NORM", x, &[x]);
     with_parameter.parameters[1] = 1;
     for (node, reason) in [
@@ -122,6 +129,23 @@ fn what_a_newer_ggml_might_add_is_declined() {
         (node("RMS_NORM", x, &[x, x]), "a source is unknown"),
         (with_parameter, "a parameter is unknown"),
     ] {
-        assert_eq!(supports(&node), Err(Declined(reason)));
+        assert_eq!(supports(&node, &SETTINGS), Err(Declined(reason)));
+    }
+}
+
+#[test]
+fn the_settings_decide_what_is_declined() {
+    let x = Tensor::contiguous(Type::F32, [64, 4, 1, 1], 0);
+    let sum = node("SUM", Tensor::contiguous(Type::F32, [1; 4], 1 << 20), &[x.permuted([1, 0, 2, 3])]);
+    let attention = node("FLASH_ATTN_EXT", Tensor::contiguous(Type::F32, [64, 1, 4, 1], 1 << 20), &[x, x, x]);
+    let [vector, gate, state, result] =
+        [[8, 1, 1, 1], [1; 4], [64, 1, 1, 1], [8, 9, 1, 1]].map(|shape| Tensor::contiguous(Type::F32, shape, 0));
+    let delta_net = node("GATED_DELTA_NET", result, &[vector, vector, vector, gate, gate, state]);
+    for (node, settings, reason) in [
+        (sum, Settings { generation: Generation::BatchedAllocation, ..SETTINGS }, "the rows are not contiguous"),
+        (attention, Settings { flash_attention: false, ..SETTINGS }, "GGML_SYCL_ENABLE_FLASH_ATTN is off"),
+        (delta_net, Settings { ggml_version: "0.9.7", ..SETTINGS }, "the op's meaning is unsettled in ggml 0.9.7"),
+    ] {
+        assert_eq!((supports(&node, &SETTINGS), supports(&node, &settings)), (Ok(()), Err(Declined(reason))));
     }
 }

@@ -7,7 +7,7 @@ use crate::kernels::{Call, Constant, Extent, Kernel};
 /// Adds the length of a row and the extent of the rows, and launches a group for each.
 fn by_row(call: Call, tensors: &[&Tensor]) -> Call {
     let shape = tensors[0].shape;
-    let call = call.constant(Constant::SourceWide, run_length(tensors) > 1).sizes([shape[0]]);
+    let call = call.constant(Constant::SourceWide, vector_width(tensors) > 1).sizes([shape[0]]);
     group_for_each(call, Extent::of_rows(shape).0, row_group_size(shape[0] / 4))
 }
 
@@ -50,7 +50,7 @@ pub fn cross_entropy_gradient(node: &Node) -> Selection<Operation> {
     let ([outer, logits, labels], result) = (operands(node, 3, 0)?, node.result);
     require_f32(&[outer, logits, labels, result])?;
     let fit = outer.elements() == 1 && logits.shape == result.shape && labels.shape == result.shape;
-    require(fit && result.is_packed(), "the shapes do not fit")?;
+    require(fit && result.is_contiguous(), "the shapes do not fit")?;
     require_groups(Extent::of_rows(result.shape).0)?;
     unfused(move |binder| {
         let call = cross_entropy_call(binder, &logits, &labels)?
@@ -81,19 +81,19 @@ pub fn optimizer_step(node: &Node) -> Selection<Operation> {
         (weights, gradients, None, settings, 2)
     };
     let [means, squares] = moments.unwrap_or([weights; 2]);
-    require(node.tensors().all(|t| t.kind == Type::F32 && t.is_packed()), "a tensor is not packed F32")?;
+    require(node.tensors().all(|t| t.kind == Type::F32 && t.is_contiguous()), "a tensor is not contiguous F32")?;
     require([gradients, means, squares].iter().all(|tensor| tensor.shape == weights.shape), "the shapes differ")?;
     require(settings.elements() == setting_count, "a parameter is unknown")?;
     unfused(move |binder| {
-        let run = run_length(&[&weights, &gradients, &means, &squares]);
+        let run = vector_width(&[&weights, &gradients, &means, &squares]);
         let call = Call::new(Kernel::Optimize)
             .constant(Constant::Mode, moments.is_some())
             .constant(Constant::SourceWide, run > 1)
             .pointer(binder.output(&weights)?)
             .pointer(binder.input(&gradients)?)
             .pointer(binder.output(&means)?)
-            .strided(binder.output(&squares)?, run_strides(&weights, run))
+            .strided(binder.output(&squares)?, vector_strides(&weights, run))
             .pointer(binder.input(&settings)?);
-        push_over(binder, call, Extent::in_runs(weights.shape, run))
+        push_over(binder, call, Extent::in_vectors(weights.shape, run))
     })
 }

@@ -23,7 +23,7 @@ fn the_codebooks_are_every_hosts() {
         let names = on("host", host).with([&program]).succeeds().stdout;
         assert_eq!(names.lines().count(), 7);
         for name in names.lines() {
-            let ours = fs::read_to_string(in_checkout(&format!("spirv/formats/{name}.h"))).unwrap();
+            let ours = fs::read_to_string(in_checkout(&format!("spirv/quant/tables/{name}.h"))).unwrap();
             assert!(on("host", host).with([&program, name]).succeeds().stdout == ours, "{name}, ggml {host}");
         }
     }

@@ -28,7 +28,7 @@ fn assert_both_layouts_were_read(outcome: &Outcome, kind: &str, prefill_kernel: 
 
     for kernel in ["mat_vec", prefill_kernel] {
         let launches = outcome.log().launches_in(kernel, kind);
-        let on_reordered = launches.iter().filter(|launch| launch.variant.has("INTERLEAVED", 1)).count();
+        let on_reordered = launches.iter().filter(|launch| launch.variant.has("REORDERED", 1)).count();
         assert!(0 < on_reordered && on_reordered < launches.len(), "{kernel} {kind} missed a layout");
     }
 }

@@ -107,7 +107,7 @@ fn a_second_prompt_reads_the_reordered_weights_rightly() {
     assert!(second.reordered().is_empty() && !second.launches_in("matrix_product", "q8_0").is_empty());
     for kernel in ["mat_vec", "mat_vec_float", "mat_mat", "mat_mat_float", "matrix_product"] {
         let launches = outcome.log().launches_of(kernel);
-        assert!(launches.iter().all(|launch| launch.variant.has("INTERLEAVED", 1)), "{launches:#?}");
+        assert!(launches.iter().all(|launch| launch.variant.has("REORDERED", 1)), "{launches:#?}");
     }
     assert!(outcome.sim().launches_of("mat_vec") >= 2 * 5 * 30 * 4, "both prompts decode five tokens on the device");
 }

@@ -63,12 +63,12 @@ fn the_tuner_checks_its_tiles_and_later_runs_use_what_it_stored() {
     let files = fs::read_dir(cache.path().join("ggml-sycl")).unwrap().map(|entry| entry.unwrap().path());
     let file = files.into_iter().find(|path| path.extension().unwrap() == "txt").unwrap();
     let stored = fs::read_to_string(&file).unwrap();
-    let output = stored.lines().find(|line| line.starts_with("mat_vec q4_0 INTERLEAVED=1 512x512x1x1: ")).unwrap();
+    let output = stored.lines().find(|line| line.starts_with("mat_vec q4_0 REORDERED=1 512x512x1x1: ")).unwrap();
     let edited = format!("{}: items=128 rows=32 columns=1 depth=2", output.split_once(':').unwrap().0);
     fs::write(&file, stored.replace(output, &edited)).unwrap();
 
     let later = random_layers(NEWEST, &[&folder], 1);
-    let edited_tile = [("GROUP_SIZE", 128), ("INTERLEAVED", 1), ("COLUMNS", 1), ("ROWS", 32), ("DEPTH", 2)];
+    let edited_tile = [("GROUP_SIZE", 128), ("REORDERED", 1), ("COLUMNS", 1), ("ROWS", 32), ("DEPTH", 2)];
     let has_edited_tile = |launch: &Launch| {
         launch.groups[0] == 16 && edited_tile.iter().all(|(constant, value)| launch.variant.has(constant, value))
     };

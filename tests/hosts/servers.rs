@@ -137,7 +137,7 @@ fn a_model_on_two_rpc_servers_matches_the_cpu_with_reordered_weights() {
         let log = Log::new(&text);
         assert!(counters.launches() > 40 && counters.launches_of("reorder") > 0 && log.restored().is_empty());
         let launches = log.launches_in("mat_vec", "q8_0");
-        assert!(!launches.is_empty() && launches.iter().all(|launch| launch.variant.has("INTERLEAVED", 1)));
+        assert!(!launches.is_empty() && launches.iter().all(|launch| launch.variant.has("REORDERED", 1)));
         reordered += log.reordered().len() as u64;
     }
     assert_eq!(reordered, 7 * model.layers + 1);

@@ -109,8 +109,8 @@ impl SplitBuffer {
 
     pub fn init_tensor(&self, tensor: &Tensor) -> Result<()> {
         process::refuse_if_forked()?;
-        if !tensor.is_packed() {
-            return Err(Error::Invalid(format!("{tensor:?} cannot be split, since its rows are not packed")));
+        if !tensor.is_contiguous() {
+            return Err(Error::Invalid(format!("{tensor:?} cannot be split, since its rows are not contiguous")));
         }
         forget(&tensor.range());
         for (device, rows) in devices().iter().zip(self.shares.divide(tensor.rows())) {

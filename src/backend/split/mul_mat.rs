@@ -28,7 +28,8 @@ impl Workspaces {
 
 /// Whether a node could run with its first source split.
 pub fn supports_split_weights(node: &Node) -> bool {
-    let is_matrix = |weights: Tensor| weights.is_persistent_leaf && weights.is_packed() && weights.shape[2..] == [1, 1];
+    let is_matrix =
+        |weights: Tensor| weights.is_persistent_leaf && weights.is_contiguous() && weights.shape[2..] == [1, 1];
     node.op == "MUL_MAT" && node.sources.len() == 2 && node.source(0).is_some_and(is_matrix)
 }
 
@@ -79,7 +80,7 @@ fn halves(tensor: Tensor, dimension: usize) -> [Tensor; 2] {
 impl Multiplier<'_> {
     fn multiply(&mut self, mul_mat: &Node) -> Result<()> {
         let invalid = |reason: &str| Error::Invalid(format!("cannot compute {mul_mat}: {reason}"));
-        crate::ops::supports(mul_mat).map_err(|reason| invalid(&reason.to_string()))?;
+        crate::ops::supports(mul_mat, &crate::exec::settings()).map_err(|reason| invalid(&reason.to_string()))?;
         let [weights, input] = [0, 1].map(|index| mul_mat.source(index).expect("a matmul has two sources"));
         let parts = parts_in(&weights.range());
         let are_whole_rows = |part: &Arc<Part>| part.buffer.size().is_multiple_of(weights.row_bytes());
@@ -112,10 +113,10 @@ impl Multiplier<'_> {
         for Part { start, buffer } in parts.iter().map(|part| &**part) {
             let (first_row, rows) =
                 ((start - weights.location) / weights.row_bytes(), buffer.size() / weights.row_bytes());
-            let matrix = Tensor::packed(weights.kind, [weights.shape[0], rows, 1, 1], buffer.base());
+            let matrix = Tensor::contiguous(weights.kind, [weights.shape[0], rows, 1, 1], buffer.base());
             let matrix = Tensor { is_persistent_leaf: true, ..matrix };
             let shape = [rows, result.shape[1], result.shape[2], result.shape[3]];
-            let landed = Tensor::packed(Type::F32, shape, landing + 4 * first_row * result.rows());
+            let landed = Tensor::contiguous(Type::F32, shape, landing + 4 * first_row * result.rows());
             let in_result = Tensor { shape, location: result.location + 4 * first_row, ..result };
             if outermost.is_some() {
                 scattering.push(node("DUP", [0; 16], &[landed], in_result));

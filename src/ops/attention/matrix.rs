@@ -3,8 +3,8 @@
 use super::{Attention, Method};
 use crate::driver::{DeviceProfile, MatrixUnits, Work};
 use crate::ggml::{Tensor, Type};
-use crate::kernels::{Call, Constant, Kernel, Tile};
-use crate::ops::is_wide;
+use crate::kernels::{Call, Constant, Kernel, LegacyTile};
+use crate::ops::is_vectorizable;
 
 /// As in `spirv/matrix_attention.cl`.
 const MAX_KEY_SIZE: u64 = 576;
@@ -20,10 +20,10 @@ impl Attention {
         let Self { q, k, v, .. } = self;
         // F32 and BF16 caches may hold numbers that F16 cannot.
         let is_readable = |cache: &Tensor| {
-            cache.kind.is_quantized() || [Type::F16, Type::F8].contains(&cache.kind) && is_wide(cache, 8)
+            cache.kind.is_quantized() || [Type::F16, Type::F8].contains(&cache.kind) && is_vectorizable(cache, 8)
         };
         let has_kernel = is_readable(k) && is_readable(v) && k.shape[0] <= MAX_KEY_SIZE;
-        has_kernel && q.shape[1] >= FEWEST_TOKENS && q.has_packed_rows()
+        has_kernel && q.shape[1] >= FEWEST_TOKENS && q.has_contiguous_rows()
     }
 
     pub(super) fn matrix_method(&self, units: MatrixUnits, device: &DeviceProfile) -> Method {
@@ -39,12 +39,12 @@ impl Attention {
         let sub_groups = across(default_items) * self.matrices() * default_items / units.lanes;
         let splits = (device.cores * units.sub_groups_per_core / sub_groups).clamp(1, super::MAX_SPLITS);
         let split_keys = keys.div_ceil(splits).next_multiple_of(FEWEST_SPLIT_KEYS);
-        let tile = |items| Tile {
+        let tile = |items| LegacyTile {
             groups: [across(items), keys.div_ceil(split_keys), self.matrices()],
             items,
             rows: values,
             columns: stage_keys,
-            ..Tile::default()
+            ..LegacyTile::default()
         };
 
         let mask_form = match self.mask {

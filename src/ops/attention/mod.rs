@@ -7,7 +7,7 @@ use super::soft_max::{alibi, require_mask, require_sinks};
 use super::*;
 use crate::driver::{DeviceProfile, Work};
 use crate::ggml::Type;
-use crate::kernels::{Call, Constant, Kernel, Tile};
+use crate::kernels::{Call, Constant, Kernel, LegacyTile};
 use crate::memory::Scratch;
 
 /// The kernel that merges splits has an item for each.
@@ -32,7 +32,7 @@ pub struct Attention {
 struct Method {
     call: Call,
     /// The default first. The others have at most twice its queries in a group.
-    tiles: Vec<Tile>,
+    tiles: Vec<LegacyTile>,
     split_keys: u64,
     group_queries: u64,
     /// Bytes that each group needs for itself.
@@ -41,7 +41,7 @@ struct Method {
     value_work: Work,
 }
 
-/// As in `spirv/caches.h`.
+/// As in `spirv/quant/kv_cache.h`.
 fn is_cache_type(kind: Type) -> bool {
     kind.is_float() || ["q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "iq4_nl", "q1_0", "q2_0"].contains(&kind.name())
 }
@@ -50,14 +50,17 @@ impl Attention {
     pub fn select(node: &Node) -> Selection<Self> {
         // Word 3 asks for a precision, and ours is the highest. Word 4 only promises that the mask is sparse.
         let ([q, k, v], mask, sinks, result) = (operands(node, 6, 5)?, node.source(3), node.source(4), node.result);
-        require(q.kind == Type::F32 && result.kind == Type::F32 && result.is_packed(), "Q or the result is not F32")?;
+        require(
+            q.kind == Type::F32 && result.kind == Type::F32 && result.is_contiguous(),
+            "Q or the result is not F32",
+        )?;
         require([k, v].iter().all(|cache| is_cache_type(cache.kind)), "the types of K and V have no kernel")?;
         require(
             (k.shape[0] | v.shape[0]).is_multiple_of(8) && vector::holds(1, 1, &k, &v),
             "the head size has no kernel",
         )?;
 
-        require(k.has_packed_rows() && v.has_packed_rows(), "the rows of K or V are not packed")?;
+        require(k.has_contiguous_rows() && v.has_contiguous_rows(), "the rows of K or V are not contiguous")?;
 
         let [_, tokens, heads, sequences] = q.shape;
         let shared = heads.is_multiple_of(k.shape[2]) && sequences.is_multiple_of(k.shape[3]);
@@ -66,8 +69,9 @@ impl Attention {
         require_flat_index(&result)?;
         require(mask.is_none_or(|mask| mask.kind == Type::F16), "the mask is not F16")?;
         let cells = node.source(5);
-        let fits =
-            |cells: Tensor| cells.kind == Type::I32 && cells.has_packed_rows() && cells.shape[1..] == [sequences, 1, 1];
+        let fits = |cells: Tensor| {
+            cells.kind == Type::I32 && cells.has_contiguous_rows() && cells.shape[1..] == [sequences, 1, 1]
+        };
         require(
             cells.is_none_or(|cells| fits(cells) && cells.strides[1] <= MAX_ITEMS),
             "the lists of rows do not fit",
@@ -132,8 +136,7 @@ impl Attention {
         let [mean_bytes, weight_bytes] =
             [result.elements(), result.rows()].map(|count| 4 * count * splits * u64::from(splits > 1));
         let scratch_bytes = own_bytes + mean_bytes + weight_bytes;
-        let scratch =
-            (scratch_bytes > 0).then(|| binder.memory.scratch(Scratch::Partials, scratch_bytes)).transpose()?;
+        let scratch = (scratch_bytes > 0).then(|| binder.scratch(Scratch::Partials, scratch_bytes)).transpose()?;
         let means = scratch.filter(|_| splits > 1).map(|scratch| scratch.part(own_bytes, mean_bytes));
         let weights = scratch.filter(|_| splits > 1).map(|scratch| scratch.after(own_bytes + mean_bytes));
         let output = binder.output(result)?;
@@ -157,7 +160,7 @@ impl Attention {
             .sizes([tokens, keys, method.split_keys, heads / kv_heads])
             .sizes([kv_heads, sequences / kv_sequences, mask.shape[2], mask.shape[3]])
             .value([if *soft_cap == 0.0 { self.scale } else { self.scale / soft_cap }, *soft_cap])
-            .value(alibi(heads, self.max_bias))
+            .value([alibi(heads, self.max_bias).heads, alibi(heads, self.max_bias).step])
             .pointer(binder.optional(&self.cells)?)
             .sizes([optional_strides(&self.cells)[1] / 4, cells - 1]);
         let last_argument = if units.is_some() { scratch } else { quantized.filter(|_| splits == 1) };
@@ -173,7 +176,7 @@ impl Attention {
                         let [queries, keys] = [self.shared_queries(), keys].map(u64::next_power_of_two);
                         call.choosing(format!("{queries}x{keys}x{matrices}"), method.tiles.clone())
                     }
-                    false => call.tiled(Tile { groups, ..method.tiles[0] }),
+                    false => call.tiled(LegacyTile { groups, ..method.tiles[0] }),
                 })?;
             }
         }

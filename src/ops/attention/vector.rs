@@ -3,8 +3,8 @@
 use super::{Attention, MAX_SPLITS, Method};
 use crate::driver::DeviceProfile;
 use crate::ggml::Tensor;
-use crate::kernels::{Call, Constant, Kernel, Tile};
-use crate::ops::{cost, is_wide};
+use crate::kernels::{Call, Constant, Kernel, LegacyTile};
+use crate::ops::{cost, is_vectorizable};
 
 // As in `spirv/attention.cl`.
 const TILE: u64 = 128;
@@ -52,17 +52,17 @@ impl Attention {
         let groups = [shared_queries.div_ceil(queries), keys.div_ceil(split_keys), matrices];
         let call = Call::new(Kernel::Attention)
             .constant(Constant::Mode, !self.share_a_mask_row(item_queries.min(queries)))
-            .constant(Constant::SourceWide, is_wide(k, 8))
-            .constant(Constant::SecondWide, is_wide(v, 8));
+            .constant(Constant::SourceWide, is_vectorizable(k, 8))
+            .constant(Constant::SecondWide, is_vectorizable(v, 8));
         Method {
             call,
-            tiles: vec![Tile {
+            tiles: vec![LegacyTile {
                 groups,
                 items,
                 rows: item_queries.min(queries),
                 columns: queries,
                 depth: 1 << depth,
-                ..Tile::default()
+                ..LegacyTile::default()
             }],
             split_keys,
             group_queries: queries,

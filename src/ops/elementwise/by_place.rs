@@ -21,24 +21,28 @@ pub fn band(node: &Node) -> Selection<Operation> {
     require(source.kind.is_float() && result.kind == source.kind, "the types are not one float type")?;
     require(source.shape == result.shape, "the shapes differ")?;
     unfused(move |binder| {
-        let run = run_length(&[&source, &result]);
+        let run = vector_width(&[&source, &result]);
         let call = Call::new(Kernel::Band)
             .constant(Constant::SourceType, source.kind.0)
             .constant(Constant::SourceWide, run > 1)
-            .strided(binder.input(&source)?, run_strides(&source, run))
-            .strided(binder.output(&result)?, run_strides(&result, run))
+            .strided(binder.input(&source)?, vector_strides(&source, run))
+            .strided(binder.output(&result)?, vector_strides(&result, run))
             .value(limits)
             .value(outside);
-        push_over(binder, call, Extent::in_runs(result.shape, run))
+        push_over(binder, call, Extent::in_vectors(result.shape, run))
     })
 }
 
 pub fn arange(node: &Node) -> Selection<Operation> {
     let ([], result, start, step) = (operands(node, 0, 3)?, node.result, node.float(0), node.float(2));
-    require(result.kind == Type::F32 && result.is_packed() && result.rows() == 1, "the result is no packed F32 row")?;
+    require(
+        result.kind == Type::F32 && result.is_contiguous() && result.rows() == 1,
+        "the result is no contiguous F32 row",
+    )?;
     unfused(move |binder| {
-        let call = Call::new(Kernel::Arange).pointer(binder.output(&result)?).sizes([result.shape[0]]);
-        binder.push(call.value(start).value(step).items(result.shape[0]))
+        let count = result.shape[0];
+        let arguments = kernel::Arange { dst: binder.span(&result)?, count, start, step };
+        binder.push(arguments.launch(kernel::ArangeConsts {}, Grid::of_items(count)))
     })
 }
 
@@ -48,14 +52,14 @@ pub fn add_rows(node: &Node) -> Selection<Operation> {
     require(ids.kind == Type::I32 && ids.shape[..2] == source.shape[1..3], "the ids do not fit")?;
     require(source.shape == result.shape && table.shape[0] == source.shape[0], "the shapes do not fit")?;
     unfused(move |binder| {
-        let run = run_length(&[&source, &table, &result]);
+        let run = vector_width(&[&source, &table, &result]);
         let call = Call::new(Kernel::AddRows)
             .constant(Constant::SourceWide, run > 1)
-            .strided(binder.input(&source)?, run_strides(&source, run))
-            .strided(binder.input(&table)?, run_strides(&table, run))
+            .strided(binder.input(&source)?, vector_strides(&source, run))
+            .strided(binder.input(&table)?, vector_strides(&table, run))
             .sizes([table.shape[1]])
             .strided(binder.input(&ids)?, ids.strides)
-            .strided(binder.output(&result)?, run_strides(&result, run));
-        push_over(binder, call, Extent::in_runs(result.shape, run))
+            .strided(binder.output(&result)?, vector_strides(&result, run));
+        push_over(binder, call, Extent::in_vectors(result.shape, run))
     })
 }

@@ -1,26 +1,26 @@
-//! Unary, binary and gated functions: the rows of `spirv/functions.h`.
+//! Unary, binary and gated functions: the rows of `spirv/elementwise/functions.h`.
 
 mod by_place;
 
 pub use by_place::{add_rows, arange, band};
 
 use super::*;
-use crate::kernels::{Call, Constant, Extent, FUNCTIONS, Function, Kernel};
+use crate::kernels::{Call, Constant, Extent, FunctionInfo, Kernel, kernel::FUNCTIONS};
 
 /// The functions that ggml keeps under its op GLU have their parameters from this word on.
 const GATED_FIRST_WORD: usize = 2;
 
 #[derive(Clone)]
 pub struct Elementwise {
-    pub(super) function: &'static Function,
+    pub(super) function: &'static FunctionInfo,
     pub(super) parameters: [f32; 4],
     pub(super) first: Tensor,
     pub(super) second: Option<Tensor>,
     pub(super) result: Tensor,
 }
 
-fn function_named(name: &str) -> Option<&'static Function> {
-    FUNCTIONS.iter().find(|function| function.name == name)
+fn function_named(name: &str) -> Option<&'static FunctionInfo> {
+    FUNCTIONS.iter().find(|function| function.op == name)
 }
 
 /// A product or convolution with an empty source gives zeros. Other ops leave the result open.
@@ -61,22 +61,22 @@ impl Elementwise {
         let (first, result) = (&self.first, &self.result);
         // A second operand with one value a row goes with runs of any length.
         let varying = self.second.filter(|second| second.shape[0] > 1);
-        let run = run_length(&[first, result, varying.as_ref().unwrap_or(result)]);
+        let run = vector_width(&[first, result, varying.as_ref().unwrap_or(result)]);
         let second = self.second.unwrap_or(*first);
 
         let call = Call::new(Kernel::Elementwise)
-            .constant(Constant::Mode, self.function.number)
+            .constant(Constant::Mode, self.function.function as u32)
             .constant(Constant::SourceType, first.kind.0)
             .constant(Constant::SecondType, second.kind.0)
             .constant(Constant::TargetType, result.kind.0)
             .constant(Constant::HasSecond, self.second.is_some())
             .constant(Constant::SourceWide, run > 1)
             .constant(Constant::SecondWide, run > 1 && varying.is_some())
-            .strided(binder.input(first)?, run_strides(first, run))
-            .strided(binder.optional(&self.second)?, run_strides(&second, run))
-            .extent(Extent::in_runs(second.shape, run))
-            .strided(binder.output(result)?, run_strides(result, run))
+            .strided(binder.input(first)?, vector_strides(first, run))
+            .strided(binder.optional(&self.second)?, vector_strides(&second, run))
+            .extent(Extent::in_vectors(second.shape, run))
+            .strided(binder.output(result)?, vector_strides(result, run))
             .value(self.parameters);
-        push_over(binder, call, Extent::in_runs(result.shape, run))
+        push_over(binder, call, Extent::in_vectors(result.shape, run))
     }
 }

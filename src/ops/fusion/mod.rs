@@ -8,7 +8,7 @@ mod tests;
 
 pub use flow::RING_BYTES;
 
-use super::{Binder, Operation, select, training::updated_sources};
+use super::{Binder, Operation, Settings, select, training::updated_sources};
 use crate::error::{Error, Result};
 use crate::ggml::{Location, Node, Tensor};
 use flow::Flow;
@@ -88,21 +88,22 @@ struct Schedule {
 }
 
 /// The steps that compute a graph. `ring` is memory for small results; without it, less can be fused.
-pub fn schedule(graph: &[Node], may_fuse: bool, ring: Option<&Range<Location>>) -> Result<Vec<Step>> {
+pub fn schedule(graph: &[Node], settings: &Settings, ring: Option<&Range<Location>>) -> Result<Vec<Step>> {
     let (flow, mut graph) = (Flow::of(graph), graph.to_vec());
     if let Some(ring) = ring {
         flow.separate(&mut graph, ring);
     }
     let step = |(index, node): (usize, &Node)| {
         // Behind RPC nobody has asked `supports_op`.
-        let operation = select(node).map_err(|reason| Error::Invalid(format!("cannot compute {node}: {reason}")))?;
+        let operation =
+            select(node, settings).map_err(|reason| Error::Invalid(format!("cannot compute {node}: {reason}")))?;
         let reads = node.sources.iter().flatten().copied().collect();
         let writes = updated_sources(node).chain([node.result]).map(|written| (index, written)).collect();
         Ok(Some(Step { operation, nodes: smallvec![index], reads, writes, feeds: Feeds::None }))
     };
     let steps = graph.iter().enumerate().map(step).collect::<Result<_>>()?;
     let mut schedule = Schedule { flow, steps, places: (0..graph.len()).collect() };
-    if may_fuse {
+    if settings.fusion {
         schedule.fuse();
     }
     Ok(schedule.steps.into_iter().flatten().collect())

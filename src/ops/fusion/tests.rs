@@ -3,12 +3,12 @@
 use super::*;
 use crate::ggml::Type;
 use crate::kernels::Kernel::{self, Elementwise, MatVec, Norm, Quantize};
-use crate::ops::tests::{B580, Imagined, Q4_0, node};
+use crate::ops::tests::{B580, Imagined, Q4_0, SETTINGS, node};
 
 const RING: Range<Location> = 1 << 36..(1 << 36) + RING_BYTES;
 
 fn row(slot: u64) -> Tensor {
-    Tensor::packed(Type::F32, [64, 1, 1, 1], slot << 20)
+    Tensor::contiguous(Type::F32, [64, 1, 1, 1], slot << 20)
 }
 
 fn read_once(op: &'static str, result: Tensor, sources: &[Tensor]) -> Node {
@@ -16,7 +16,7 @@ fn read_once(op: &'static str, result: Tensor, sources: &[Tensor]) -> Node {
 }
 
 fn product(result: Tensor, input: Tensor) -> Node {
-    read_once("MUL_MAT", result, &[Tensor::packed(Q4_0, [64, 64, 1, 1], 1 << 30), input])
+    read_once("MUL_MAT", result, &[Tensor::contiguous(Q4_0, [64, 64, 1, 1], 1 << 30), input])
 }
 
 /// The kernels for a graph that goes on after these nodes.
@@ -24,7 +24,7 @@ fn kernels(nodes: &[Node], ring: Option<&Range<Location>>) -> Vec<Kernel> {
     let graph = [nodes, &[node("SQR", row(100), &[row(100)])]].concat();
     let mut memory = Imagined;
     let mut binder = Binder::new(&mut memory, B580);
-    schedule(&graph, true, ring).unwrap().iter().for_each(|step| step.bind(&mut binder).unwrap());
+    schedule(&graph, &SETTINGS, ring).unwrap().iter().for_each(|step| step.bind(&mut binder).unwrap());
     let calls = binder.into_calls();
     calls[..calls.len() - 1].iter().map(|call| call.variant.kernel).collect()
 }
@@ -76,7 +76,7 @@ fn members_that_lie_far_apart_do_not_join() {
 #[test]
 fn many_readers_of_many_slices_take_linear_room() {
     let slices = (0..1000).map(|index| read_once("SQR", Tensor { location: 256 * index, ..row(0) }, &[row(1)]));
-    let sum = node("SUM", row(2), &[Tensor::packed(Type::F32, [64, 1000, 1, 1], 0)]);
+    let sum = node("SUM", row(2), &[Tensor::contiguous(Type::F32, [64, 1000, 1, 1], 0)]);
     let graph: Vec<_> = slices.chain(vec![sum; 1000]).collect();
     let flow = Flow::of(&graph);
     assert!((0..graph.len()).map(|node| flow.readers(node).count()).sum::<usize>() <= graph.len());
@@ -85,14 +85,14 @@ fn many_readers_of_many_slices_take_linear_room() {
 
 /// A norm, some nodes, and then a router of the norm's result whose logits lie at `logits`.
 fn around_a_router(between: &[Node], logits: u64) -> Vec<Kernel> {
-    let router = [Tensor::packed(Type::F32, [64, 8, 1, 1], 2 << 30), row(2)];
+    let router = [Tensor::contiguous(Type::F32, [64, 8, 1, 1], 2 << 30), row(2)];
     let logits = node("MUL_MAT", Tensor { shape: [8, 1, 1, 1], strides: [4, 32, 32, 32], ..row(logits) }, &router);
     kernels(&[&[read_once("RMS_NORM", row(2), &[row(1)])], between, &[logits]].concat(), None)
 }
 
 #[test]
 fn no_step_passes_an_activation_that_is_stored_after_all() {
-    let columns = |slot: u64| Tensor::packed(Type::F32, [64, 16, 1, 1], slot << 20);
+    let columns = |slot: u64| Tensor::contiguous(Type::F32, [64, 16, 1, 1], slot << 20);
     let between = [read_once("SILU", columns(4), &[columns(3)]), product(columns(5), columns(4))];
     assert_eq!(around_a_router(&between, 6), [Norm, Elementwise, Quantize, Kernel::MatMat]);
     assert_eq!(around_a_router(&between, 4), [Norm, Elementwise, Quantize, Kernel::MatMat, Kernel::MatVecFloat]);
@@ -100,12 +100,12 @@ fn no_step_passes_an_activation_that_is_stored_after_all() {
 
 #[test]
 fn no_step_passes_experts_that_are_stored_after_all() {
-    let both = |slot: u64| Tensor::packed(Type::F32, [64, 2, 1, 1], slot << 20);
+    let both = |slot: u64| Tensor::contiguous(Type::F32, [64, 2, 1, 1], slot << 20);
     let one = |index: u64| Tensor { location: (5 << 20) + 256 * index, strides: [4, 512, 512, 512], ..row(0) };
     let (ids, shares) =
-        (Tensor::packed(Type::I32, [2, 1, 1, 1], 7 << 20), Tensor::packed(Type::F32, [1, 2, 1, 1], 8 << 20));
+        (Tensor::contiguous(Type::I32, [2, 1, 1, 1], 7 << 20), Tensor::contiguous(Type::F32, [1, 2, 1, 1], 8 << 20));
     let between = [
-        read_once("MUL_MAT_ID", both(4), &[Tensor::packed(Q4_0, [64, 64, 8, 1], 1 << 30), both(3), ids]),
+        read_once("MUL_MAT_ID", both(4), &[Tensor::contiguous(Q4_0, [64, 64, 8, 1], 1 << 30), both(3), ids]),
         Node { readers: Some(2), ..node("MUL", both(5), &[both(4), shares]) },
         node("ADD", row(9), &[one(0), one(1)]),
     ];
@@ -115,7 +115,7 @@ fn no_step_passes_experts_that_are_stored_after_all() {
 
 #[test]
 fn a_step_that_writes_what_it_has_not_declared_fails() {
-    let mut steps = schedule(&[node("SQR", row(2), &[row(1)])], true, None).unwrap();
+    let mut steps = schedule(&[node("SQR", row(2), &[row(1)])], &SETTINGS, None).unwrap();
     steps[0].writes[0].1 = row(3);
     let error = steps[0].bind(&mut Binder::new(&mut Imagined, B580)).unwrap_err();
     assert!(error.to_string().contains("0x200000..0x200100, which it has not declared"), "{error}");

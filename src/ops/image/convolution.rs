@@ -4,7 +4,7 @@ use super::geometry::{Sliding, Volume, one_pixel_high};
 use super::*;
 use crate::driver::DeviceProfile;
 use crate::ggml::Type;
-use crate::kernels::{Call, Constant, Extent, Kernel, Tile};
+use crate::kernels::{Call, Constant, Extent, Kernel, LegacyTile};
 
 /// A group of `spirv/convolve.cl` is a square of items with this side.
 const SIDE: u64 = 16;
@@ -74,13 +74,13 @@ impl Convolution {
     }
 
     /// The largest tile that has the registers and the rows for it, and leaves work for every core.
-    fn tile(&self, device: DeviceProfile) -> Tile {
+    fn tile(&self, device: DeviceProfile) -> LegacyTile {
         let [_, positions, all_rows] = self.extents().map(count);
         let tile = |(rows, columns): (u64, u64)| {
             let groups = [positions.div_ceil(SIDE * columns), all_rows.div_ceil(SIDE * rows), 1];
-            Tile { groups, items: SIDE * SIDE, rows, columns, ..Tile::default() }
+            LegacyTile { groups, items: SIDE * SIDE, rows, columns, ..LegacyTile::default() }
         };
-        let suits = |tile: &Tile| {
+        let suits = |tile: &LegacyTile| {
             let has_registers = tile.rows * tile.columns <= device.item_limits.conv_sums;
             has_registers && 2 * all_rows >= tile.rows * SIDE && tile.groups.iter().product::<u64>() >= device.cores
         };
@@ -109,7 +109,7 @@ impl Convolution {
         for first in (0..across).step_by(at_once as usize) {
             let groups = [at_once.min(across - first), down, 1];
             let work = cost::repeated(column_work, groups[0]);
-            binder.push(call.clone().sizes([first]).tiled(Tile { groups, ..tile }).costing(work))?;
+            binder.push(call.clone().sizes([first]).tiled(LegacyTile { groups, ..tile }).costing(work))?;
         }
         Ok(())
     }

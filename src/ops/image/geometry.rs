@@ -5,7 +5,7 @@ use crate::driver::DeviceSpan;
 use crate::kernels::Call;
 use std::array;
 
-/// `SLIDING` in `spirv/sliding.h`. Dimensions that the image lacks have a window of one pixel.
+/// `SLIDING` in `spirv/conv/sliding.h`. Dimensions that the image lacks have a window of one pixel.
 #[derive(Clone, Copy)]
 pub struct Sliding {
     pub stride: [i32; 4],
@@ -33,7 +33,7 @@ impl Sliding {
     }
 }
 
-/// `VOLUME` in `spirv/sliding.h`: width, height, depth, channels and images.
+/// `VOLUME` in `spirv/conv/sliding.h`: width, height, depth, channels and images.
 #[derive(Clone, Copy)]
 pub struct Volume {
     pub tensor: Tensor,

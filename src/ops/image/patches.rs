@@ -44,7 +44,7 @@ impl Convolution {
     pub(super) fn lines_at_once(&self) -> Option<u64> {
         let (filter, taps, [across, down, layers, filters, images]) =
             (self.filter.tensor, self.taps(), self.target.shape);
-        let is_product = self.phases.is_none() && filter.is_packed() && self.target.tensor.is_packed();
+        let is_product = self.phases.is_none() && filter.is_contiguous() && self.target.tensor.is_contiguous();
         let fills_tiles = taps.is_multiple_of(8) && across * down >= FEWEST_POSITIONS && filters >= FEWEST_FILTERS;
         let is_bounded = taps * filters.max(across) <= MAX_VALUES
             && layers * images <= MAX_PLANES
@@ -55,11 +55,11 @@ impl Convolution {
 
     pub(super) fn bind_on(&self, units: MatrixUnits, lines: u64, binder: &mut Binder) -> Result<()> {
         let (taps, [across, down, layers, filters, images]) = (self.taps(), self.target.shape);
-        let input = Tensor::packed(Type::F16, [taps, filters, 1, 1], self.filter.tensor.location);
+        let input = Tensor::contiguous(Type::F16, [taps, filters, 1, 1], self.filter.tensor.location);
         let [width, height, depth, channels, _] = self.image.shape;
         let one_image = Volume { shape: [width, height, depth, channels, 1], ..self.image };
         let positions = across * down * layers;
-        let scratch = binder.memory.scratch(Scratch::Patches, PEAK_BYTES + 2 * taps * across * lines)?;
+        let scratch = binder.scratch(Scratch::Patches, PEAK_BYTES + 2 * taps * across * lines)?;
         let (room_for_peak, room_for_patches) = (scratch.part(0, PEAK_BYTES), scratch.after(PEAK_BYTES));
 
         for image in 0..images {
@@ -67,7 +67,7 @@ impl Convolution {
             let peak = push_peak(binder, &one_image, pixels, room_for_peak)?;
             for layer in 0..layers {
                 for first in (0..down).step_by(lines as usize) {
-                    let patches = Tensor::packed(Type::F16, [taps, across, lines.min(down - first), 1], 0);
+                    let patches = Tensor::contiguous(Type::F16, [taps, across, lines.min(down - first), 1], 0);
                     // Less padding moves the windows on to these lines.
                     let mut sliding = self.sliding;
                     for (d, steps) in [(1, first), (2, layer)] {
@@ -77,10 +77,10 @@ impl Convolution {
                     let spans = [pixels, room_for_patches];
                     im2col::push(binder, &one_image, self.filter.first_four(), sliding, &patches, spans, Some(peak))?;
 
-                    let rows = Tensor::packed(Type::F16, [taps, patches.rows(), 1, 1], 0);
+                    let rows = Tensor::contiguous(Type::F16, [taps, patches.rows(), 1, 1], 0);
                     let start = image * filters * positions + (layer * down + first) * across;
                     let location = self.target.tensor.location + 4 * start;
-                    let all = Tensor::packed(Type::F32, [positions, filters, 1, 1], location);
+                    let all = Tensor::contiguous(Type::F32, [positions, filters, 1, 1], location);
                     let result = Tensor { shape: [patches.rows(), filters, 1, 1], ..all };
                     bind_made_rows(binder, units, Weights::plain(rows, room_for_patches), peak, input, result)?;
                 }

@@ -9,7 +9,7 @@ use crate::kernels::{Call, Constant, Extent, Kernel};
 /// A window at least this wide is shared by this many lanes, which then read neighbours.
 const SHARING_LANES: u64 = 16;
 
-/// The modes of `spirv/window.h`.
+/// The modes of `spirv/conv/window.h`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Reduction {
     Maximum,
@@ -99,7 +99,7 @@ impl Window {
         require(image.shape[2..] == target.shape[2..], "the shapes do not fit")?;
 
         unfused(move |binder| {
-            let channels_first = !target.has_packed_rows();
+            let channels_first = !target.has_contiguous_rows();
             let lanes =
                 if self.size[0] >= SHARING_LANES && !channels_first && target.shape[0] * SHARING_LANES <= MAX_ITEMS {
                     SHARING_LANES
@@ -109,7 +109,7 @@ impl Window {
             let call = Call::new(Kernel::Window)
                 .constant(Constant::Mode, self.reduction as u32)
                 .constant(Constant::Columns, lanes)
-                .constant(Constant::Interleaved, channels_first)
+                .constant(Constant::Reordered, channels_first)
                 .constant(Constant::SourceType, image.kind.0)
                 .constant(Constant::SecondType, filter.unwrap_or(target).kind.0)
                 .strided(binder.input(&image)?, image.strides)

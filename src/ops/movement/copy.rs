@@ -16,10 +16,10 @@ pub fn select(node: &Node) -> Selection<Operation> {
     let ([source], result) = (operands(node, 2, 0)?, node.result);
     require(source.elements() == result.elements(), "the sizes differ")?;
 
-    // A packed tensor has any shape that is wanted.
+    // A contiguous tensor has any shape that is wanted.
     let reshaped = |tensor: Tensor, like: &Tensor| match like.shape[0].is_multiple_of(tensor.kind.block_values()) {
-        true if tensor.is_packed() && tensor.shape != like.shape => {
-            Tensor::packed(tensor.kind, like.shape, tensor.location)
+        true if tensor.is_contiguous() && tensor.shape != like.shape => {
+            Tensor::contiguous(tensor.kind, like.shape, tensor.location)
         }
         _ => tensor,
     };
@@ -78,12 +78,12 @@ pub fn bind(binder: &mut Binder, source: &Tensor, target: &Tensor) -> Result<()>
         return binder.push(group_for_each(call.sizes([across, down]), tiles, TILE_ITEMS));
     }
 
-    let is_wide =
+    let is_vectorizable =
         converts && source.kind.is_float() && target.kind.is_float() && pair.iter().all(|one| one.can_join(4));
-    let count = if converts { if is_wide { 4 } else { 1 } } else { widest_join(&pair, 0) };
+    let count = if converts { if is_vectorizable { 4 } else { 1 } } else { widest_join(&pair, 0) };
     let [from, to] = pair.map(|one| one.joined(count));
     let call = call(Kernel::Copy, to.bytes)
-        .constant(Constant::SourceWide, is_wide)
+        .constant(Constant::SourceWide, is_vectorizable)
         .constant(Constant::Mode, from.shape != to.shape)
         .strided(input, from.strides)
         .extent(Extent(from.shape))

@@ -143,7 +143,7 @@ pub fn concat(node: &Node) -> Selection<Operation> {
     })
 }
 
-/// Where a window into a packed tensor starts, if it is a box with the tensor's own dimensions.
+/// Where a window into a contiguous tensor starts, if it is a box with the tensor's own dimensions.
 fn corner_of(window: &Tensor, whole: &Tensor) -> Option<[i64; 4]> {
     let first = (window.location - whole.location) / whole.kind.block_bytes();
     let corner: [u64; 4] = array::from_fn(|d| first / whole.shape[..d].iter().product::<u64>() % whole.shape[d]);
@@ -159,7 +159,7 @@ pub fn set(node: &Node) -> Selection<Operation> {
     let mapping = if node.op == "ACC" { Mapping::PlaceAndAdd } else { Mapping::Place };
     let has_kernel = if node.op == "ACC" { target.kind == Type::F32 } else { !target.kind.is_quantized() };
     require(has_kernel && base.kind == target.kind && source.kind == target.kind, "the types have no kernel")?;
-    require(base.shape == target.shape && target.is_packed(), "the shapes do not fit")?;
+    require(base.shape == target.shape && target.is_contiguous(), "the shapes do not fit")?;
 
     let (element, [a, b, c, offset]) = (target.kind.block_bytes(), array::from_fn(|d| u64::from(node.parameters[d])));
     let window =

@@ -53,14 +53,19 @@ impl GetRows {
         let call = Call::new(Kernel::GetRows)
             .constant(Constant::Indexed, self.ids.is_some())
             .constant(Constant::SourceType, source.kind.0)
-            .constant(Constant::SourceWide, is_wide(source, 8))
+            .constant(Constant::SourceWide, is_vectorizable(source, 8))
             .constant(Constant::TargetType, result.kind.0)
-            .constant(Constant::SecondWide, is_wide(result, 8));
+            .constant(Constant::SecondWide, is_vectorizable(result, 8));
         let call = (binder.memory.weights(source)?.pass_to(call))
             .strided(binder.optional(&self.ids)?, self.ids.map_or([0; 4], |ids| ids.strides))
             .strided(binder.output(result)?, result.strides)
             .sizes([source.shape[0], source.shape[1]]);
-        push_over_costing(binder, call, Extent::in_runs(result.shape, 8), cost::repeated(work_to_store(result.kind), 8))
+        push_over_costing(
+            binder,
+            call,
+            Extent::in_vectors(result.shape, 8),
+            cost::repeated(work_to_store(result.kind), 8),
+        )
     }
 }
 
@@ -85,7 +90,7 @@ impl SetRows {
 
     pub fn new(source: Tensor, ids: Option<Tensor>, target: Tensor) -> Selection<Self> {
         require(source.kind.is_float() && Kernel::SetRows.takes(target.kind), "the types have no kernel")?;
-        require(source.has_packed_rows(), "the source's rows are not packed")?;
+        require(source.has_contiguous_rows(), "the source's rows are not contiguous")?;
         let rows_fit = ids.is_some() || source.shape[1] == target.shape[1];
         require(rows_fit && [0, 2, 3].iter().all(|&d| source.shape[d] == target.shape[d]), "the shapes differ")?;
         Ok(Self { source, ids, target })
@@ -94,10 +99,10 @@ impl SetRows {
     pub fn bind(&self, binder: &mut Binder) -> Result<()> {
         let (source, target, ids) = (&self.source, &self.target, self.ids.unwrap_or(self.source));
         let (run, wide, target_strides) = if target.kind.is_quantized() {
-            (target.kind.block_values(), is_wide(source, 8), target.strides)
+            (target.kind.block_values(), is_vectorizable(source, 8), target.strides)
         } else {
-            let run = run_length(&[source, target]);
-            (run, run > 1, run_strides(target, run))
+            let run = vector_width(&[source, target]);
+            (run, run > 1, vector_strides(target, run))
         };
         let call = Call::new(Kernel::SetRows)
             .format(target.kind)
@@ -106,7 +111,7 @@ impl SetRows {
             .constant(Constant::SourceWide, wide)
             .constant(Constant::SecondType, ids.kind.0)
             .constant(Constant::TargetType, target.kind.0)
-            .strided(binder.input(source)?, run_strides(source, run))
+            .strided(binder.input(source)?, vector_strides(source, run))
             .strided(binder.optional(&self.ids)?, ids.strides)
             .extent(Extent::of_rows(ids.shape))
             .strided(binder.output(target)?, target_strides)
@@ -114,7 +119,7 @@ impl SetRows {
         push_over_costing(
             binder,
             call,
-            Extent::in_runs(source.shape, run),
+            Extent::in_vectors(source.shape, run),
             cost::repeated(work_to_store(target.kind), run),
         )
     }

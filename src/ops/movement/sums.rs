@@ -7,9 +7,9 @@ use std::array;
 
 /// A call for a kernel that adds up runs of `source`, and their length.
 fn summing(kernel: Kernel, source: &Tensor, target: &Tensor, binder: &mut Binder) -> Result<(Call, u64)> {
-    let run = run_length(&[source, target]);
+    let run = vector_width(&[source, target]);
     let call = Call::new(kernel).constant(Constant::SourceType, source.kind.0).constant(Constant::SourceWide, run > 1);
-    Ok((call.strided(binder.input(source)?, run_strides(source, run)), run))
+    Ok((call.strided(binder.input(source)?, vector_strides(source, run)), run))
 }
 
 pub fn repeat_back(node: &Node) -> Selection<Operation> {
@@ -19,9 +19,9 @@ pub fn repeat_back(node: &Node) -> Selection<Operation> {
     require(source.elements() / target.elements() <= MAX_ITEMS, "a tensor has too many elements")?;
     unfused(move |binder| {
         let (call, run) = summing(Kernel::RepeatBack, &source, &target, binder)?;
-        let extent = Extent::in_runs(target.shape, run);
+        let extent = Extent::in_vectors(target.shape, run);
         let call = call.extent(Extent(array::from_fn(|d| source.shape[d] / target.shape[d]))).sizes(extent.0);
-        let call = call.strided(binder.output(&target)?, run_strides(&target, run));
+        let call = call.strided(binder.output(&target)?, vector_strides(&target, run));
         push_over(binder, call, extent)
     })
 }
@@ -34,15 +34,15 @@ pub fn get_rows_back(node: &Node) -> Selection<Operation> {
     unfused(move |binder| {
         let (call, run) = summing(Kernel::GetRowsBack, &source, &target, binder)?;
         let call = call.pointer(binder.input(&ids)?).value(ids.strides[0]).sizes([ids.shape[0]]);
-        let call = call.strided(binder.output(&target)?, run_strides(&target, run));
+        let call = call.strided(binder.output(&target)?, vector_strides(&target, run));
         // Every item compares every id.
-        push_over_costing(binder, call, Extent::in_runs(target.shape, run), cost::arithmetic(4 * ids.shape[0] + 16))
+        push_over_costing(binder, call, Extent::in_vectors(target.shape, run), cost::arithmetic(4 * ids.shape[0] + 16))
     })
 }
 
 pub fn add_positions(node: &Node) -> Selection<Operation> {
     let (sources @ [scores, by_column, by_row], target) = (operands(node, 3, 1)?, node.result);
-    require(node.tensors().all(|t| t.kind == Type::F32 && t.is_packed()), "the tensors are not packed F32")?;
+    require(node.tensors().all(|t| t.kind == Type::F32 && t.is_contiguous()), "the tensors are not contiguous F32")?;
     let [side, across, down, heads] = by_column.shape;
     let fits = by_row.shape == by_column.shape && target.shape == [side * side, across * down, heads, 1];
     require(fits && scores.shape == target.shape, "the shapes do not fit")?;

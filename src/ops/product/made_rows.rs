@@ -7,7 +7,7 @@ use crate::ggml::{Tensor, Type};
 use crate::memory::Weights;
 use crate::ops::Binder;
 
-/// `rows` are F16, with the gain for `peak`. `result` has packed rows, and may be a part of a wider matrix.
+/// `rows` are F16, with the gain for `peak`. `result` has contiguous rows, and may be a part of a wider matrix.
 pub fn bind_made_rows(
     binder: &mut Binder,
     units: MatrixUnits,
@@ -17,8 +17,8 @@ pub fn bind_made_rows(
     result: Tensor,
 ) -> Result<()> {
     // A product takes the distance between its result's columns from the number of its weights' rows.
-    let weights = Tensor::packed(Type::F16, [input.shape[0], result.strides[1] / 4, 1, 1], 0);
-    Product { weights, input, ids: None, addend: None, result, input_precision: 0 }.bind_on(
+    let weights = Tensor::contiguous(Type::F16, [input.shape[0], result.strides[1] / 4, 1, 1], 0);
+    Product { weights, input, ids: None, bias: None, result, input_precision: 0 }.bind_on(
         units,
         rows,
         Some(peak),

@@ -6,11 +6,11 @@ use super::{Product, STAGE_VALUES, cost};
 use crate::driver::{DeviceSpan, MatrixUnits};
 use crate::error::Result;
 use crate::ggml::Type;
-use crate::kernels::{Call, Constant, Extent, Kernel, Tile};
+use crate::kernels::{Call, Constant, Extent, Kernel, LegacyTile};
 use crate::memory::{RowGains, Scratch, Weights};
 use crate::ops::binder::Form;
 use crate::ops::elementwise::Elementwise;
-use crate::ops::{Binder, is_wide, optional_strides};
+use crate::ops::{Binder, is_vectorizable, optional_strides};
 
 /// ggml's precisions of the input. The CPU rounds it to the type of float weights too.
 const PRECISION_BF16: u32 = 15;
@@ -62,20 +62,20 @@ impl Product {
             let tiling = Tiling { routing, ..Tiling::new(self, part, binder.device) };
             let (mut tiles, splits) = tiles(&tiling, units, columns);
             let result = binder.output(&self.result)?.after(4 * part.first_row);
-            let (addend, addend_stride) = self.addend(binder, part.first_row)?;
+            let (bias, bias_stride) = self.bias(binder, part.first_row)?;
             let parts =
-                (splits > 1).then(|| binder.memory.scratch(Scratch::Partials, 4 * splits * part.rows * self.columns()));
+                (splits > 1).then(|| binder.scratch(Scratch::Partials, 4 * splits * part.rows * self.columns()));
             let parts = parts.transpose()?;
             let target = match parts {
-                Some(parts) => super::Target { span: parts, stride: part.rows, addend: (None, 0) },
-                None => super::Target { span: result, stride: self.rows(), addend: (addend, addend_stride) },
+                Some(parts) => super::Target { span: parts, stride: part.rows, bias: (None, 0) },
+                None => super::Target { span: result, stride: self.rows(), bias: (bias, bias_stride) },
             };
             tiles.iter_mut().for_each(|tile| tile.groups[2] *= splits);
 
             let mut call = Call::new(Kernel::MatrixProduct).costing(work);
             if self.weights.kind.is_float() {
                 call = call.constant(Constant::SourceType, self.weights.kind.0);
-                call = call.constant(Constant::SourceWide, is_wide(&self.weights, 8));
+                call = call.constant(Constant::SourceWide, is_vectorizable(&self.weights, 8));
             }
             let call = self.parameters(call, part, (halves.values, halves.strides), target, routing, binder)?;
             let call = (call.pointer(halves.scales).sizes([splits]))
@@ -88,12 +88,7 @@ impl Product {
             if parts.is_some() {
                 let call =
                     Call::new(Kernel::SumSplits).pointer(parts).sizes([splits]).pointer(result).sizes([self.rows()]);
-                binder.push(call.pointer(addend).sizes([addend_stride]).over(Extent([
-                    part.rows,
-                    self.columns(),
-                    1,
-                    1,
-                ])))?;
+                binder.push(call.pointer(bias).sizes([bias_stride]).over(Extent([part.rows, self.columns(), 1, 1])))?;
             }
         }
         Ok(())
@@ -103,7 +98,7 @@ impl Product {
         if let Some(kept) = binder.memory.kept_gains(&self.weights)? {
             return Ok(kept);
         }
-        let span = binder.memory.scratch(Scratch::Gains, self.weights.rows())?;
+        let span = binder.scratch(Scratch::Gains, self.weights.rows())?;
         let (call, gains) = RowGains::measure(&self.weights, weights, span);
         binder.push(call)?;
         Ok(gains)
@@ -128,10 +123,10 @@ impl Product {
             let (first, second) = function.map_or((*input, None), |function| (function.first, function.second));
             let call = Call::new(Kernel::ToHalves)
                 .constant(Constant::SourceType, input.kind.0)
-                .constant(Constant::SourceWide, is_wide(&first, 8))
+                .constant(Constant::SourceWide, is_vectorizable(&first, 8))
                 .constant(Constant::TargetType, kind.0)
                 .constant(Constant::Depth, run)
-                .constant(Constant::Mode, function.map_or(0, |step| step.function.number + 1))
+                .constant(Constant::Mode, function.map_or(0, |step| step.function.function as u32))
                 .constant(Constant::HasSecond, second.is_some())
                 .constant(Constant::Indexed, routing.is_some())
                 .strided(binder.input(&first)?, first.strides)
@@ -151,14 +146,14 @@ impl Product {
 }
 
 /// The tiles, in which `rows` are a sub-group's, and the number of parts into which the rows' length is split.
-fn tiles(tiling: &Tiling, units: MatrixUnits, columns: u64) -> (Vec<Tile>, u64) {
-    let tile = |items: u64, rows: u64, columns, depth| Tile {
+fn tiles(tiling: &Tiling, units: MatrixUnits, columns: u64) -> (Vec<LegacyTile>, u64) {
+    let tile = |items: u64, rows: u64, columns, depth| LegacyTile {
         groups: tiling.groups(items / units.lanes * rows, columns),
         items,
         rows,
         columns,
         depth,
-        ..Tile::default()
+        ..LegacyTile::default()
     };
     let default_rows = if columns >= 64 { units.wide_tile_rows } else { units.narrow_tile_rows };
     let default = tile(128, default_rows, columns, units.prefetches.into());

@@ -17,13 +17,13 @@ pub use vector::{GatedProduct, MixedProduct, SiblingProducts};
 use super::*;
 use crate::driver::DeviceSpan;
 use crate::ggml::Type;
-use crate::kernels::{Call, Constant, Kernel, Tile};
+use crate::kernels::{Call, Constant, Kernel, LegacyTile};
 use crate::memory::WeightPart;
 use routing::Routing;
 use tiles::Tiling;
 
 const MAX_VECTOR_COLUMNS: u64 = 8;
-/// As in `spirv/halves.h`.
+/// As in `spirv/matmul/src1_f16.h`.
 const STAGE_VALUES: u64 = 128;
 const PRECISION_Q8: u32 = 30;
 
@@ -34,8 +34,8 @@ pub struct Product {
     pub(super) weights: Tensor,
     pub(super) input: Tensor,
     pub(super) ids: Option<Tensor>,
-    /// A bias or a residual: packed F32, with one column or the result's.
-    pub(super) addend: Option<Tensor>,
+    /// A bias or a residual: contiguous F32, with one column or the result's.
+    pub(super) bias: Option<Tensor>,
     pub(super) result: Tensor,
     /// How far ggml lets us round the input. Higher numbers are coarser, and 0 leaves it to us.
     input_precision: u32,
@@ -45,14 +45,14 @@ pub struct Product {
 struct Target {
     span: DeviceSpan,
     stride: u64,
-    addend: (Option<DeviceSpan>, u64),
+    bias: (Option<DeviceSpan>, u64),
 }
 
 struct Method {
     kernel: Kernel,
     accepts: fn(&Product) -> bool,
     /// The default first.
-    tiles: fn(&Tiling) -> Vec<Tile>,
+    tiles: fn(&Tiling) -> Vec<LegacyTile>,
 }
 
 /// In order of preference.
@@ -70,12 +70,12 @@ impl Product {
         let [weights, input] = operands(node, if is_routed { 3 } else { 2 }, 4)?;
         require(node.parameters[2] == 0, "a parameter is unknown")?;
         require(GENERAL.kernel.takes(weights.kind) && input.kind.is_float(), "the types have no kernel")?;
-        require(node.result.kind == Type::F32 && node.result.is_packed(), "the result is not packed F32")?;
+        require(node.result.kind == Type::F32 && node.result.is_contiguous(), "the result is not contiguous F32")?;
         let mut product = Self {
             weights,
             input,
             ids: node.source(2),
-            addend: None,
+            bias: None,
             result: node.result,
             input_precision: node.parameters[3],
         };
@@ -130,10 +130,10 @@ impl Product {
         if self.is_grouped() { 1 } else { self.pairs() }
     }
 
-    /// The addend from a row on, and its distance between columns.
-    fn addend(&self, binder: &mut Binder, first_row: u64) -> Result<(Option<DeviceSpan>, u64)> {
-        let span = binder.optional(&self.addend)?.map(|span| span.after(4 * first_row));
-        Ok((span, self.addend.filter(|addend| addend.shape[1] > 1).map_or(0, |_| self.rows())))
+    /// The bias from a row on, and its distance between columns.
+    fn bias(&self, binder: &mut Binder, first_row: u64) -> Result<(Option<DeviceSpan>, u64)> {
+        let span = binder.optional(&self.bias)?.map(|span| span.after(4 * first_row));
+        Ok((span, self.bias.filter(|bias| bias.shape[1] > 1).map_or(0, |_| self.rows())))
     }
 
     fn bind_input(&self, binder: &mut Binder) -> Result<(DeviceSpan, [u64; 4])> {
@@ -143,7 +143,7 @@ impl Product {
         }
     }
 
-    /// Adds `PRODUCT_PARAMETERS` of `spirv/product.h`.
+    /// Adds `PRODUCT_PARAMETERS` of `spirv/matmul/mul_mat.h`.
     fn parameters(
         &self,
         call: Call,
@@ -163,8 +163,8 @@ impl Product {
             .sizes([inner, self.input.shape[2], inner / weights_inner, outer / weights_outer])
             .pointer(routing.map(|routing| routing.table).or(binder.optional(&self.ids)?))
             .sizes([id_strides[0], id_strides[1], weights_inner, 0])
-            .pointer(target.addend.0)
-            .sizes([target.addend.1]))
+            .pointer(target.bias.0)
+            .sizes([target.bias.1]))
     }
 
     /// A call of any kernel but the matrix units'.
@@ -180,13 +180,12 @@ impl Product {
         if !self.is_integer() {
             call = call
                 .constant(Constant::SourceType, self.weights.kind.0)
-                .constant(Constant::SourceWide, is_wide(&self.weights, 8))
+                .constant(Constant::SourceWide, is_vectorizable(&self.weights, 8))
                 .constant(Constant::SecondType, self.input.kind.0)
-                .constant(Constant::SecondWide, is_wide(&self.input, 8));
+                .constant(Constant::SecondWide, is_vectorizable(&self.input, 8));
         }
-        let (addend, span) =
-            (self.addend(binder, part.first_row)?, binder.output(&self.result)?.after(4 * part.first_row));
-        self.parameters(call, part, input, Target { span, stride: self.rows(), addend }, routing, binder)
+        let (bias, span) = (self.bias(binder, part.first_row)?, binder.output(&self.result)?.after(4 * part.first_row));
+        self.parameters(call, part, input, Target { span, stride: self.rows(), bias }, routing, binder)
     }
 
     pub fn bind(&self, binder: &mut Binder) -> Result<()> {

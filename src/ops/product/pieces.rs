@@ -20,7 +20,7 @@ impl Product {
     pub(in crate::ops) fn halved(&self) -> Option<[Self; 2]> {
         let values = self.result.rows().saturating_mul(self.weights.shape[0].next_multiple_of(super::STAGE_VALUES));
         let is_large = values > MAX_VALUES;
-        // Cutting the outermost dimension leaves both results packed.
+        // Cutting the outermost dimension leaves both results contiguous.
         let dimension =
             (1..4).rev().find(|&d| self.result.shape[d] > 1).filter(|_| is_large && !self.has_few_columns())?;
         let (size, mut pieces) = (self.result.shape[dimension], [self.clone(), self.clone()]);
@@ -33,8 +33,7 @@ impl Product {
             piece.input = cut(self.input, dimension, place)[side];
             piece.result = cut(self.result, dimension, place)[side];
             piece.ids = self.ids.map(|ids| cut(ids, 1, place)[side]);
-            piece.addend =
-                self.addend.map(|addend| if addend.shape[1] > 1 { cut(addend, 1, place)[side] } else { addend });
+            piece.bias = self.bias.map(|bias| if bias.shape[1] > 1 { cut(bias, 1, place)[side] } else { bias });
             if own_weights > 1 {
                 piece.weights = cut(self.weights, dimension, own_weights / 2)[side];
             }

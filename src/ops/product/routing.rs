@@ -51,7 +51,7 @@ impl Product {
         let Some(ids) = self.ids.filter(|_| self.is_grouped()) else { return Ok(None) };
         // Each expert, and the ids that name none, may end with a tile that is not full.
         let tiles = self.pairs() / tile_columns + self.experts() + 1;
-        let table = binder.memory.scratch(Scratch::Routing, TILE_BYTES * tiles + 4 * self.pairs())?;
+        let table = binder.scratch(Scratch::Routing, TILE_BYTES * tiles + 4 * self.pairs())?;
         if binder.needs_sorting(ids, self.experts(), tile_columns) {
             let call = Call::new(Kernel::SortByExpert)
                 .constant(Constant::Columns, tile_columns)

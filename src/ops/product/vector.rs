@@ -4,7 +4,7 @@ use super::tiles::{self, Tiling};
 use super::{Product, Target};
 use crate::error::Result;
 use crate::ggml::Type;
-use crate::kernels::{Call, Constant, Function, Kernel};
+use crate::kernels::{Call, Constant, FunctionInfo, Kernel};
 use crate::memory::{WeightPart, Weights};
 use crate::ops::Binder;
 use crate::ops::experts::MixExperts;
@@ -32,8 +32,7 @@ fn in_one_layout(products: &[Product], binder: &mut Binder) -> Result<Option<Vec
     for product in products {
         parts.extend(binder.memory.weights_for_product(&product.weights)?.parts());
     }
-    let agree =
-        parts.len() == products.len() && parts.iter().all(|part| part.is_interleaved == parts[0].is_interleaved);
+    let agree = parts.len() == products.len() && parts.iter().all(|part| part.is_reordered == parts[0].is_reordered);
     Ok(agree.then_some(parts))
 }
 
@@ -46,10 +45,10 @@ impl SiblingProducts {
     /// No group may straddle two products.
     pub const ROW_MULTIPLE: u64 = 32;
 
-    /// Whether the module for `first` also has the format of `other`, as `spirv/finer_format.h` describes.
+    /// Whether the module for `first` also has the format of `other`, as `spirv/matmul/finer_format.h` describes.
     pub fn is_finer(first: &Product, other: &Product) -> bool {
         let has_both = [Type::Q4_K, Type::Q5_K].contains(&first.weights.kind) && other.weights.kind == Type::Q6_K;
-        has_both && other.weights.is_packed()
+        has_both && other.weights.is_contiguous()
     }
 
     pub fn bind(&self, binder: &mut Binder) -> Result<()> {
@@ -65,9 +64,9 @@ impl SiblingProducts {
         // The last product always has the kernel's last place.
         call = (self.0.len()..Self::MOST).fold(call, |call, _| no_sibling(call));
         for (product, part) in self.0.iter().zip(&parts).skip(1) {
-            let (addend, addend_stride) = product.addend(binder, 0)?;
+            let (bias, bias_stride) = product.bias(binder, 0)?;
             call = part.pass_beside(call).output(binder.output(&product.result)?);
-            call = call.pointer(addend).sizes([product.rows(), addend_stride]);
+            call = call.pointer(bias).sizes([product.rows(), bias_stride]);
         }
         let rows = self.0.iter().map(Product::rows).sum();
         let call = no_shares(no_function(call)).costing(first.vector_work(rows));
@@ -79,7 +78,7 @@ impl SiblingProducts {
 #[derive(Clone)]
 pub struct GatedProduct {
     pub(in crate::ops) operands: Box<[Product; 2]>,
-    pub(in crate::ops) function: &'static Function,
+    pub(in crate::ops) function: &'static FunctionInfo,
     pub(in crate::ops) parameters: [f32; 4],
 }
 
@@ -98,7 +97,8 @@ impl GatedProduct {
         let call = first.call(Kernel::MatVec, parts[0], input, None, binder)?;
         let call = parts[1].pass_beside(call).pointer(None).pointer(None).sizes([0, 0]);
         let call = no_sibling(call).value(self.parameters).output(binder.quantized_output(&first.result)?);
-        let call = no_shares(call).constant(Constant::HasSecond, true).constant(Constant::Mode, self.function.number);
+        let call =
+            no_shares(call).constant(Constant::HasSecond, true).constant(Constant::Mode, self.function.function as u32);
         let call = call.costing(first.vector_work(2 * first.rows()));
         binder.push(Tiling::new(first, parts[0], binder.device).offer(call, tiles::gated_mat_vec))
     }
@@ -117,12 +117,11 @@ impl MixedProduct {
     pub fn bind(&self, binder: &mut Binder) -> Result<()> {
         let Self { product, mix } = self;
         let parts: Vec<_> = binder.memory.weights_for_product(&product.weights)?.parts().collect();
-        let [part @ WeightPart { is_interleaved: true, .. }] = parts[..] else {
+        let [part @ WeightPart { is_reordered: true, .. }] = parts[..] else {
             return product.bind(binder).and_then(|()| mix.bind(binder));
         };
         let (input, stride) = (product.bind_input(binder)?, product.rows());
-        let target =
-            Target { addend: (binder.optional(&mix.addend)?, stride), span: binder.output(&mix.result)?, stride };
+        let target = Target { bias: (binder.optional(&mix.bias)?, stride), span: binder.output(&mix.result)?, stride };
         let call = product.parameters(Call::new(Kernel::MatVec), part, input, target, None, binder)?;
         let call = no_function(no_sibling(no_sibling(call))).pointer(binder.input(&mix.weights)?);
         let call = call.constant(Constant::Indexed, product.result.shape[2]).costing(product.vector_work(part.rows));

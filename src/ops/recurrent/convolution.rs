@@ -6,7 +6,7 @@ use super::*;
 pub struct CausalConvolution {
     pub(in crate::ops) source: Tensor,
     pub(in crate::ops) taps: Tensor,
-    /// Fused in: a packed F32 value for each channel, and then SiLU.
+    /// Fused in: a contiguous F32 value for each channel, and then SiLU.
     pub(in crate::ops) biases: Option<Tensor>,
     pub(in crate::ops) applies_silu: bool,
     pub(in crate::ops) result: Tensor,
@@ -16,7 +16,7 @@ impl CausalConvolution {
     pub fn select(node: &Node) -> Selection<Self> {
         let ([source, taps], result) = (operands(node, 2, 0)?, node.result);
         require_f32(&[source, taps, result])?;
-        require(source.has_packed_rows() && taps.has_packed_rows(), "the rows are not packed")?;
+        require(source.has_contiguous_rows() && taps.has_contiguous_rows(), "the rows are not contiguous")?;
         let ([channels, tokens, sequences, outer], count) = (result.shape, taps.shape[0]);
         let fit = source.shape == [tokens + count - 1, channels, sequences, 1] && taps.shape[1..] == [channels, 1, 1];
         require(fit && outer == 1, "the shapes do not fit")?;

@@ -3,10 +3,13 @@
 use super::recurrence::{Recurrence, Rule, Snapshots};
 use super::*;
 
-/// A packed tensor's values in another shape.
+/// A contiguous tensor's values in another shape.
 fn reshaped(tensor: Tensor, shape: [u64; 4]) -> Selection<Tensor> {
-    require(tensor.is_packed() && tensor.elements() == Tensor { shape, ..tensor }.elements(), "the shapes do not fit")?;
-    Ok(Tensor::packed(tensor.kind, shape, tensor.location))
+    require(
+        tensor.is_contiguous() && tensor.elements() == Tensor { shape, ..tensor }.elements(),
+        "the shapes do not fit",
+    )?;
+    Ok(Tensor::contiguous(tensor.kind, shape, tensor.location))
 }
 
 /// The same for every token and sequence.
@@ -15,9 +18,9 @@ fn timeless(tensor: Tensor) -> Tensor {
 }
 
 /// GATED_DELTA_NET.
-pub fn delta_net(node: &Node) -> Selection<Operation> {
+pub fn delta_net(node: &Node, settings: &Settings) -> Selection<Operation> {
     let [queries, keys, values, decays, rates, states] = operands(node, 6, 1)?;
-    require(!Ggml::get().is_ok_and(|ggml| ggml.version == "0.9.7"), "the op's meaning is unsettled in ggml 0.9.7")?;
+    require(settings.ggml_version != "0.9.7", "the op's meaning is unsettled in ggml 0.9.7")?;
     require_f32(node.tensors())?;
     let [size, heads, tokens, sequences] = values.shape;
     let one_each = [1, heads, tokens, sequences];
@@ -42,7 +45,7 @@ pub fn state_space(node: &Node) -> Selection<Operation> {
     let [states, values, steps, decays, keys, queries, ids] = operands(node, 7, 1)?;
     require_f32(&[states, values, steps, decays, keys, queries, node.result])?;
     let ([head_rows, heads, tokens, sequences], [size, groups, ..]) = (values.shape, keys.shape);
-    require(ids.kind == Type::I32 && ids.is_packed() && ids.elements() == sequences, "the ids do not fit")?;
+    require(ids.kind == Type::I32 && ids.is_contiguous() && ids.elements() == sequences, "the ids do not fit")?;
     require(
         heads.is_multiple_of(groups)
             && states.shape[..3] == [size, head_rows, heads]
@@ -51,7 +54,7 @@ pub fn state_space(node: &Node) -> Selection<Operation> {
         "the shapes do not fit",
     )?;
     let token = Tensor { shape: [head_rows, heads, 1, 1], ..values };
-    require(token.is_packed(), "the rows are not packed")?;
+    require(token.is_contiguous(), "the rows are not contiguous")?;
 
     let (rows, [_, _, token_stride, sequence_stride]) = (head_rows * heads / groups, values.strides);
     let (shape, strides) = ([rows, groups, tokens, sequences], [4, 4 * rows, token_stride, sequence_stride]);

@@ -28,7 +28,7 @@ pub struct Recurrence {
     pub rates: Option<Tensor>,
     pub probes: Option<Tensor>,
     pub refills: Option<Tensor>,
-    /// Indexed by (column, row, head, sequence), with each head's matrix packed, transposed or not.
+    /// Indexed by (column, row, head, sequence), with each head's matrix contiguous, transposed or not.
     pub states: Tensor,
     /// The state that each sequence starts from, if that is not its own.
     pub ids: Option<Tensor>,
@@ -92,14 +92,14 @@ impl Recurrence {
         require(size <= LARGEST_KEY, "a head has more than 256 keys")?;
         require(rows * heads <= MAX_ITEMS, "there are too many rows")?;
         require_groups(self.groups())?;
-        require(self.vectors().all(|vector| vector.has_packed_rows()), "the rows are not packed")?;
+        require(self.vectors().all(|vector| vector.has_contiguous_rows()), "the rows are not contiguous")?;
         let is_shared_evenly = |t: &Tensor| t.shape[2] == tokens && sequences.is_multiple_of(t.shape[3]);
         let expected =
             self.snapshot_values().saturating_mul(self.snapshots.count).saturating_add(self.values.elements());
         require(
             self.vectors().all(|vector| vector.shape[0] == size)
                 && [self.queries, self.keys].iter().all(is_shared_evenly)
-                && self.result.is_packed()
+                && self.result.is_contiguous()
                 && self.result.elements() == expected,
             "the shapes do not fit",
         )?;
@@ -117,12 +117,13 @@ impl Recurrence {
             false => (first_snapshot, snapshot_bytes.cast_signed()),
         };
         let [column, row, ..] = self.states.strides;
-        let are_states_wide = is_wide(&self.states, 4) && (self.result.location + first_snapshot).is_multiple_of(16);
+        let are_states_wide =
+            is_vectorizable(&self.states, 4) && (self.result.location + first_snapshot).is_multiple_of(16);
 
         let mut call = Call::new(Kernel::Recurrence)
             .constant(Constant::Mode, self.rule as u32)
             .constant(Constant::HasSecond, self.has_decay_vector())
-            .constant(Constant::SourceWide, self.vectors().all(|vector| is_wide(&vector, 4)))
+            .constant(Constant::SourceWide, self.vectors().all(|vector| is_vectorizable(&vector, 4)))
             .constant(Constant::SecondWide, are_states_wide)
             .constant(Constant::KeySize, size)
             .constant(Constant::Depth, self.depth())

@@ -16,20 +16,16 @@ impl Interface {
 }
 
 fn parse(spirv: &[u8]) -> Option<Interface> {
-    let (words, []) = spirv.as_chunks() else { return None };
-    let words: Vec<Word> = words.iter().copied().map(Word::from_le_bytes).collect();
-    let (&[spirv::MAGIC_NUMBER, version, _, _, _], mut rest) = words.split_first_chunk()? else { return None };
-
+    let words = spirv_words::Module::read(spirv)?;
     let mut module = Module::default();
-    while let Some(&first) = rest.first() {
-        let operands = rest.split_off(..(first >> 16) as usize)?.get(1..)?;
-        if let Some(op) = Op::from_u32(first & 0xffff) {
-            module.read_annotation(op, operands)?;
-            module.read_type(op, operands)?;
-            module.read_value(op, operands)?;
+    for instruction in words.instructions() {
+        if let Some(op) = instruction.op {
+            module.read_annotation(op, instruction.operands)?;
+            module.read_type(op, instruction.operands)?;
+            module.read_value(op, instruction.operands)?;
         }
     }
-    let [_, minor, major, _] = version.to_le_bytes();
+    let (major, minor) = words.version();
     Some(Interface {
         spirv_version: u32::from(major) << 16 | u32::from(minor),
         kernels: module.entry_points.iter().map(|(id, name)| module.signature(*id, name)).collect::<Option<_>>()?,

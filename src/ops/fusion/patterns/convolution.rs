@@ -5,10 +5,12 @@ use super::*;
 pub fn convolution_with_bias_or_silu(schedule: &Schedule, place: usize) -> Option<Match> {
     let Operation::CausalConvolution(convolution) = schedule.operation(place)? else { return None };
     let (next, operation @ Operation::Elementwise(step)) = schedule.next(place)? else { return None };
-    only_if(!convolution.applies_silu && step.result.shape == convolution.result.shape && is_packed_f32(&step.result))?;
+    only_if(
+        !convolution.applies_silu && step.result.shape == convolution.result.shape && is_contiguous_f32(&step.result),
+    )?;
     let mut joined = convolution.clone();
     joined.result = step.result;
-    if step.function.name == "SILU" && are_same(&step.first, &convolution.result) {
+    if step.function.op == "SILU" && are_same(&step.first, &convolution.result) {
         joined.applies_silu = true;
     } else {
         let (row, _) = other_operand(operation, "ADD", &convolution.result)?;

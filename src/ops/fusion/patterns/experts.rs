@@ -19,7 +19,7 @@ pub fn expert_routing(schedule: &Schedule, place: usize) -> Option<Match> {
         soft_max.is_bare() && experts <= Route::MOST_EXPERTS && argsort.is_descending && order.shape == logits.shape,
     )?;
     only_if(are_same(&argsort.source, &probabilities) && are_same(&rows.source, &probabilities))?;
-    only_if(rows.source.shape == [1, experts, tokens, 1] && is_packed_f32(&rows.result))?;
+    only_if(rows.source.shape == [1, experts, tokens, 1] && is_contiguous_f32(&rows.result))?;
     // The ids are the first of each row of the order, which is kept for the products that read it too.
     let first_ids = Tensor { shape: [ids.shape[1], tokens, 1, 1], ..order }.permuted([3, 0, 1, 2]);
     only_if(ids.shape == first_ids.shape && ids.shape[1] <= experts && are_same(&ids, &first_ids))?;
@@ -35,10 +35,10 @@ pub fn expert_routing(schedule: &Schedule, place: usize) -> Option<Match> {
         let (last, Operation::Elementwise(division)) = schedule.next(clamp)? else { return None };
         let by_token = [ids.shape[1], tokens, 1, 1];
         only_if(sums.factor == 1.0 && sums.source.shape == by_token && are_same(&sums.source, &rows.result))?;
-        only_if(clamping.function.name == "CLAMP" && are_same(&clamping.first, &sums.result))?;
-        only_if(last == divide && division.function.name == "DIV" && are_same(&division.first, &rows.result))?;
+        only_if(clamping.function.op == "CLAMP" && are_same(&clamping.first, &sums.result))?;
+        only_if(last == divide && division.function.op == "DIV" && are_same(&division.first, &rows.result))?;
         only_if(division.second?.shape == sums.result.shape && are_same(&division.second?, &clamping.result))?;
-        only_if(division.result.shape == by_token && is_packed_f32(&division.result))?;
+        only_if(division.result.shape == by_token && is_contiguous_f32(&division.result))?;
         Some((vec![sum, clamp, divide], division.result, Some([clamping.parameters[0], clamping.parameters[1]])))
     };
     let (later, weights, limits) = normalized().unwrap_or((Vec::new(), rows.result, None));
@@ -55,8 +55,8 @@ pub fn sum_of_experts(schedule: &Schedule, place: usize) -> Option<Match> {
     let Operation::Elementwise(weighting) = schedule.operation(place)? else { return None };
     let (experts, weights, weighted) = (weighting.first, weighting.second?, weighting.result);
     let [values, count @ (2..), tokens, 1] = experts.shape else { return None };
-    only_if(weighting.function.name == "MUL" && weights.shape == [1, count, tokens, 1])?;
-    only_if([experts, weights, weighted].iter().all(is_packed_f32))?;
+    only_if(weighting.function.op == "MUL" && weights.shape == [1, count, tokens, 1])?;
+    only_if([experts, weights, weighted].iter().all(is_contiguous_f32))?;
     let readers = schedule.all_readers(place).filter(|readers| readers.len() as u64 == count)?;
 
     let expert = |index: u64| {
@@ -67,19 +67,19 @@ pub fn sum_of_experts(schedule: &Schedule, place: usize) -> Option<Match> {
     for (index, &addition) in (1..).zip(&readers[1..]) {
         let Operation::Elementwise(step) = schedule.operation(addition)? else { return None };
         let continues = index == 1 || schedule.next(*members.last()?)?.0 == addition;
-        only_if(continues && step.function.name == "ADD" && step.result.shape == result.shape)?;
+        only_if(continues && step.function.op == "ADD" && step.result.shape == result.shape)?;
         only_if(are_same(&step.first, &result) && are_same(&step.second?, &expert(index)))?;
         members.push(addition);
         result = step.result;
     }
 
     let residual = schedule.next(*members.last()?).and_then(|(next, operation)| {
-        let (addend, step) = other_operand(operation, "ADD", &result)?;
-        (addend.shape == result.shape && is_safe_in_place(&addend, &step.result)).then_some((next, addend, step.result))
+        let (bias, step) = other_operand(operation, "ADD", &result)?;
+        (bias.shape == result.shape && is_safe_in_place(&bias, &step.result)).then_some((next, bias, step.result))
     });
-    let (addend, result) = residual.map_or((None, result), |(_, addend, result)| (Some(addend), result));
+    let (bias, result) = residual.map_or((None, result), |(_, bias, result)| (Some(bias), result));
     members.extend(residual.map(|(next, ..)| next));
     only_if(result.elements() <= MAX_ITEMS)?;
-    only_if(is_packed_f32(&result) && !result.overlaps(&experts) && !result.overlaps(&weights))?;
-    at_last(members, Operation::MixExperts(MixExperts { experts, weights, addend, result }))
+    only_if(is_contiguous_f32(&result) && !result.overlaps(&experts) && !result.overlaps(&weights))?;
+    at_last(members, Operation::MixExperts(MixExperts { experts, weights, bias, result }))
 }

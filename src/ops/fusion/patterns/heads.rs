@@ -13,7 +13,7 @@ fn heads_of(operation: &Operation) -> Option<Heads> {
         _ => return None,
     };
     let (source, [size, _, tokens, outer]) = (rope.source, rope.source.shape);
-    only_if(source.kind == Type::F32 && source.has_packed_rows() && rope.result.has_packed_rows())?;
+    only_if(source.kind == Type::F32 && source.has_contiguous_rows() && rope.result.has_contiguous_rows())?;
     only_if(size <= Heads::LARGEST_HEAD && tokens < 1 << 16 && outer == 1)?;
     let stream = Stream { source, norm: None, is_rotated: true, destination: Destination::Alike(rope.result) };
     Some(Heads { streams: vec![stream], rotation: rope.rotation.clone() })
@@ -37,11 +37,11 @@ fn heads_at_last(members: Vec<usize>, heads: Heads) -> Option<Match> {
 fn destination_of(write: &SetRows, size: u64, tokens: u64) -> Option<(Destination, u64)> {
     let (source, cache, ids) = (write.source, write.target, write.ids?);
     only_if(
-        is_packed_f32(&source)
+        is_contiguous_f32(&source)
             && cache.kind.is_float()
-            && cache.has_packed_rows()
+            && cache.has_contiguous_rows()
             && ids.kind == Type::I64
-            && ids.is_packed(),
+            && ids.is_contiguous(),
     )?;
     let destination = match source.shape {
         [1, values, 1, 1] if values.is_multiple_of(size * tokens) => Destination::Scattered { cache, ids },
@@ -68,7 +68,7 @@ pub fn norm_with_rotation(schedule: &Schedule, place: usize) -> Option<Match> {
     only_if(
         norm.measure == Measure::RootMeanSquare
             && norm.biases.is_none()
-            && norm.source.has_packed_rows()
+            && norm.source.has_contiguous_rows()
             && stream.norm.is_none(),
     )?;
     only_if(stream.source.shape == norm.result.shape && are_same(&stream.source, &norm.result))?;
@@ -96,7 +96,7 @@ pub fn rotations_with_cache_write(schedule: &Schedule, place: usize) -> Option<M
     })?;
     let [size, _, tokens, _] = heads.streams[0].source.shape;
     let (destination, count) = destination_of(write, size, tokens)?;
-    let source = Tensor::packed(Type::F32, [size, count, tokens, 1], write.source.location);
+    let source = Tensor::contiguous(Type::F32, [size, count, tokens, 1], write.source.location);
     heads.streams.push(Stream { source, norm: None, is_rotated: false, destination });
     heads_at_last(vec![place, other], heads)
 }

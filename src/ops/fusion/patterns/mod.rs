@@ -45,14 +45,14 @@ fn storing_first(members: Vec<usize>, operation: Operation) -> Option<Match> {
     Some(Match { stored: Some(members[0]), ..at_last(members, operation)? })
 }
 
-fn is_packed_f32(tensor: &Tensor) -> bool {
-    tensor.kind == Type::F32 && tensor.is_packed()
+fn is_contiguous_f32(tensor: &Tensor) -> bool {
+    tensor.kind == Type::F32 && tensor.is_contiguous()
 }
 
 /// Whether two tensors are the same values in the same order.
 fn are_same(a: &Tensor, b: &Tensor) -> bool {
     let is_alike = a.shape == b.shape && a.used_strides(0).eq(b.used_strides(0));
-    a.kind == b.kind && a.range() == b.range() && (is_alike || a.is_packed() && b.is_packed())
+    a.kind == b.kind && a.range() == b.range() && (is_alike || a.is_contiguous() && b.is_contiguous())
 }
 
 /// For a kernel in which the item that writes a value is the last to read that value's place in `source`.
@@ -63,9 +63,9 @@ fn is_safe_in_place(source: &Tensor, result: &Tensor) -> bool {
 /// The other operand, if the step is the commutative function `name` of `operand` in its own shape.
 fn other_operand<'a>(operation: &'a Operation, name: &str, operand: &Tensor) -> Option<(Tensor, &'a Elementwise)> {
     let Operation::Elementwise(step) = operation else { return None };
-    only_if(step.function.name == name && step.result.shape == operand.shape && step.result.kind == Type::F32)?;
+    only_if(step.function.op == name && step.result.shape == operand.shape && step.result.kind == Type::F32)?;
     let is_operand = |tensor: &Tensor| are_same(tensor, operand) && tensor.shape == operand.shape;
     let other =
         if is_operand(&step.first) { step.second? } else { step.second.filter(is_operand).and(Some(step.first))? };
-    is_packed_f32(&other).then_some((other, step))
+    is_contiguous_f32(&other).then_some((other, step))
 }

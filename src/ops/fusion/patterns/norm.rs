@@ -1,7 +1,7 @@
 //! A norm with what follows it.
 
 use super::*;
-use crate::ops::is_wide;
+use crate::ops::is_vectorizable;
 use crate::ops::norm::{Measure, Norm};
 
 /// Each value of a fused product measures the norm's row again, so they must be few.
@@ -27,19 +27,19 @@ pub fn norm_with_router(schedule: &Schedule, place: usize) -> Option<Match> {
         return None;
     };
     let (other, product) = schedule.following(place).find_map(|(other, operation)| match operation {
-        Operation::Product(product) if product.input == norm.result && is_packed_f32(&product.weights) => {
+        Operation::Product(product) if product.input == norm.result && is_contiguous_f32(&product.weights) => {
             Some((other, product))
         }
         _ => None,
     })?;
-    only_if(norm.measure == Measure::RootMeanSquare && is_packed_f32(&norm.result) && product.ids.is_none())?;
+    only_if(norm.measure == Measure::RootMeanSquare && is_contiguous_f32(&norm.result) && product.ids.is_none())?;
     only_if(product.matrices() == 1 && product.result.elements() <= MOST_PRODUCTS)?;
-    only_if(norm.result.shape[0] <= LONGEST_ROW && product.addend.is_none_or(|addend| addend.rows() == 1))?;
+    only_if(norm.result.shape[0] <= LONGEST_ROW && product.bias.is_none_or(|bias| bias.rows() == 1))?;
 
     let rows = [Some(norm.source), norm.weights, Some(product.weights)];
-    only_if(rows.iter().flatten().chain([&norm.result]).all(|tensor| is_wide(tensor, 4)))?;
+    only_if(rows.iter().flatten().chain([&norm.result]).all(|tensor| is_vectorizable(tensor, 4)))?;
     let is_apart = |read: &Tensor| !read.overlaps(&norm.result) && !read.overlaps(&product.result);
-    only_if(rows.iter().flatten().chain(&product.addend).all(is_apart) && !norm.result.overlaps(&product.result))?;
+    only_if(rows.iter().flatten().chain(&product.bias).all(is_apart) && !norm.result.overlaps(&product.result))?;
     let operation = Operation::Norm(Norm { product: Some(Box::new(product.clone())), ..norm.clone() });
     Some(Match { members: vec![place, other], place, stored: Some(place), operation })
 }

@@ -1,7 +1,7 @@
 //! Products with each other, and with what follows them.
 
 use super::*;
-use crate::ops::is_wide;
+use crate::ops::is_vectorizable;
 use crate::ops::product::{ActivatedProduct, GatedProduct, MixedProduct, Product, SiblingProducts};
 
 fn share_input(a: &Product, b: &Product) -> bool {
@@ -32,7 +32,7 @@ pub fn gated_products(schedule: &Schedule, place: usize) -> Option<Match> {
             && are_same(&step.second?, &y.result)
             && step.second?.shape == step.first.shape,
     )?;
-    only_if(is_packed_f32(&step.result) && may_write(x, &step.result) && may_write(y, &step.result))?;
+    only_if(is_contiguous_f32(&step.result) && may_write(x, &step.result) && may_write(y, &step.result))?;
     let mut operands = Box::new([x.clone(), y.clone()]);
     operands[0].result.location = step.result.location;
     let gated = GatedProduct { operands, function: step.function, parameters: step.parameters };
@@ -41,15 +41,17 @@ pub fn gated_products(schedule: &Schedule, place: usize) -> Option<Match> {
 
 pub fn product_with_addend(schedule: &Schedule, place: usize) -> Option<Match> {
     let Operation::Product(product) = schedule.operation(place)? else { return None };
-    only_if(product.addend.is_none() && product.ids.is_none() && product.matrices() == 1)?;
+    only_if(product.bias.is_none() && product.ids.is_none() && product.matrices() == 1)?;
     let (next, operation) = schedule.next(place)?;
-    let (addend, step) = other_operand(operation, "ADD", &product.result)?;
-    let fits = addend.shape == step.result.shape || addend.shape == [product.rows(), 1, 1, 1];
+    let (bias, step) = other_operand(operation, "ADD", &product.result)?;
+    let fits = bias.shape == step.result.shape || bias.shape == [product.rows(), 1, 1, 1];
     only_if(
-        fits && step.result.is_packed() && is_safe_in_place(&addend, &step.result) && may_write(product, &step.result),
+        fits && step.result.is_contiguous()
+            && is_safe_in_place(&bias, &step.result)
+            && may_write(product, &step.result),
     )?;
     let mut joined = product.clone();
-    (joined.addend, joined.result) = (Some(addend), step.result);
+    (joined.bias, joined.result) = (Some(bias), step.result);
     at_last(vec![place, next], Operation::Product(joined))
 }
 
@@ -63,7 +65,7 @@ pub fn sibling_products(schedule: &Schedule, place: usize) -> Option<Match> {
         |p: &Product| p.ids.is_none() && p.matrices() == 1 && p.rows().is_multiple_of(SiblingProducts::ROW_MULTIPLE);
     let is_untouched_by = |a: &Product, b: &Product| {
         may_write(a, &b.result)
-            && [Some(a.result), Some(a.input), a.addend].iter().flatten().all(|used| !used.overlaps(&b.result))
+            && [Some(a.result), Some(a.input), a.bias].iter().flatten().all(|used| !used.overlaps(&b.result))
     };
     let is_finer = |product: &Product| SiblingProducts::is_finer(&products[0], product);
     let has_finer = products.iter().any(is_finer);
@@ -107,9 +109,10 @@ pub fn activation_with_product(schedule: &Schedule, place: usize) -> Option<Matc
     let order = if product.ids.is_some() { [0, 3, 1, 2] } else { [0, 1, 2, 3] };
     let [first, result] = [step.first, step.result].map(|tensor| tensor.permuted(order));
     let second = step.second.map(|second| second.permuted(order));
-    let fits = |tensor: &Tensor| tensor.kind == Type::F32 && tensor.shape == product.input.shape && is_wide(tensor, 8);
+    let fits =
+        |tensor: &Tensor| tensor.kind == Type::F32 && tensor.shape == product.input.shape && is_vectorizable(tensor, 8);
     only_if([first, result].iter().chain(&second).all(fits) && are_same(&result, &product.input))?;
-    only_if([product.weights].iter().chain(&product.addend).all(|other| !other.overlaps(&result)))?;
+    only_if([product.weights].iter().chain(&product.bias).all(|other| !other.overlaps(&result)))?;
     let activation = Box::new(Elementwise { first, second, result, ..step.clone() });
     storing_first(
         vec![place, next],

@@ -1,0 +1,56 @@
+// The primitives of ../intel/device.h, which describes them, in PTX.
+#define NO_UNROLL _Pragma("unroll 1")
+#define SUB_GROUP 32
+#define KERNEL __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1))) kernel void
+
+INLINE uint sub_group_id(void) { return get_local_id(0) / SUB_GROUP; }
+
+INLINE uint shuffle_xor_bits(uint value, uint mask) {
+    uint result;
+    __asm__ volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=r"(result) : "r"(value), "r"(mask));
+    return result;
+}
+
+INLINE float sub_group_sum(float value) {
+    UNROLL for (uint mask = 16; mask; mask /= 2) value += as_float(shuffle_xor_bits(as_uint(value), mask));
+    return value;
+}
+
+INLINE float sub_group_max(float value) {
+    UNROLL for (uint mask = 16; mask; mask /= 2) value = fmax(value, as_float(shuffle_xor_bits(as_uint(value), mask)));
+    return value;
+}
+
+INLINE int dp4a(uint a, uint b, int sum) {
+    __asm__("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
+    return sum;
+}
+
+INLINE void prefetch_line(global const uchar *at) { __asm__ volatile("prefetch.global.L2 [%0];" : : "l"(at)); }
+
+INLINE float half_to_float(ushort bits) {
+    float result;
+    __asm__("cvt.f32.f16 %0, %1;" : "=f"(result) : "h"(bits));
+    return result;
+}
+
+INLINE ushort float_to_half(float value) {
+    ushort result;
+    __asm__("cvt.rn.f16.f32 %0, %1;" : "=h"(result) : "f"(value));
+    return result;
+}
+
+INLINE uint permute_bytes(uint low, uint high, uint selector) {
+    uint result;
+    __asm__("prmt.b32 %0, %1, %2, %3;" : "=r"(result) : "r"(low), "r"(high), "r"(selector));
+    return result;
+}
+
+INLINE uint look_up_bytes(uint indices, uint4 table) {
+    const uint selector = permute_bytes(indices | indices >> 4, 0, 0x20);
+    const uint lower = permute_bytes(table.x, table.y, selector & 0x7777);
+    const uint upper = permute_bytes(table.z, table.w, selector & 0x7777);
+    return permute_bytes(lower, upper, 0x3210 | (selector & 0x8888) >> 1);
+}
+
+INLINE uint look_up_fp4(uint nibbles, uint4 table) { return look_up_bytes(nibbles & 0x0f0f0f0f, table); }

@@ -1,0 +1,52 @@
+// The binding of ../matrix.h to NVIDIA's `mma`.
+#define LANE_ROWS 2
+#define ROW_LANES 4
+#define HAS_2D_LOADS 0
+typedef uint4 Fragment;
+typedef float4 Sums;
+typedef uint2 Tile;
+
+#define MMA(types, sums, rows, columns) \
+    __asm__ volatile("mma.sync.aligned.m16n8k16.row.col.f32." types \
+                     ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+                     : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]) \
+                     : "r"(rows.x), "r"(rows.z), "r"(rows.y), "r"(rows.w), "r"(columns.x), "r"(columns.y))
+
+INLINE Sums multiply_add(Fragment rows, Tile columns, Sums sums, bool bf16) {
+    float each[4] = {sums.x, sums.y, sums.z, sums.w};
+    if (bf16) MMA("bf16.bf16", each, rows, columns);
+    else MMA("f16.f16", each, rows, columns);
+    return (Sums)(each[0], each[1], each[2], each[3]);
+}
+
+INLINE Tile load_tile(local const uint4 *tile) { return ((local const uint2 *)tile)[LANE]; }
+
+INLINE uint pack_halves(float low, float high) {
+    uint result;
+    __asm__("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(result) : "f"(high), "f"(low));
+    return result;
+}
+
+// A byte under the exponent of 8 is that half float plus the byte / 128.
+INLINE uint scale_two_bytes(uint biased, uint selector, uint scale, uint offset) {
+    uint result;
+    __asm__("{.reg .b32 t; sub.f16x2 t, %1, %2; fma.rn.f16x2 %0, t, %3, %4;}"
+            : "=r"(result)
+            : "r"(permute_bytes(biased, 0x48484848, selector)), "r"(0x48804880), "r"(scale), "r"(offset));
+    return result;
+}
+
+// The scale is rounded to a half float too. Taken 128 times, it is no smaller than the values, so it underflows last.
+INLINE uint2 scale_bytes(uint bytes, float scale, float offset) {
+    const uint biased = bytes ^ 0x80808080;
+    const uint scales = pack_halves(128 * scale, 128 * scale), offsets = pack_halves(offset, offset);
+    return (uint2)(scale_two_bytes(biased, 0x4140, scales, offsets), scale_two_bytes(biased, 0x4342, scales, offsets));
+}
+
+INLINE bool any_in_sub_group(bool condition) {
+    uint result;
+    __asm__ volatile("{.reg .pred p; setp.ne.u32 p, %1, 0; vote.sync.any.pred p, p, -1; selp.u32 %0, 1, 0, p;}"
+                     : "=r"(result)
+                     : "r"((uint)condition));
+    return result;
+}

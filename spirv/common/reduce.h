@@ -1,0 +1,46 @@
+// Reductions over a work-group, in a fixed order. Every item must take part, and every item gets the result.
+#ifndef REDUCE_H
+#define REDUCE_H
+#include "common/device.h"
+
+// The length of the local array that each reduction needs for itself.
+#define REDUCTION_SLOTS (MAX_GROUP_SIZE / SUB_GROUP)
+
+// Gives lane i the value of sub-group i, and `neutral` to the other lanes.
+INLINE float gather_sub_groups(float value, float neutral, local float *slots) {
+    if (LANE == 0) slots[LOCAL_ID / SUB_GROUP] = value;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    return LANE < GROUP_SIZE / SUB_GROUP ? slots[LANE] : neutral;
+}
+
+INLINE float group_sum(float value, local float *slots) {
+    return sub_group_sum(gather_sub_groups(sub_group_sum(value), 0, slots));
+}
+
+INLINE float group_max(float value, local float *slots) {
+    return sub_group_max(gather_sub_groups(sub_group_max(value), -INFINITY, slots));
+}
+
+typedef struct {
+    float before; // the sum over the items before this one
+    float total;
+} Scan;
+
+INLINE Scan sub_group_scan(float value) {
+    Scan scan = {.before = 0, .total = value};
+    UNROLL for (uint mask = 1; mask < SUB_GROUP; mask *= 2) {
+        const float others = shuffle_xor(scan.total, mask);
+        scan.before += LANE & mask ? others : 0;
+        scan.total += others;
+    }
+    return scan;
+}
+
+INLINE Scan group_scan(float value, local float *slots) {
+    const Scan own = sub_group_scan(value);
+    const float totals = gather_sub_groups(own.total, 0, slots);
+    const float earlier_sub_groups = sub_group_sum(LANE < LOCAL_ID / SUB_GROUP ? totals : 0);
+    return (Scan){.before = own.before + earlier_sub_groups, .total = sub_group_sum(totals)};
+}
+
+#endif

@@ -1,8 +1,0 @@
-// The quantized format that the module is built for, if any.
-#ifndef FORMAT_H
-#define FORMAT_H
-#include "tensor.h"
-#ifdef FORMAT
-#include FORMAT
-#endif
-#endif
