@@ -1,5 +1,7 @@
 //! Compiles the kernels in `spirv/`, generates their Rust launchers from their declarations, and sets the link options.
 
+#[path = "build/cache.rs"]
+mod cache;
 #[path = "build/compiler.rs"]
 mod compiler;
 #[path = "build/interface.rs"]
@@ -11,6 +13,7 @@ mod launchers;
 #[path = "build/tables.rs"]
 mod tables;
 
+use cache::Cache;
 use compiler::Compiler;
 use kernel::Kernel;
 use rayon::prelude::*;
@@ -34,14 +37,14 @@ fn main() {
 
 fn build_kernels() -> Result<()> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    let compiler = Compiler::find(&out)?;
+    let (compiler, cache) = (Compiler::find()?, Cache::beside(&out)?);
     println!("cargo::rustc-env=KERNEL_CLANG={}", compiler.clang);
     rayon::ThreadPoolBuilder::new().num_threads(env::var("NUM_JOBS")?.parse()?).build_global()?;
 
     let mut files: Vec<_> = glob::glob(&format!("{SOURCES}/**/*.cl"))?.collect::<std::result::Result<_, _>>()?;
     files.sort_by(|a, b| a.file_name().cmp(&b.file_name()));
     let build = |file: &PathBuf| {
-        Kernel::build(file, &compiler, &out).map_err(|error| format!("{}: {error}", file.display()).into())
+        Kernel::build(file, &compiler, &cache, &out).map_err(|error| format!("{}: {error}", file.display()).into())
     };
     let kernels: Vec<Kernel> = files.par_iter().map(build).collect::<Result<_>>()?;
 

@@ -1,9 +1,9 @@
-//! Runs whichever clang the machine has on a kernel's file, and keeps the output until one of its sources changes.
+//! Runs whichever clang the machine has on a kernel's file.
 
+use crate::cache::Cache;
 use crate::{Result, SOURCES};
-use std::path::{Path, PathBuf};
-use std::{env, fs, process::Command};
-use xxhash_rust::xxh3::Xxh3;
+use std::{env, fs, path::Path, process::Command};
+use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
 const OLDEST_CLANG: u32 = 15;
 const NEWEST_CLANG_NAME: u32 = 30;
@@ -31,40 +31,41 @@ pub struct Compiler {
     pub clang: String,
     version: u32,
     translator: Option<String>,
-    out: PathBuf,
 }
 
 impl Compiler {
-    pub fn find(out: &Path) -> Result<Self> {
+    pub fn find() -> Result<Self> {
         if let Ok(clang) = env::var("CLANG") {
-            let chosen = Self::with(&clang, out);
+            let chosen = Self::with(&clang);
             return chosen.ok_or_else(|| format!("CLANG={clang} is unusable.\n{HOW_TO_INSTALL}").into());
         }
         let versioned = (OLDEST_CLANG..=NEWEST_CLANG_NAME).map(|version| format!("clang-{version}"));
-        let found = versioned.chain(["clang".into()]).find_map(|clang| Self::with(&clang, out));
+        let found = versioned.chain(["clang".into()]).find_map(|clang| Self::with(&clang));
         found.ok_or_else(|| format!("No kernel compiler was found.\n{HOW_TO_INSTALL}").into())
     }
 
-    fn with(clang: &str, out: &Path) -> Option<Self> {
+    fn with(clang: &str) -> Option<Self> {
         let version: u32 = run(Command::new(clang).arg("-dumpversion")).ok()?.split('.').next()?.parse().ok()?;
         let translator = [format!("llvm-spirv-{version}"), "llvm-spirv".into()].into_iter().find(|name| {
             run(Command::new(name).arg("--version")).is_ok_and(|text| text.contains(&format!("version {version}.")))
         });
         let usable = version >= if translator.is_some() { OLDEST_CLANG } else { SELF_SUFFICIENT_CLANG };
-        usable.then(|| Self { clang: clang.into(), version, translator, out: out.into() })
+        usable.then(|| Self { clang: clang.into(), version, translator })
     }
 
-    /// `name` is that of the file which keeps the output. `macros` are as clang's `-D` takes them.
-    pub fn compile(&self, source: &Path, output: Output, macros: &[String], name: &str) -> Result<Vec<u8>> {
-        let [path, dependencies, stamp] = ["", ".d", ".stamp"].map(|suffix| self.out.join(format!("{name}{suffix}")));
-        let recipe = format!("{source:?} {output:?} {macros:?} {} {:?}", self.clang, self.translator);
-        if let (Ok(old), Ok(new)) = (fs::read_to_string(&stamp), digest(&recipe, &dependencies))
-            && old == new
+    /// `macros` are as clang's `-D` takes them. Nothing runs if no file that clang read last time has changed.
+    pub fn compile(&self, source: &Path, output: Output, macros: &[String], cache: &Cache) -> Result<Vec<u8>> {
+        let Self { clang, version, translator } = self;
+        let recipe = format!("{source:?} {output:?} {macros:?} {clang} {version} {translator:?}");
+        let recipe = xxh3_128((recipe + include_str!("compiler.rs")).as_bytes());
+        if let Some(rule) = cache.load(recipe)
+            && let Some(bytes) = digest(recipe, &rule).ok().and_then(|key| cache.load(key))
         {
-            return Ok(fs::read(path)?);
+            return Ok(bytes);
         }
-        fs::write(&stamp, "")?;
 
+        let folder = tempfile::tempdir()?;
+        let [path, dependencies] = ["output", "dependencies"].map(|name| folder.path().join(name));
         let mut clang = Command::new(&self.clang);
         clang.arg("-I").arg(SOURCES).args(macros.iter().map(|definition| format!("-D{definition}")));
         clang.args(["-MMD", "-MT", "output", "-MF"]).arg(&dependencies);
@@ -73,8 +74,10 @@ impl Compiler {
             Output::NvidiaSource => preprocess(clang.arg("-DNVIDIA"), source, &path)?,
             Output::SpirV => self.to_spirv(clang.arg(source), &path)?,
         }
-        fs::write(stamp, digest(&recipe, &dependencies)?)?;
-        Ok(fs::read(path)?)
+        let (rule, bytes) = (fs::read(dependencies)?, fs::read(path)?);
+        cache.store(digest(recipe, &rule)?, &bytes)?;
+        cache.store(recipe, &rule)?;
+        Ok(bytes)
     }
 
     fn to_spirv(&self, clang: &mut Command, spirv: &Path) -> Result<()> {
@@ -101,15 +104,14 @@ fn preprocess(clang: &mut Command, source: &Path, text: &Path) -> Result<()> {
     run(clang.args(["-E", "-P", "-undef", "-nostdinc", "-x", "c"]).arg(source).arg("-o").arg(text)).map(drop)
 }
 
-/// Covers all that an output was made from. `dependencies` is the Make rule in which clang listed the files it read.
-fn digest(recipe: &str, dependencies: &Path) -> Result<String> {
+/// Covers all that an output was made from. `rule` is the Make rule in which clang has listed the files that it read.
+fn digest(recipe: u128, rule: &[u8]) -> Result<u128> {
     let mut hasher = Xxh3::new();
-    hasher.update(include_bytes!("compiler.rs"));
-    hasher.update(recipe.as_bytes());
-    for file in fs::read_to_string(dependencies)?.split_whitespace().filter(|word| word.starts_with(SOURCES)) {
+    hasher.update(&recipe.to_le_bytes());
+    for file in str::from_utf8(rule)?.split_whitespace().filter(|word| word.starts_with(SOURCES)) {
         hasher.update(&fs::read(file)?);
     }
-    Ok(hasher.digest128().to_string())
+    Ok(hasher.digest128())
 }
 
 fn run(command: &mut Command) -> Result<String> {

@@ -1,5 +1,6 @@
 //! Builds one kernel: a module for each of its formats and widths, packed into one archive for each dialect.
 
+use crate::cache::Cache;
 use crate::compiler::{Compiler, Output};
 use crate::interface::Interface;
 use crate::{Result, SOURCES};
@@ -8,7 +9,7 @@ use rayon::prelude::*;
 use spirv::{Decoration, ExecutionMode, Op};
 use std::path::{Path, PathBuf};
 use std::{fs, io::Write, ops::Range};
-use xxhash_rust::xxh3::xxh3_128;
+use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
 
 /// The constants that every kernel has. They come first, and a launch's grid sets them.
 pub const GRID_CONSTANTS: [&str; 2] = ["GROUP_SIZE", "SUB_GROUP_OVERRIDE"];
@@ -50,9 +51,9 @@ impl Code {
 }
 
 impl Kernel {
-    pub fn build(file: &Path, compiler: &Compiler, out: &Path) -> Result<Self> {
+    pub fn build(file: &Path, compiler: &Compiler, cache: &Cache, out: &Path) -> Result<Self> {
         let name = file.file_stem().unwrap_or_default().to_string_lossy();
-        let description = compiler.compile(file, Output::Description, &[], &format!("{name}.i"))?;
+        let description = compiler.compile(file, Output::Description, &[], cache)?;
         let interface = Interface::parse(&String::from_utf8(description)?)?;
         if interface.name != name {
             return Err(format!("the kernel is called {}, and its file must be too", interface.name).into());
@@ -63,7 +64,7 @@ impl Kernel {
         for format in formats(&interface)? {
             forms.extend(widths.iter().map(|width| (format.clone(), *width)));
         }
-        let build = |(format, width)| Module::build(file, &interface, format, width, compiler);
+        let build = |(format, width)| Module::build(file, &interface, format, width, compiler, cache);
         let mut modules: Vec<_> = forms.into_par_iter().map(build).collect::<Result<_>>()?;
 
         for (id, constant) in (GRID_CONSTANTS.len() as u32..).zip(&interface.constants) {
@@ -74,8 +75,8 @@ impl Kernel {
         }
         let spirv_archive = out.join(format!("{name}.spv.lzma2"));
         let nvidia_archive = out.join(format!("{name}.cl.lzma2"));
-        pack(modules.iter_mut().map(|module| &mut module.spirv), &spirv_archive)?;
-        pack(modules.iter_mut().map(|module| &mut module.nvidia), &nvidia_archive)?;
+        fs::write(&spirv_archive, pack(modules.iter_mut().map(|module| &mut module.spirv), cache)?)?;
+        fs::write(&nvidia_archive, pack(modules.iter_mut().map(|module| &mut module.nvidia), cache)?)?;
         Ok(Self { file: file.into(), interface, modules, spirv_archive, nvidia_archive })
     }
 }
@@ -104,22 +105,22 @@ impl Module {
         format: Option<String>,
         matrix_width: Option<u32>,
         compiler: &Compiler,
+        cache: &Cache,
     ) -> Result<Self> {
-        let name = format!("{}-{}-{}", interface.name, format.as_deref().unwrap_or("float"), matrix_width.unwrap_or(0));
         let mut macros = Vec::new();
         if let Some(format) = &format {
             macros.push(format!("FORMAT={format}"));
             macros.push(format!("FORMAT_HEADER=\"quant/formats/{format}.h\""));
         }
         // NVIDIA's constants stay undefined until the library knows their values. It has one width of its own.
-        let nvidia = compiler.compile(file, Output::NvidiaSource, &macros, &format!("{name}.cl"))?;
+        let nvidia = compiler.compile(file, Output::NvidiaSource, &macros, cache)?;
 
         let declared = interface.constants.iter().map(|constant| constant.name.as_str());
         for (id, constant) in GRID_CONSTANTS.into_iter().chain(declared).enumerate() {
             macros.push(format!("{constant}=SPEC_CONSTANT({id})"));
         }
         macros.extend(matrix_width.map(|width| format!("SUB_GROUP={width}")));
-        let spirv = compiler.compile(file, Output::SpirV, &macros, &format!("{name}.spv"))?;
+        let spirv = compiler.compile(file, Output::SpirV, &macros, cache)?;
 
         let (mut constant_ids, mut sub_group_size_word) = (Vec::new(), None);
         for instruction in spirv_words::Module::read(&spirv).ok_or("clang wrote no valid SPIR-V")?.instructions() {
@@ -147,21 +148,21 @@ impl Module {
 }
 
 /// A kernel's modules are much alike, so together they compress to a third of what they would apart.
-fn pack<'a>(codes: impl Iterator<Item = &'a mut Code>, archive: &Path) -> Result<()> {
+fn pack<'a>(codes: impl Iterator<Item = &'a mut Code>, cache: &Cache) -> Result<Vec<u8>> {
     let mut unpacked = Vec::new();
     for code in codes {
         code.range = unpacked.len()..unpacked.len() + code.bytes.len();
         unpacked.append(&mut code.bytes);
     }
-    let (stamp, digest) = (archive.with_extension("packed"), xxh3_128(&unpacked).to_string());
-    if fs::read_to_string(&stamp).is_ok_and(|old| old == digest) {
-        return Ok(());
+    let key = xxh3_128_with_seed(&unpacked, DICTIONARY_BYTES.into());
+    if let Some(archive) = cache.load(key) {
+        return Ok(archive);
     }
-    fs::write(&stamp, "")?;
     let mut options = Lzma2Options::with_preset(4);
     options.lzma_options.dict_size = DICTIONARY_BYTES;
     let mut writer = Lzma2Writer::new(Vec::new(), options);
     writer.write_all(&unpacked)?;
-    fs::write(archive, writer.finish()?)?;
-    Ok(fs::write(stamp, digest)?)
+    let archive = writer.finish()?;
+    cache.store(key, &archive)?;
+    Ok(archive)
 }
