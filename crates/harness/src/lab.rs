@@ -33,7 +33,7 @@ pub fn in_checkout(path: &str) -> PathBuf {
 }
 
 /// The same folder as in `scripts/lib/common.sh`.
-fn lab() -> PathBuf {
+pub(crate) fn lab() -> PathBuf {
     if let Some(lab) = env::var_os("GGML_LAB") {
         return lab.into();
     }

@@ -1,6 +1,7 @@
 //! Starts programs, and collects what they report.
 
 use crate::build::build_folder;
+use crate::lab::lab;
 use crate::{Counters, Log, in_checkout};
 use std::ffi::OsStr;
 use std::process::{Command, ExitStatus, Stdio};
@@ -13,6 +14,8 @@ const LAST_LINES: usize = 30;
 pub fn program(name: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(name);
     command.env("GGML_BUILD_DIR", build_folder()).stdin(Stdio::null());
+    // The scripts must find the same lab even if a test changes XDG_CACHE_HOME.
+    command.env("GGML_LAB", lab());
     command
 }
 
