@@ -46,10 +46,11 @@ fn a_device_that_falls_silent_under_a_full_backlog_is_given_up_in_time() {
     let program = c_program("slow", DEBIAN, &[]);
     let outcome = on("sim:tgllp", DEBIAN)
         .with(["ZE_SIM_FAIL=zeCommandQueueExecuteCommandLists:10:hang", "ZE_SIM_WRONG_KERNEL=elementwise"])
-        .with(["GGML_SYCL_TIMEOUT=1", &program, "2800", "1"])
+        // The process ends without its exit handlers, which would write the report.
+        .with(["ZE_SIM_REPORT_EVERY_MS=100", "GGML_SYCL_TIMEOUT=1", &program, "2800", "1"])
         .fails();
     assert!(outcome.stdout.is_empty() && outcome.log().says("has not answered for 1 s"), "{}", outcome.stderr);
-    assert!(outcome.sim().submissions() < 15, "nothing more is submitted to it");
+    assert!((10..15).contains(&outcome.sim().submissions()), "nothing more is submitted to it");
 }
 
 #[test]

@@ -22,8 +22,8 @@ fn each_flag_has_its_effect_and_the_default_has_the_opposite() {
         ("GGML_SYCL_ENABLE_XMX=0", |run| run.sim().launches_of("matrix_product") == 0),
         ("GGML_SYCL_ENABLE_VMM=Off", |run| run.sim().calls("zeVirtualMemMap") == 0),
         ("GGML_SYCL_UPLOAD_STAGING_SLOTS=0\r", |run| run.sim().get("bytes.pageable") > 0),
-        ("GGML_SYCL_MEMTRACE=on", |run| run.log().messages_with("SYCL0 memory").len() == 1),
-        ("GGML_SYCL_MEMTRACE=2", |run| run.log().messages_with("(allocated 73728 bytes of Buffers)").len() == 2),
+        ("GGML_SYCL_MEMTRACE=on", |run| run.stderr.matches("SYCL0 memory").count() == 1),
+        ("GGML_SYCL_MEMTRACE=2", |run| run.stderr.matches("(allocated 73728 bytes of Buffers)").count() == 2),
     ];
     let listing: [(&str, Observation); 5] = [
         ("GGML_SYCL_ENABLE_FLASH_ATTN=No", |run| run.stdout.contains("attention=0")),
