@@ -12,13 +12,13 @@ mod cost;
 #[cfg(test)]
 mod cost_tests;
 mod elementwise;
-mod experts;
 mod fusion;
 mod grid;
 mod heads;
 mod image;
 #[cfg(test)]
 mod mistaken;
+mod moe;
 mod movement;
 mod norm;
 mod product;
@@ -31,7 +31,6 @@ mod settings;
 mod soft_max;
 mod sort;
 mod sparse;
-mod streams;
 #[cfg(test)]
 mod tests;
 mod training;
@@ -79,8 +78,8 @@ macro_rules! operations {
 operations!(
     attention::Attention,
     elementwise::Elementwise,
-    experts::MixExperts,
-    experts::Route,
+    moe::MoeReduce,
+    moe::TopkMoe,
     heads::Heads,
     norm::Norm,
     product::ActivatedProduct,
@@ -88,7 +87,7 @@ operations!(
     product::MixedProduct,
     product::Product,
     product::SiblingProducts,
-    recurrent::CausalConvolution,
+    recurrent::SsmConv,
     reduce::SumRows,
     rope::Rope,
     movement::GetRows,
@@ -138,15 +137,15 @@ pub fn select(node: &Node, settings: &Settings) -> Selection<Operation> {
         "COUNT_EQUAL" => reduce::count_equal(node),
         "ARGSORT" => sort::Argsort::select(node).map(Operation::Argsort),
         "TOP_K" => sort::top_k(node),
-        "SSM_CONV" => recurrent::CausalConvolution::select(node).map(Operation::CausalConvolution),
+        "SSM_CONV" => recurrent::SsmConv::select(node).map(Operation::SsmConv),
         "SSM_SCAN" => recurrent::state_space(node),
         "GATED_DELTA_NET" => recurrent::delta_net(node, settings),
         "GATED_LINEAR_ATTN" | "RWKV_WKV6" | "RWKV_WKV7" => recurrent::linear_attention(node),
         "LIGHTNING_INDEXER" => sparse::index_scores(node),
         "TOP_K_MASK" => sparse::top_k_mask(node),
-        "DSV4_HC_PRE" => streams::gather(node),
-        "DSV4_HC_POST" => streams::spread(node),
-        "DSV4_HC_COMB" => streams::mixing_matrix(node),
+        "DSV4_HC_PRE" => elementwise::gather(node),
+        "DSV4_HC_POST" => elementwise::spread(node),
+        "DSV4_HC_COMB" => elementwise::mixing_matrix(node),
         "SOLVE_TRI" => algebra::solve_triangle(node),
         "OUT_PROD" => algebra::outer_product(node),
         "SOFT_MAX_BACK" | "RMS_NORM_BACK" => training::row_gradient(node),

@@ -17,7 +17,7 @@ impl ActivatedProduct {
         match binder.device.matrix_units {
             Some(units) => {
                 // Whatever was converted from this place earlier is stale.
-                binder.output(&activation.result)?;
+                binder.output(&activation.dst)?;
                 let routing = product.routing(product.tile_columns(units), binder)?;
                 product.halves(routing, Some(activation), binder)?;
             }

@@ -120,7 +120,7 @@ impl Product {
         let (area, is_there) = binder.area_for(input, form, scale_bytes + count * column_bytes + OVERRUN_BYTES)?;
         let values = area.after(scale_bytes);
         if !is_there {
-            let (first, second) = function.map_or((*input, None), |function| (function.first, function.second));
+            let (first, second) = function.map_or((*input, None), |function| (function.src0, function.src1));
             let call = Call::new(Kernel::ToHalves)
                 .constant(Constant::SourceType, input.kind.0)
                 .constant(Constant::SourceWide, is_vectorizable(&first, 8))

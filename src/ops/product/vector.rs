@@ -7,7 +7,7 @@ use crate::ggml::Type;
 use crate::kernels::{Call, Constant, FunctionInfo, Kernel};
 use crate::memory::{WeightPart, Weights};
 use crate::ops::Binder;
-use crate::ops::experts::MixExperts;
+use crate::ops::moe::MoeReduce;
 
 /// The kernel's place for a further product, left empty.
 fn no_sibling(call: Call) -> Call {
@@ -107,7 +107,7 @@ impl GatedProduct {
 /// The experts' last product with their weighted sum.
 pub struct MixedProduct {
     pub(in crate::ops) product: Product,
-    pub(in crate::ops) mix: Box<MixExperts>,
+    pub(in crate::ops) mix: Box<MoeReduce>,
 }
 
 impl MixedProduct {

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::kernels::MAX_ITEMS;
-use crate::ops::experts::{MixExperts, Route};
+use crate::ops::moe::{MoeReduce, TopkMoe};
 
 /// Soft-max, sorting, the lookup of the chosen experts' probabilities, and perhaps their normalization.
 pub fn expert_routing(schedule: &Schedule, place: usize) -> Option<Match> {
@@ -16,7 +16,7 @@ pub fn expert_routing(schedule: &Schedule, place: usize) -> Option<Match> {
     let (logits, probabilities, order, ids) = (soft_max.source, soft_max.result, argsort.result, rows.ids?);
     let [experts, tokens, 1, 1] = logits.shape else { return None };
     only_if(
-        soft_max.is_bare() && experts <= Route::MOST_EXPERTS && argsort.is_descending && order.shape == logits.shape,
+        soft_max.is_bare() && experts <= TopkMoe::MOST_EXPERTS && argsort.is_descending && order.shape == logits.shape,
     )?;
     only_if(are_same(&argsort.source, &probabilities) && are_same(&rows.source, &probabilities))?;
     only_if(rows.source.shape == [1, experts, tokens, 1] && is_contiguous_f32(&rows.result))?;
@@ -35,11 +35,11 @@ pub fn expert_routing(schedule: &Schedule, place: usize) -> Option<Match> {
         let (last, Operation::Elementwise(division)) = schedule.next(clamp)? else { return None };
         let by_token = [ids.shape[1], tokens, 1, 1];
         only_if(sums.factor == 1.0 && sums.source.shape == by_token && are_same(&sums.source, &rows.result))?;
-        only_if(clamping.function.op == "CLAMP" && are_same(&clamping.first, &sums.result))?;
-        only_if(last == divide && division.function.op == "DIV" && are_same(&division.first, &rows.result))?;
-        only_if(division.second?.shape == sums.result.shape && are_same(&division.second?, &clamping.result))?;
-        only_if(division.result.shape == by_token && is_contiguous_f32(&division.result))?;
-        Some((vec![sum, clamp, divide], division.result, Some([clamping.parameters[0], clamping.parameters[1]])))
+        only_if(clamping.function.op == "CLAMP" && are_same(&clamping.src0, &sums.result))?;
+        only_if(last == divide && division.function.op == "DIV" && are_same(&division.src0, &rows.result))?;
+        only_if(division.src1?.shape == sums.result.shape && are_same(&division.src1?, &clamping.dst))?;
+        only_if(division.dst.shape == by_token && is_contiguous_f32(&division.dst))?;
+        Some((vec![sum, clamp, divide], division.dst, Some([clamping.parameters[0], clamping.parameters[1]])))
     };
     let (later, weights, limits) = normalized().unwrap_or((Vec::new(), rows.result, None));
     only_if(
@@ -47,13 +47,13 @@ pub fn expert_routing(schedule: &Schedule, place: usize) -> Option<Match> {
             && !weights.overlaps(&logits)
             && !weights.overlaps(&order),
     )?;
-    at_last([vec![place, sort, lookup], later].concat(), Operation::Route(Route { logits, order, weights, limits }))
+    at_last([vec![place, sort, lookup], later].concat(), Operation::TopkMoe(TopkMoe { logits, order, weights, limits }))
 }
 
 /// The experts times their weights, a chain of additions of one expert each, and perhaps one more of a residual.
 pub fn sum_of_experts(schedule: &Schedule, place: usize) -> Option<Match> {
     let Operation::Elementwise(weighting) = schedule.operation(place)? else { return None };
-    let (experts, weights, weighted) = (weighting.first, weighting.second?, weighting.result);
+    let (experts, weights, weighted) = (weighting.src0, weighting.src1?, weighting.dst);
     let [values, count @ (2..), tokens, 1] = experts.shape else { return None };
     only_if(weighting.function.op == "MUL" && weights.shape == [1, count, tokens, 1])?;
     only_if([experts, weights, weighted].iter().all(is_contiguous_f32))?;
@@ -67,19 +67,19 @@ pub fn sum_of_experts(schedule: &Schedule, place: usize) -> Option<Match> {
     for (index, &addition) in (1..).zip(&readers[1..]) {
         let Operation::Elementwise(step) = schedule.operation(addition)? else { return None };
         let continues = index == 1 || schedule.next(*members.last()?)?.0 == addition;
-        only_if(continues && step.function.op == "ADD" && step.result.shape == result.shape)?;
-        only_if(are_same(&step.first, &result) && are_same(&step.second?, &expert(index)))?;
+        only_if(continues && step.function.op == "ADD" && step.dst.shape == result.shape)?;
+        only_if(are_same(&step.src0, &result) && are_same(&step.src1?, &expert(index)))?;
         members.push(addition);
-        result = step.result;
+        result = step.dst;
     }
 
     let residual = schedule.next(*members.last()?).and_then(|(next, operation)| {
         let (bias, step) = other_operand(operation, "ADD", &result)?;
-        (bias.shape == result.shape && is_safe_in_place(&bias, &step.result)).then_some((next, bias, step.result))
+        (bias.shape == result.shape && is_safe_in_place(&bias, &step.dst)).then_some((next, bias, step.dst))
     });
     let (bias, result) = residual.map_or((None, result), |(_, bias, result)| (Some(bias), result));
     members.extend(residual.map(|(next, ..)| next));
     only_if(result.elements() <= MAX_ITEMS)?;
     only_if(is_contiguous_f32(&result) && !result.overlaps(&experts) && !result.overlaps(&weights))?;
-    at_last(members, Operation::MixExperts(MixExperts { experts, weights, bias, result }))
+    at_last(members, Operation::MoeReduce(MoeReduce { experts, weights, bias, result }))
 }

@@ -63,9 +63,8 @@ fn is_safe_in_place(source: &Tensor, result: &Tensor) -> bool {
 /// The other operand, if the step is the commutative function `name` of `operand` in its own shape.
 fn other_operand<'a>(operation: &'a Operation, name: &str, operand: &Tensor) -> Option<(Tensor, &'a Elementwise)> {
     let Operation::Elementwise(step) = operation else { return None };
-    only_if(step.function.op == name && step.result.shape == operand.shape && step.result.kind == Type::F32)?;
+    only_if(step.function.op == name && step.dst.shape == operand.shape && step.dst.kind == Type::F32)?;
     let is_operand = |tensor: &Tensor| are_same(tensor, operand) && tensor.shape == operand.shape;
-    let other =
-        if is_operand(&step.first) { step.second? } else { step.second.filter(is_operand).and(Some(step.first))? };
+    let other = if is_operand(&step.src0) { step.src1? } else { step.src1.filter(is_operand).and(Some(step.src0))? };
     is_contiguous_f32(&other).then_some((other, step))
 }

@@ -26,15 +26,13 @@ pub fn gated_products(schedule: &Schedule, place: usize) -> Option<Match> {
     let is_alike = first.weights == Tensor { location: first.weights.location, ..second.weights };
     only_if(share_input(first, second) && is_alike && first.rows().is_multiple_of(GatedProduct::GROUP_ROWS))?;
 
-    let (x, y) = if are_same(&step.first, &first.result) { (first, second) } else { (second, first) };
+    let (x, y) = if are_same(&step.src0, &first.result) { (first, second) } else { (second, first) };
     only_if(
-        are_same(&step.first, &x.result)
-            && are_same(&step.second?, &y.result)
-            && step.second?.shape == step.first.shape,
+        are_same(&step.src0, &x.result) && are_same(&step.src1?, &y.result) && step.src1?.shape == step.src0.shape,
     )?;
-    only_if(is_contiguous_f32(&step.result) && may_write(x, &step.result) && may_write(y, &step.result))?;
+    only_if(is_contiguous_f32(&step.dst) && may_write(x, &step.dst) && may_write(y, &step.dst))?;
     let mut operands = Box::new([x.clone(), y.clone()]);
-    operands[0].result.location = step.result.location;
+    operands[0].result.location = step.dst.location;
     let gated = GatedProduct { operands, function: step.function, parameters: step.parameters };
     at_last(vec![place, other, gating], Operation::GatedProduct(gated))
 }
@@ -44,14 +42,10 @@ pub fn product_with_addend(schedule: &Schedule, place: usize) -> Option<Match> {
     only_if(product.bias.is_none() && product.ids.is_none() && product.matrices() == 1)?;
     let (next, operation) = schedule.next(place)?;
     let (bias, step) = other_operand(operation, "ADD", &product.result)?;
-    let fits = bias.shape == step.result.shape || bias.shape == [product.rows(), 1, 1, 1];
-    only_if(
-        fits && step.result.is_contiguous()
-            && is_safe_in_place(&bias, &step.result)
-            && may_write(product, &step.result),
-    )?;
+    let fits = bias.shape == step.dst.shape || bias.shape == [product.rows(), 1, 1, 1];
+    only_if(fits && step.dst.is_contiguous() && is_safe_in_place(&bias, &step.dst) && may_write(product, &step.dst))?;
     let mut joined = product.clone();
-    (joined.bias, joined.result) = (Some(bias), step.result);
+    (joined.bias, joined.result) = (Some(bias), step.dst);
     at_last(vec![place, next], Operation::Product(joined))
 }
 
@@ -90,7 +84,7 @@ fn are_neighbours(schedule: &Schedule, place: usize, next: usize) -> bool {
 
 pub fn product_with_sum_of_experts(schedule: &Schedule, place: usize) -> Option<Match> {
     let Operation::Product(product) = schedule.operation(place)? else { return None };
-    let (next, Operation::MixExperts(mix)) = schedule.next(place)? else { return None };
+    let (next, Operation::MoeReduce(mix)) = schedule.next(place)? else { return None };
     only_if(product.ids.is_some() && product.is_integer_vector() && are_neighbours(schedule, place, next))?;
     let is_whole =
         mix.experts.permuted([0, 3, 1, 2]).shape == product.result.shape && are_same(&mix.experts, &product.result);
@@ -107,13 +101,13 @@ pub fn activation_with_product(schedule: &Schedule, place: usize) -> Option<Matc
     only_if(are_neighbours(schedule, place, next) && product.suits_matrix_units() && product.halved().is_none())?;
 
     let order = if product.ids.is_some() { [0, 3, 1, 2] } else { [0, 1, 2, 3] };
-    let [first, result] = [step.first, step.result].map(|tensor| tensor.permuted(order));
-    let second = step.second.map(|second| second.permuted(order));
+    let [first, result] = [step.src0, step.dst].map(|tensor| tensor.permuted(order));
+    let second = step.src1.map(|second| second.permuted(order));
     let fits =
         |tensor: &Tensor| tensor.kind == Type::F32 && tensor.shape == product.input.shape && is_vectorizable(tensor, 8);
     only_if([first, result].iter().chain(&second).all(fits) && are_same(&result, &product.input))?;
     only_if([product.weights].iter().chain(&product.bias).all(|other| !other.overlaps(&result)))?;
-    let activation = Box::new(Elementwise { first, second, result, ..step.clone() });
+    let activation = Box::new(Elementwise { src0: first, src1: second, dst: result, ..step.clone() });
     storing_first(
         vec![place, next],
         Operation::ActivatedProduct(ActivatedProduct { activation, product: product.clone() }),

@@ -3,7 +3,7 @@
 use super::*;
 
 #[derive(Clone)]
-pub struct CausalConvolution {
+pub struct SsmConv {
     pub(in crate::ops) source: Tensor,
     pub(in crate::ops) taps: Tensor,
     /// Fused in: a contiguous F32 value for each channel, and then SiLU.
@@ -12,7 +12,7 @@ pub struct CausalConvolution {
     pub(in crate::ops) result: Tensor,
 }
 
-impl CausalConvolution {
+impl SsmConv {
     pub fn select(node: &Node) -> Selection<Self> {
         let ([source, taps], result) = (operands(node, 2, 0)?, node.result);
         require_f32(&[source, taps, result])?;

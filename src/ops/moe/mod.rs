@@ -5,7 +5,7 @@ use crate::kernels::{Call, Constant, Extent, Kernel};
 
 /// From the router's logits to the experts in order, and the weights of the chosen ones. All are contiguous.
 #[derive(Clone)]
-pub struct Route {
+pub struct TopkMoe {
     pub(super) logits: Tensor,
     pub(super) order: Tensor,
     pub(super) weights: Tensor,
@@ -13,7 +13,7 @@ pub struct Route {
     pub(super) limits: Option<[f32; 2]>,
 }
 
-impl Route {
+impl TopkMoe {
     /// An item has one expert.
     pub const MOST_EXPERTS: u64 = 256;
 
@@ -33,7 +33,7 @@ impl Route {
 
 /// The weighted sum of each token's experts. All tensors are contiguous F32.
 #[derive(Clone)]
-pub struct MixExperts {
+pub struct MoeReduce {
     /// Values, experts, tokens.
     pub(super) experts: Tensor,
     pub(super) weights: Tensor,
@@ -41,7 +41,7 @@ pub struct MixExperts {
     pub(super) result: Tensor,
 }
 
-impl MixExperts {
+impl MoeReduce {
     pub fn bind(&self, binder: &mut Binder) -> Result<()> {
         let [values, count, tokens, _] = self.experts.shape;
         let call = Call::new(Kernel::MixExperts)
