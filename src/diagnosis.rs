@@ -26,7 +26,7 @@ pub fn report(open_devices: bool) -> String {
 
 /// An application makes these checks at its first prompt. They are those of a quantized model.
 fn check_matrix_units(device: &OpenDevice, profile: DeviceProfile) -> Result<()> {
-    let product = |is_narrow| Path::Product { weights: Q8_0, is_narrow };
+    let product = |is_narrow| Path::MulMat { weights: Q8_0, is_narrow };
     let mut paths = vec![product(true), product(false)];
     if config::get().flash_attention {
         paths.push(Path::Attention);

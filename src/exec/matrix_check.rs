@@ -19,7 +19,7 @@ const BUFFER_BYTES: u64 = 128 << 10;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Path {
     /// All quantized formats share their way to half floats. Narrow tiles have a 2D load of their own.
-    Product {
+    MulMat {
         weights: Type,
         is_narrow: bool,
     },
@@ -34,7 +34,7 @@ impl Path {
             Kernel::MatrixProduct => {
                 let weights =
                     if variant.format.is_quantized() { Q8_0 } else { Type(variant.constant(Constant::SourceType)) };
-                Some(Self::Product { weights, is_narrow: variant.constant(Constant::Columns) == 16 })
+                Some(Self::MulMat { weights, is_narrow: variant.constant(Constant::Columns) == 16 })
             }
             _ => None,
         }
@@ -49,7 +49,7 @@ impl Path {
 
     fn check_at(self, start: Location, gpu: &Gpu, memory: &mut Memory, device: DeviceProfile) -> Result<()> {
         let (kind, columns) = match self {
-            Self::Product { weights, is_narrow } => (weights, if is_narrow { 13 } else { 29 }),
+            Self::MulMat { weights, is_narrow } => (weights, if is_narrow { 13 } else { 29 }),
             Self::Attention => (Type::F16, 29),
         };
         let (matrix, input) = (small_numbers(ROWS * LENGTH, 3), small_numbers(columns * LENGTH, 5));
@@ -66,7 +66,7 @@ impl Path {
 
         let mut parameters = [0; 16];
         let (op, sources, result, expected): (_, &[_], _, Vec<_>) = match self {
-            Self::Product { .. } => (
+            Self::MulMat { .. } => (
                 "MUL_MAT",
                 &[weights, columns_in],
                 tensor(Type::F32, [ROWS, columns, 1], 2),

@@ -57,7 +57,7 @@ pub trait Addresses {
     /// The tensor as it is laid out now, for a kernel that can read either layout.
     fn weights(&mut self, tensor: &Tensor) -> Result<Weights>;
     /// The same, after reordering the tensor if it may be.
-    fn weights_for_product(&mut self, tensor: &Tensor) -> Result<Weights>;
+    fn weights_for_matmul(&mut self, tensor: &Tensor) -> Result<Weights>;
     /// The gains of a tensor's rows, if they need not be found anew for each graph.
     fn kept_gains(&mut self, tensor: &Tensor) -> Result<Option<RowGains>>;
     fn scratch(&mut self, area: Scratch, size: u64) -> Result<DeviceSpan>;
@@ -211,7 +211,7 @@ impl Addresses for Memory {
         }
     }
 
-    fn weights_for_product(&mut self, tensor: &Tensor) -> Result<Weights> {
+    fn weights_for_matmul(&mut self, tensor: &Tensor) -> Result<Weights> {
         if config::get().reorder {
             self.reorder(tensor)?;
         }

@@ -25,7 +25,7 @@ pub struct Binder<'a> {
     pub(super) memory: &'a mut dyn Addresses,
     pub(super) device: DeviceProfile,
     /// Whether a product will want the current operation's result quantized.
-    pub(super) feeds_product: bool,
+    pub(super) feeds_matmul: bool,
     /// The bytes that the current operation writes.
     pub(super) written: Vec<Range<Location>>,
     /// What each of two scratch areas holds, the one used last first. A kernel may read one and write the other.
@@ -52,7 +52,7 @@ impl<'a> Binder<'a> {
         Self {
             memory,
             device,
-            feeds_product: false,
+            feeds_matmul: false,
             written: Vec::new(),
             converted,
             sorted: None,
@@ -174,8 +174,7 @@ impl<'a> Binder<'a> {
     /// Where the kernel that computes `result` must also write its quantized form, if that is wanted and its rows
     /// are whole blocks. The launches that get it must be pushed before anything else is converted.
     pub(super) fn quantized_output(&mut self, result: &Tensor) -> Result<Option<DeviceSpan>> {
-        let is_wanted =
-            self.feeds_product && result.is_contiguous() && result.shape[0].is_multiple_of(SUB_BLOCK_VALUES);
+        let is_wanted = self.feeds_matmul && result.is_contiguous() && result.shape[0].is_multiple_of(SUB_BLOCK_VALUES);
         if !is_wanted {
             return Ok(None);
         }

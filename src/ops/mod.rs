@@ -16,12 +16,12 @@ mod fusion;
 mod grid;
 mod heads;
 mod image;
+mod matmul;
 #[cfg(test)]
 mod mistaken;
 mod moe;
 mod movement;
 mod norm;
-mod product;
 #[cfg(test)]
 mod prompt_tests;
 mod recurrent;
@@ -82,11 +82,11 @@ operations!(
     moe::TopkMoe,
     heads::Heads,
     norm::Norm,
-    product::ActivatedProduct,
-    product::GatedProduct,
-    product::MixedProduct,
-    product::Product,
-    product::SiblingProducts,
+    matmul::ActivatedMulMat,
+    matmul::GluMulMat,
+    matmul::MoeDown,
+    matmul::MulMat,
+    matmul::QkvMulMat,
     recurrent::SsmConv,
     reduce::SumRows,
     rope::Rope,
@@ -123,7 +123,7 @@ pub fn select(node: &Node, settings: &Settings) -> Selection<Operation> {
         return selection;
     }
     match node.op {
-        "MUL_MAT" | "MUL_MAT_ID" => product::Product::select(node).map(Operation::Product),
+        "MUL_MAT" | "MUL_MAT_ID" => matmul::MulMat::select(node).map(Operation::MulMat),
         "FLASH_ATTN_EXT" if !settings.flash_attention => Err(Declined("GGML_SYCL_ENABLE_FLASH_ATTN is off")),
         "FLASH_ATTN_EXT" => attention::Attention::select(node).map(Operation::Attention),
         "NORM" | "RMS_NORM" | "L2_NORM" => norm::Norm::select(node).map(Operation::Norm),

@@ -23,7 +23,7 @@ impl Addresses for Imagined {
         Ok(Weights::plain(*tensor, self.plain(tensor)?))
     }
 
-    fn weights_for_product(&mut self, tensor: &Tensor) -> Result<Weights> {
+    fn weights_for_matmul(&mut self, tensor: &Tensor) -> Result<Weights> {
         self.weights(tensor)
     }
 

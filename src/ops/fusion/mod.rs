@@ -43,7 +43,7 @@ enum Feeds {
 impl Step {
     pub fn bind(&self, binder: &mut Binder) -> Result<()> {
         let least = if binder.device.matrix_units.is_some() { Feeds::FewColumns } else { Feeds::ManyColumns };
-        binder.feeds_product = self.feeds >= least;
+        binder.feeds_matmul = self.feeds >= least;
         binder.written.clear();
         self.operation.bind(binder)?;
 
@@ -118,11 +118,9 @@ impl Schedule {
         }
         for place in 0..self.steps.len() {
             let wish = |reader: usize| match self.operation(self.places[reader]) {
-                Some(Operation::GatedProduct(_) | Operation::MixedProduct(_) | Operation::SiblingProducts(_)) => {
-                    Feeds::FewColumns
-                }
-                Some(Operation::Product(product)) if product.is_integer_vector() => Feeds::FewColumns,
-                Some(Operation::Product(product)) if product.is_integer() => Feeds::ManyColumns,
+                Some(Operation::GluMulMat(_) | Operation::MoeDown(_) | Operation::QkvMulMat(_)) => Feeds::FewColumns,
+                Some(Operation::MulMat(product)) if product.is_integer_vector() => Feeds::FewColumns,
+                Some(Operation::MulMat(product)) if product.is_integer() => Feeds::ManyColumns,
                 _ => Feeds::None,
             };
             let results = self.steps[place].iter().flat_map(|step| &step.writes);

@@ -9,7 +9,7 @@ use crate::driver::{DeviceSpan, MatrixUnits};
 use crate::ggml::Type;
 use crate::kernels::{Call, Constant, Extent, Kernel};
 use crate::memory::{Scratch, Weights};
-use crate::ops::product::bind_made_rows;
+use crate::ops::matmul::bind_scratch_weights;
 
 /// Of the patches and of the filters, which take two bytes of scratch each.
 const MAX_VALUES: u64 = 16 << 20;
@@ -82,7 +82,7 @@ impl Convolution {
                     let location = self.target.tensor.location + 4 * start;
                     let all = Tensor::contiguous(Type::F32, [positions, filters, 1, 1], location);
                     let result = Tensor { shape: [patches.rows(), filters, 1, 1], ..all };
-                    bind_made_rows(binder, units, Weights::plain(rows, room_for_patches), peak, input, result)?;
+                    bind_scratch_weights(binder, units, Weights::plain(rows, room_for_patches), peak, input, result)?;
                 }
             }
         }

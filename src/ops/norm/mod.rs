@@ -1,6 +1,6 @@
 //! NORM, RMS_NORM, L2_NORM and GROUP_NORM.
 
-use super::product::Product;
+use super::matmul::MulMat;
 use super::*;
 use crate::kernels::{Call, Constant, Extent, Kernel};
 
@@ -22,7 +22,7 @@ pub struct Norm {
     pub(super) measure: Measure,
     pub(super) epsilon: f32,
     /// Fused in: the result times a few contiguous F32 rows, as a router of experts has. A group takes each row.
-    pub(super) product: Option<Box<Product>>,
+    pub(super) product: Option<Box<MulMat>>,
 }
 
 impl Norm {
@@ -73,7 +73,7 @@ impl Norm {
             .pointer(binder.optional(&product.map(|product| product.weights))?)
             .pointer(binder.optional(&product.and_then(|product| product.bias))?)
             .pointer(product.map(|product| binder.output(&product.result)).transpose()?)
-            .grid([source.rows(), product.map_or(parts, Product::rows), 1], items);
+            .grid([source.rows(), product.map_or(parts, MulMat::rows), 1], items);
         binder.push(call)
     }
 }

@@ -3,8 +3,8 @@
 mod convolution;
 mod experts;
 mod heads;
+mod matmul;
 mod norm;
-mod products;
 
 use super::{Match, Schedule};
 use crate::ggml::{Tensor, Type};
@@ -19,16 +19,16 @@ pub const FUSIONS: [Pattern; 14] = [
     norm::norm_with_weights_or_bias,
     experts::expert_routing,
     experts::sum_of_experts,
-    products::gated_products,
-    products::product_with_addend,
-    products::sibling_products,
+    matmul::gate_and_up_with_glu,
+    matmul::matmul_with_bias,
+    matmul::qkv,
     heads::rotation_with_cache_write,
     heads::norm_with_rotation,
     heads::neighbouring_rotations,
     heads::rotations_with_cache_write,
     // Last, since these would hide their products from the patterns above.
-    products::product_with_sum_of_experts,
-    products::activation_with_product,
+    matmul::moe_down_with_reduce,
+    matmul::activation_with_matmul,
     norm::norm_with_router,
 ];
 

@@ -27,7 +27,7 @@ pub fn norm_with_router(schedule: &Schedule, place: usize) -> Option<Match> {
         return None;
     };
     let (other, product) = schedule.following(place).find_map(|(other, operation)| match operation {
-        Operation::Product(product) if product.input == norm.result && is_contiguous_f32(&product.weights) => {
+        Operation::MulMat(product) if product.input == norm.result && is_contiguous_f32(&product.weights) => {
             Some((other, product))
         }
         _ => None,

@@ -1,6 +1,6 @@
 //! What a product's launches have to do, and the rows of the weights that each takes.
 
-use super::Product;
+use super::MulMat;
 use super::routing::Routing;
 use crate::driver::{DeviceProfile, Work};
 use crate::kernels::Kernel;
@@ -10,7 +10,7 @@ use crate::ops::cost::{most_in_a_launch, product_of, repeated};
 /// A launch takes whole multiples of this many rows, which are whole strips and whole tiles.
 const ROW_STEP: u64 = 256;
 
-impl Product {
+impl MulMat {
     /// For one row of the weights. A tile costs the same however few of its columns exist, and reads the row anew.
     pub(super) fn row_work(&self, kernel: Kernel, tile_columns: u64, routing: Option<Routing>) -> Work {
         let tiles = routing.map_or(self.columns().div_ceil(tile_columns), |routing| routing.tiles) * self.matrices();

@@ -1,7 +1,7 @@
 //! Several products with one input of few columns, in one launch of `mat_vec`.
 
 use super::tiles::{self, Tiling};
-use super::{Product, Target};
+use super::{MulMat, Target};
 use crate::error::Result;
 use crate::ggml::Type;
 use crate::kernels::{Call, Constant, FunctionInfo, Kernel};
@@ -27,10 +27,10 @@ pub fn with_nothing_fused(call: Call) -> Call {
 }
 
 /// Each product's whole weights, if they all have one layout.
-fn in_one_layout(products: &[Product], binder: &mut Binder) -> Result<Option<Vec<WeightPart>>> {
+fn in_one_layout(products: &[MulMat], binder: &mut Binder) -> Result<Option<Vec<WeightPart>>> {
     let mut parts = Vec::new();
     for product in products {
-        parts.extend(binder.memory.weights_for_product(&product.weights)?.parts());
+        parts.extend(binder.memory.weights_for_matmul(&product.weights)?.parts());
     }
     let agree = parts.len() == products.len() && parts.iter().all(|part| part.is_reordered == parts[0].is_reordered);
     Ok(agree.then_some(parts))
@@ -38,15 +38,15 @@ fn in_one_layout(products: &[Product], binder: &mut Binder) -> Result<Option<Vec
 
 /// Two or three products with one input, such as Q, K and V. Only the last may have a format of its own.
 #[derive(Clone)]
-pub struct SiblingProducts(pub(in crate::ops) Vec<Product>);
+pub struct QkvMulMat(pub(in crate::ops) Vec<MulMat>);
 
-impl SiblingProducts {
+impl QkvMulMat {
     pub const MOST: usize = 3;
     /// No group may straddle two products.
     pub const ROW_MULTIPLE: u64 = 32;
 
     /// Whether the module for `first` also has the format of `other`, as `spirv/matmul/finer_format.h` describes.
-    pub fn is_finer(first: &Product, other: &Product) -> bool {
+    pub fn is_finer(first: &MulMat, other: &MulMat) -> bool {
         let has_both = [Type::Q4_K, Type::Q5_K].contains(&first.weights.kind) && other.weights.kind == Type::Q6_K;
         has_both && other.weights.is_contiguous()
     }
@@ -68,7 +68,7 @@ impl SiblingProducts {
             call = part.pass_beside(call).output(binder.output(&product.result)?);
             call = call.pointer(bias).sizes([product.rows(), bias_stride]);
         }
-        let rows = self.0.iter().map(Product::rows).sum();
+        let rows = self.0.iter().map(MulMat::rows).sum();
         let call = no_shares(no_function(call)).costing(first.vector_work(rows));
         binder.push(Tiling { rows, ..Tiling::new(first, parts[0], binder.device) }.offer(call, tiles::mat_vec))
     }
@@ -76,13 +76,13 @@ impl SiblingProducts {
 
 /// A gated function of two products whose weights are alike. The first product's result is the function's.
 #[derive(Clone)]
-pub struct GatedProduct {
-    pub(in crate::ops) operands: Box<[Product; 2]>,
+pub struct GluMulMat {
+    pub(in crate::ops) operands: Box<[MulMat; 2]>,
     pub(in crate::ops) function: &'static FunctionInfo,
     pub(in crate::ops) parameters: [f32; 4],
 }
 
-impl GatedProduct {
+impl GluMulMat {
     /// A group computes one whole activation of the next product.
     pub const GROUP_ROWS: u64 = 32;
 
@@ -105,18 +105,18 @@ impl GatedProduct {
 }
 
 /// The experts' last product with their weighted sum.
-pub struct MixedProduct {
-    pub(in crate::ops) product: Product,
+pub struct MoeDown {
+    pub(in crate::ops) product: MulMat,
     pub(in crate::ops) mix: Box<MoeReduce>,
 }
 
-impl MixedProduct {
+impl MoeDown {
     /// A group has at least two slices of a strip for each.
     pub const MOST_EXPERTS: u64 = 16;
 
     pub fn bind(&self, binder: &mut Binder) -> Result<()> {
         let Self { product, mix } = self;
-        let parts: Vec<_> = binder.memory.weights_for_product(&product.weights)?.parts().collect();
+        let parts: Vec<_> = binder.memory.weights_for_matmul(&product.weights)?.parts().collect();
         let [part @ WeightPart { is_reordered: true, .. }] = parts[..] else {
             return product.bind(binder).and_then(|()| mix.bind(binder));
         };

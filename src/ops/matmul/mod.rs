@@ -10,9 +10,9 @@ mod routing;
 mod tiles;
 mod vector;
 
-pub use activated::ActivatedProduct;
-pub use made_rows::bind_made_rows;
-pub use vector::{GatedProduct, MixedProduct, SiblingProducts};
+pub use activated::ActivatedMulMat;
+pub use made_rows::bind_scratch_weights;
+pub use vector::{GluMulMat, MoeDown, QkvMulMat};
 
 use super::*;
 use crate::driver::DeviceSpan;
@@ -30,7 +30,7 @@ const PRECISION_Q8: u32 = 30;
 /// With experts, each (slot, token) pair is a matrix of one column, and `ids` names its weights. Many pairs are
 /// grouped: they become the columns of one matrix, sorted by expert.
 #[derive(Clone)]
-pub struct Product {
+pub struct MulMat {
     pub(super) weights: Tensor,
     pub(super) input: Tensor,
     pub(super) ids: Option<Tensor>,
@@ -50,20 +50,20 @@ struct Target {
 
 struct Method {
     kernel: Kernel,
-    accepts: fn(&Product) -> bool,
+    accepts: fn(&MulMat) -> bool,
     /// The default first.
     tiles: fn(&Tiling) -> Vec<LegacyTile>,
 }
 
 /// In order of preference.
 const METHODS: [Method; 3] = [
-    Method { kernel: Kernel::MatVec, accepts: Product::is_integer_vector, tiles: tiles::mat_vec },
-    Method { kernel: Kernel::MatMat, accepts: Product::is_integer, tiles: tiles::mat_mat },
-    Method { kernel: Kernel::MatVecFloat, accepts: Product::has_few_columns, tiles: tiles::mat_vec_float },
+    Method { kernel: Kernel::MatVec, accepts: MulMat::is_integer_vector, tiles: tiles::mat_vec },
+    Method { kernel: Kernel::MatMat, accepts: MulMat::is_integer, tiles: tiles::mat_mat },
+    Method { kernel: Kernel::MatVecFloat, accepts: MulMat::has_few_columns, tiles: tiles::mat_vec_float },
 ];
 const GENERAL: Method = Method { kernel: Kernel::MatMatFloat, accepts: |_| true, tiles: tiles::mat_mat_float };
 
-impl Product {
+impl MulMat {
     pub fn select(node: &Node) -> Selection<Self> {
         // Word 0 asks for F32 sums, which ours always are, and word 1 is a hint.
         let is_routed = node.op == "MUL_MAT_ID";
@@ -190,7 +190,7 @@ impl Product {
 
     pub fn bind(&self, binder: &mut Binder) -> Result<()> {
         // Pieces cannot reorder the weights, so this comes first.
-        let weights = binder.memory.weights_for_product(&self.weights)?;
+        let weights = binder.memory.weights_for_matmul(&self.weights)?;
         if let Some(pieces) = self.halved() {
             return pieces.iter().try_for_each(|piece| piece.bind(binder));
         }

@@ -1,17 +1,17 @@
 //! A product whose input is an activation function's result. On the matrix units that is never stored as floats.
 
-use super::Product;
+use super::MulMat;
 use crate::error::Result;
 use crate::ops::Binder;
 use crate::ops::elementwise::Elementwise;
 
-pub struct ActivatedProduct {
+pub struct ActivatedMulMat {
     /// Its tensors have the dimensions of the product's input.
     pub(in crate::ops) activation: Box<Elementwise>,
-    pub(in crate::ops) product: Product,
+    pub(in crate::ops) product: MulMat,
 }
 
-impl ActivatedProduct {
+impl ActivatedMulMat {
     pub fn bind(&self, binder: &mut Binder) -> Result<()> {
         let Self { activation, product } = self;
         match binder.device.matrix_units {

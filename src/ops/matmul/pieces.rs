@@ -1,6 +1,6 @@
 //! Cuts a large product into smaller ones, so that its scratch stays bounded.
 
-use super::Product;
+use super::MulMat;
 use crate::ggml::Tensor;
 
 /// Of the input, which is copied to scratch in at most two bytes a value.
@@ -15,7 +15,7 @@ fn cut(tensor: Tensor, dimension: usize, place: u64) -> [Tensor; 2] {
     pieces
 }
 
-impl Product {
+impl MulMat {
     /// Two products that do the work of one that is too large.
     pub(in crate::ops) fn halved(&self) -> Option<[Self; 2]> {
         let values = self.result.rows().saturating_mul(self.weights.shape[0].next_multiple_of(super::STAGE_VALUES));

@@ -2,7 +2,7 @@
 
 use super::routing::Routing;
 use super::tiles::{Tiling, default_first};
-use super::{Product, STAGE_VALUES, cost};
+use super::{MulMat, STAGE_VALUES, cost};
 use crate::driver::{DeviceSpan, MatrixUnits};
 use crate::error::Result;
 use crate::ggml::Type;
@@ -27,7 +27,7 @@ pub struct Halves {
     scales: DeviceSpan,
 }
 
-impl Product {
+impl MulMat {
     pub(in crate::ops) fn suits_matrix_units(&self) -> bool {
         let kind = self.weights.kind;
         let allows = |precision| self.input_precision == 0 || self.input_precision >= precision;

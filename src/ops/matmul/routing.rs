@@ -1,6 +1,6 @@
 //! Sorts a batch's (slot, token) pairs by expert, on the device, so that one launch multiplies all the experts.
 
-use super::Product;
+use super::MulMat;
 use crate::driver::DeviceSpan;
 use crate::error::Result;
 use crate::kernels::{Call, Constant, Extent, Kernel};
@@ -26,7 +26,7 @@ impl Routing {
     }
 }
 
-impl Product {
+impl MulMat {
     fn experts(&self) -> u64 {
         self.weights.shape[2]
     }

@@ -1,7 +1,7 @@
 //! The ways in which each product kernel can divide its work, with the default for a device first.
 
 use super::routing::Routing;
-use super::{GatedProduct, Product};
+use super::{GluMulMat, MulMat};
 use crate::driver::DeviceProfile;
 use crate::ggml::Type;
 use crate::kernels::{Call, LegacyTile};
@@ -12,7 +12,7 @@ use crate::ops::binder::SUB_BLOCK_VALUES;
 pub const FLOAT_TILE: u64 = 64;
 
 pub struct Tiling<'a> {
-    pub product: &'a Product,
+    pub product: &'a MulMat,
     pub rows: u64,
     pub is_reordered: bool,
     pub device: DeviceProfile,
@@ -20,7 +20,7 @@ pub struct Tiling<'a> {
 }
 
 impl<'a> Tiling<'a> {
-    pub fn new(product: &'a Product, part: WeightPart, device: DeviceProfile) -> Self {
+    pub fn new(product: &'a MulMat, part: WeightPart, device: DeviceProfile) -> Self {
         Self { product, rows: part.rows, is_reordered: part.is_reordered, device, routing: None }
     }
 
@@ -51,7 +51,7 @@ pub fn mat_vec(tiling: &Tiling) -> Vec<LegacyTile> {
 }
 
 pub fn gated_mat_vec(tiling: &Tiling) -> Vec<LegacyTile> {
-    vector_tiles(tiling, &[2 * GatedProduct::GROUP_ROWS], 2)
+    vector_tiles(tiling, &[2 * GluMulMat::GROUP_ROWS], 2)
 }
 
 /// A group has one strip of each of a token's experts.
