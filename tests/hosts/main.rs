@@ -5,6 +5,7 @@ mod abi;
 mod architectures;
 mod devices;
 mod drivers;
+mod every_kernel;
 mod failures;
 mod flags;
 mod generated;

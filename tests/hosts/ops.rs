@@ -3,9 +3,6 @@
 use harness::{
     DEBIAN, NEWEST, OLDEST, Run, Suite, c_program, first_number, is_long, lines_after, on, op_suite, script,
 };
-use std::collections::HashSet;
-use std::{fs, path::Path};
-use tempfile::TempDir;
 
 /// Runs every case, or in the short run `sample` of each op. `scripts/ops` chooses those from the commit, so whatever
 /// is asserted about them must hold for any choice.
@@ -106,50 +103,3 @@ fn large_tensors_and_long_contexts_are_right() {
     let program = c_program("large", DEBIAN, &["-O2"]);
     assert_eq!(lines_after(&on("cpu", DEBIAN).with([&program]).succeeds().stdout, " passed").len(), 6);
 }
-
-/// The name, as `KERNEL FORMAT`, and the code of each module that a chip with or without matrix units has a use for.
-fn modules(has_matrix_units: bool) -> Vec<(String, Vec<u8>)> {
-    let table = include_str!(concat!(env!("OUT_DIR"), "/kernels.rs"));
-    let paths =
-        lines_after(table, "include_bytes!(").into_iter().map(|rest| Path::new(rest.split('"').nth(1).unwrap()));
-    let usable = paths.filter_map(|path| match path.file_stem()?.to_str()?.split('-').collect::<Vec<_>>()[..] {
-        ["sum_splits" | "peak" | "row_gains", _] | [_, _, _] if !has_matrix_units => None,
-        [kernel, format, ..] => Some((format!("{kernel} {format}"), fs::read(path).unwrap())),
-        _ => panic!("{} is not named as modules are", path.display()),
-    });
-    usable.collect()
-}
-
-fn builds_every_module(chip: &str, has_matrix_units: bool) {
-    let (program, cache) = (c_program("every_kernel", NEWEST, &[]), TempDir::new().unwrap());
-    let settings = ["GGML_SYCL_DEBUG=1".to_owned(), format!("SYCL_CACHE_DIR={}", cache.path().display())];
-    let run = || on(&format!("driver:{chip}"), NEWEST).with(&settings);
-    // No kernel runs here, so the start-up check gets as far as its wrong answer.
-    let check = run().with(["GGML_SYCL_SELF_CHECK=1", &program]).fails();
-    assert!(check.log().says("the start-up check computed"), "{}", check.stderr);
-    let graph = |xmx| run().with([&format!("GGML_SYCL_ENABLE_XMX={xmx}"), &program]).succeeds();
-    let outcomes = [check, graph(1), graph(0)];
-    let compiled = outcomes.iter().flat_map(|outcome| outcome.log().compiled());
-    let names: HashSet<_> = compiled.map(|variant| variant.module()).collect();
-    let (built, others): (Vec<_>, Vec<_>) =
-        modules(has_matrix_units).into_iter().partition(|(name, _)| names.contains(name));
-    assert!(built.len() > 200);
-    // Formats with the same fields have the same code for reordering, which is built once.
-    for (name, code) in others {
-        assert!(built.iter().any(|(_, other)| *other == code), "ctest/every_kernel.c does not reach {name} on {chip}");
-    }
-}
-
-macro_rules! chips {
-    ($($chip:ident: $has_matrix_units:literal),*) => {
-        mod intels_compiler_builds_every_module_for {
-            $(#[test]
-            #[ignore = "only with --long"]
-            fn $chip() {
-                super::builds_every_module(stringify!($chip), $has_matrix_units);
-            })*
-        }
-    };
-}
-
-chips!(bmg: true, lnl: true, ptl: true, dg2: true, mtl: false, tgllp: false);
