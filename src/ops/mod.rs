@@ -8,6 +8,8 @@
 mod algebra;
 mod attention;
 mod binder;
+mod conv;
+mod copy;
 mod cost;
 #[cfg(test)]
 mod cost_tests;
@@ -15,12 +17,10 @@ mod elementwise;
 mod fusion;
 mod grid;
 mod heads;
-mod image;
 mod matmul;
 #[cfg(test)]
 mod mistaken;
 mod moe;
-mod movement;
 mod norm;
 #[cfg(test)]
 mod prompt_tests;
@@ -33,7 +33,7 @@ mod sort;
 mod sparse;
 #[cfg(test)]
 mod tests;
-mod training;
+mod train;
 
 pub use binder::Binder;
 pub use fusion::{RING_BYTES, schedule};
@@ -90,8 +90,8 @@ operations!(
     recurrent::SsmConv,
     reduce::SumRows,
     rope::Rope,
-    movement::GetRows,
-    movement::SetRows,
+    copy::GetRows,
+    copy::SetRows,
     soft_max::SoftMax,
     sort::Argsort,
 );
@@ -113,13 +113,13 @@ pub fn select(node: &Node, settings: &Settings) -> Selection<Operation> {
         require(!tensor.kind.is_quantized() || tensor.has_contiguous_rows(), "quantized blocks are not adjacent")?;
     }
     require(!node.result.is_aliased(), "the result overlaps itself")?;
-    if let Some(selection) = movement::select(node) {
+    if let Some(selection) = copy::select(node) {
         return selection;
     }
     if node.tensors().any(Tensor::is_empty) {
         return elementwise::sum_of_nothing(node);
     }
-    if let Some(selection) = image::select(node) {
+    if let Some(selection) = conv::select(node) {
         return selection;
     }
     match node.op {
@@ -148,10 +148,10 @@ pub fn select(node: &Node, settings: &Settings) -> Selection<Operation> {
         "DSV4_HC_COMB" => elementwise::mixing_matrix(node),
         "SOLVE_TRI" => algebra::solve_triangle(node),
         "OUT_PROD" => algebra::outer_product(node),
-        "SOFT_MAX_BACK" | "RMS_NORM_BACK" => training::row_gradient(node),
-        "CROSS_ENTROPY_LOSS" => training::cross_entropy(node),
-        "CROSS_ENTROPY_LOSS_BACK" => training::cross_entropy_gradient(node),
-        "OPT_STEP_ADAMW" | "OPT_STEP_SGD" => training::optimizer_step(node),
+        "SOFT_MAX_BACK" | "RMS_NORM_BACK" => train::row_gradient(node),
+        "CROSS_ENTROPY_LOSS" => train::cross_entropy(node),
+        "CROSS_ENTROPY_LOSS_BACK" => train::cross_entropy_gradient(node),
+        "OPT_STEP_ADAMW" | "OPT_STEP_SGD" => train::optimizer_step(node),
         "TRI" | "DIAG" | "DIAG_MASK_INF" | "DIAG_MASK_ZERO" => elementwise::band(node),
         "ARANGE" => elementwise::arange(node),
         "ADD_ID" => elementwise::add_rows(node),

@@ -8,7 +8,7 @@ mod tests;
 
 pub use flow::RING_BYTES;
 
-use super::{Binder, Operation, Settings, select, training::updated_sources};
+use super::{Binder, Operation, Settings, select, train::updated_sources};
 use crate::error::{Error, Result};
 use crate::ggml::{Location, Node, Tensor};
 use flow::Flow;

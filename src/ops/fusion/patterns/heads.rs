@@ -1,8 +1,8 @@
 //! All that happens to Q, K and V between their products and attention.
 
 use super::*;
+use crate::ops::copy::SetRows;
 use crate::ops::heads::{Destination, Heads, Stream};
-use crate::ops::movement::SetRows;
 use crate::ops::norm::Measure;
 
 /// A rotation on its own, or what has been fused with one so far.

@@ -135,8 +135,8 @@ pub fn concat(node: &Node) -> Selection<Operation> {
             (first, Tensor { shape: first.shape, ..target }),
             (second, Tensor { shape: second.shape, location, ..target }),
         ];
-        if parts.iter().any(|(part, place)| part.is_empty() || copy::transposes(part, place)) {
-            return parts.iter().try_for_each(|(part, place)| copy::bind(binder, part, place));
+        if parts.iter().any(|(part, place)| part.is_empty() || cpy::transposes(part, place)) {
+            return parts.iter().try_for_each(|(part, place)| cpy::bind(binder, part, place));
         }
         let shift = array::from_fn(|e| if e == d { first.shape[d] as i64 } else { 0 });
         Rearrangement { mapping: Mapping::Place, source: second, shift, base: Some(first), target }.bind(binder)
@@ -174,10 +174,10 @@ pub fn set(node: &Node) -> Selection<Operation> {
             {
                 return Rearrangement { mapping, source, shift, base: Some(base), target }.bind(binder);
             }
-            copy::bind(binder, &base, &target)?;
+            cpy::bind(binder, &base, &target)?;
         }
         match mapping == Mapping::Place || source.is_empty() {
-            true => copy::bind(binder, &source, &window),
+            true => cpy::bind(binder, &source, &window),
             false => Rearrangement { mapping, source, shift: [0; 4], base: Some(window), target: window }.bind(binder),
         }
     })

@@ -1,6 +1,6 @@
 //! Ops that move values without computing on them, and their gradients.
 
-mod copy;
+mod cpy;
 mod pieces;
 mod rearrange;
 mod rows;
@@ -20,7 +20,7 @@ pub fn select(node: &Node) -> Option<Selection<Operation>> {
         "PAD" => return Some(rearrange::pad(node)),
 
         "GET_ROWS" => |node| GetRows::select(node).map(Operation::GetRows),
-        "CPY" | "DUP" | "CONT" => copy::select,
+        "CPY" | "DUP" | "CONT" => cpy::select,
         "REPEAT" => rearrange::repeat,
         "ROLL" => rearrange::roll,
         "PAD_REFLECT_1D" => rearrange::reflect,
