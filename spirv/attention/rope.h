@@ -1,49 +1,76 @@
-// The angles of rotary position embedding. MODE is ggml's rope type.
+// The angles of rotary position embedding. The elements of a head form pairs, and each pair is turned as a vector in
+// the plane, by an angle that grows with the token's position.
 #ifndef ROPE_H
 #define ROPE_H
 #include "common/device.h"
 
-enum { ROPE_ADJACENT = 0, ROPE_SECTIONS = 8, ROPE_VISION = 24, ROPE_INTERLEAVED_SECTIONS = 40 };
+// With ggml's numbers. The last three give a token four positions, and have the bit of ROPE_MROPE.
+typedef enum { ROPE_NORMAL = 0, ROPE_NEOX = 2, ROPE_MROPE = 8, ROPE_VISION = 24, ROPE_IMROPE = 40 } RopeType;
 
-// frequency: the ratio between neighbouring pairs, the interpolation scale, and the factors of cosine and sine
-// yarn:      the pair at which YaRN's ramp starts, 1 / its length, and its weight
-// sections:  the pairs that each of a token's four positions turns
-#define ROTATION_PARAMETERS                                                                                            \
-    global const int *restrict positions, global const float *restrict factors, float4 frequency, float4 yarn,         \
-        uint4 sections
-#define ROTATION_ARGUMENTS positions, factors, frequency, yarn, sections
+CONSTANT(RopeType, ROPE_TYPE);
+CONSTANT(Bool, HAS_FREQ_FACTORS);
 
-// The scaled cosine and sine by which a pair turns.
-INLINE float2 phase_of_pair(uint pair, uint token, uint tokens, ROTATION_PARAMETERS) {
-    uint axis = 0, power = pair;
-    if (MODE & ROPE_SECTIONS) {
-        const uint4 starts = (uint4)(0, sections.x, sections.x + sections.y, sections.x + sections.y + sections.z);
-        const uint place = pair % (starts.w + sections.w);
-        if (MODE == ROPE_INTERLEAVED_SECTIONS) {
-            const uint turn = place % 3;
-            axis = place < 3 * (turn == 0 ? sections.x : turn == 1 ? sections.y : sections.z) ? turn : 3;
-        } else {
-            axis = (place >= starts.y) + (place >= starts.z) + (place >= starts.w);
-        }
-        // In the vision mode, each section starts again from the highest frequency.
-        if (MODE == ROPE_VISION) power = place - (axis == 0 ? 0 : axis == 1 ? starts.y : axis == 2 ? starts.z : starts.w);
-    }
-    float angle = positions[axis * tokens + token] * pown(frequency.x, (int)power);
-    if (HAS_SECOND) angle /= factors[pair];
-    const float ramp = (1 - clamp((pair - yarn.x) * yarn.y, 0.0f, 1.0f)) * yarn.z;
-    angle *= mix(frequency.y, 1.0f, ramp);
+typedef struct {
+    uint first_pair, n_pairs; // the pairs of a head that are rotated
+    global const int *positions;
+    global const float *freq_factors; // one for each rotated pair
+    float theta_scale;                // the ratio between the frequencies of neighbouring pairs
+    float freq_scale;
+    float cos_factor, sin_factor;
+    float yarn_start, yarn_slope; // the pair at which YaRN's ramp starts, and 1 / the ramp's length
+    float ext_factor;             // the ramp's height
+    uint4 sections;               // how many pairs each of a token's four positions turns
+} Rotation;
 
-    return (float2)(cos(angle), sin(angle)) * frequency.zw;
+// A `Rotation` as a kernel's parameters, and the way to put it together from them.
+#define ROTATION \
+    GROUP(Rotation, rotation, uint first_pair, uint n_pairs, global const int *restrict positions, \
+          NULLABLE global const float *restrict freq_factors, float theta_scale, float freq_scale, float cos_factor, \
+          float sin_factor, float yarn_start, float yarn_slope, float ext_factor, uint4 sections)
+#define ROTATION_FROM_PARAMETERS \
+    {first_pair, n_pairs,    positions,  freq_factors, theta_scale, freq_scale, \
+     cos_factor, sin_factor, yarn_start, yarn_slope,   ext_factor,  sections}
+
+INLINE bool is_rotated(Rotation rotation, uint pair) { return pair - rotation.first_pair < rotation.n_pairs; }
+
+// The indices of a pair's two elements in their head. All types but ROPE_NORMAL pair the first half of the rotated
+// elements with the second.
+INLINE uint2 pair_elements(Rotation rotation, uint pair) {
+    const bool are_apart = ROPE_TYPE != ROPE_NORMAL && is_rotated(rotation, pair);
+    return are_apart ? rotation.first_pair + pair + (uint2)(0, rotation.n_pairs) : 2 * pair + (uint2)(0, 1);
 }
 
+// The scaled cosine and sine of a rotated pair's angle.
+INLINE float2 phase_of_pair(Rotation rotation, uint pair, uint token, uint n_tokens) {
+    const uint index = pair - rotation.first_pair;
+    uint axis = 0, power = index;
+    if (ROPE_TYPE & ROPE_MROPE) {
+        const uint4 sections = rotation.sections;
+        const uint4 starts = (uint4)(0, sections.x, sections.x + sections.y, sections.x + sections.y + sections.z);
+        const uint sector = index % (starts.w + sections.w);
+        if (ROPE_TYPE == ROPE_IMROPE) {
+            // The first three axes take turns while their sections last. The fourth has the rest.
+            const uint turn = sector % 3;
+            axis = sector < 3 * (turn == 0 ? sections.x : turn == 1 ? sections.y : sections.z) ? turn : 3;
+        } else {
+            axis = (sector >= starts.y) + (sector >= starts.z) + (sector >= starts.w);
+        }
+        // For images, each section starts again from the highest frequency.
+        if (ROPE_TYPE == ROPE_VISION)
+            power = sector - (axis == 0 ? 0 : axis == 1 ? starts.y : axis == 2 ? starts.z : starts.w);
+    }
+    float angle = rotation.positions[axis * n_tokens + token] * pown(rotation.theta_scale, (int)power);
+    if (HAS_FREQ_FACTORS) angle /= rotation.freq_factors[index];
+    const float ramp =
+        (1 - clamp((index - rotation.yarn_start) * rotation.yarn_slope, 0.0f, 1.0f)) * rotation.ext_factor;
+    angle *= mix(rotation.freq_scale, 1.0f, ramp);
+
+    return (float2)(cos(angle), sin(angle)) * (float2)(rotation.cos_factor, rotation.sin_factor);
+}
+
+// A product of complex numbers.
 INLINE float2 rotate_pair(float2 values, float2 phase) {
     return (float2)(values.x * phase.x - values.y * phase.y, values.x * phase.y + values.y * phase.x);
-}
-
-// The two elements of a head that make its pair number `index`. `span` is the first rotated pair and their number.
-INLINE uint2 pair_elements(uint index, uint2 span) {
-    const bool is_apart = MODE != ROPE_ADJACENT && index - span.x < span.y;
-    return is_apart ? span.x + index + (uint2)(0, span.y) : 2 * index + (uint2)(0, 1);
 }
 
 #endif

@@ -92,7 +92,7 @@ fn the_scores_of_sparse_attention_are_cut() {
         tensor(Type::F16, [keys, tokens, 1, 1], 4),
     ];
     let scores = node("LIGHTNING_INDEXER", tensor(Type::F32, [keys, tokens, 1, 1], 5), &sources);
-    assert_is_cut(UHD, scores, Kernel::IndexScores, 128 * 64 * tokens * keys, |call| groups(call) * 64 * 64 * 128);
+    assert_is_cut(UHD, scores, Kernel::LightningIndexer, 128 * 64 * tokens * keys, |call| groups(call) * 64 * 64 * 128);
 }
 
 #[test]

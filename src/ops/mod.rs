@@ -16,7 +16,6 @@ mod cost_tests;
 mod elementwise;
 mod fusion;
 mod grid;
-mod heads;
 mod matmul;
 #[cfg(test)]
 mod mistaken;
@@ -26,11 +25,8 @@ mod norm;
 mod prompt_tests;
 mod recurrent;
 mod reduce;
-mod rope;
 mod settings;
-mod soft_max;
 mod sort;
-mod sparse;
 #[cfg(test)]
 mod tests;
 mod train;
@@ -77,10 +73,12 @@ macro_rules! operations {
 
 operations!(
     attention::Attention,
+    attention::QkvNormRope,
+    attention::Rope,
+    attention::SoftMax,
     elementwise::Elementwise,
     moe::MoeReduce,
     moe::TopkMoe,
-    heads::Heads,
     norm::Norm,
     matmul::ActivatedMulMat,
     matmul::GluMulMat,
@@ -89,10 +87,8 @@ operations!(
     matmul::QkvMulMat,
     recurrent::SsmConv,
     reduce::SumRows,
-    rope::Rope,
     copy::GetRows,
     copy::SetRows,
-    soft_max::SoftMax,
     sort::Argsort,
 );
 
@@ -128,8 +124,8 @@ pub fn select(node: &Node, settings: &Settings) -> Selection<Operation> {
         "FLASH_ATTN_EXT" => attention::Attention::select(node).map(Operation::Attention),
         "NORM" | "RMS_NORM" | "L2_NORM" => norm::Norm::select(node).map(Operation::Norm),
         "GROUP_NORM" => norm::group_norm(node),
-        "SOFT_MAX" => soft_max::SoftMax::select(node).map(Operation::SoftMax),
-        "ROPE" | "ROPE_BACK" => rope::Rope::select(node).map(Operation::Rope),
+        "SOFT_MAX" => attention::SoftMax::select(node).map(Operation::SoftMax),
+        "ROPE" | "ROPE_BACK" => attention::Rope::select(node).map(Operation::Rope),
         "SUM_ROWS" | "MEAN" => reduce::SumRows::select(node).map(Operation::SumRows),
         "SUM" => reduce::sum(node, settings),
         "CUMSUM" => reduce::cumsum(node),
@@ -141,8 +137,8 @@ pub fn select(node: &Node, settings: &Settings) -> Selection<Operation> {
         "SSM_SCAN" => recurrent::state_space(node),
         "GATED_DELTA_NET" => recurrent::delta_net(node, settings),
         "GATED_LINEAR_ATTN" | "RWKV_WKV6" | "RWKV_WKV7" => recurrent::linear_attention(node),
-        "LIGHTNING_INDEXER" => sparse::index_scores(node),
-        "TOP_K_MASK" => sparse::top_k_mask(node),
+        "LIGHTNING_INDEXER" => attention::lightning_indexer(node),
+        "TOP_K_MASK" => attention::top_k_mask(node),
         "DSV4_HC_PRE" => elementwise::gather(node),
         "DSV4_HC_POST" => elementwise::spread(node),
         "DSV4_HC_COMB" => elementwise::mixing_matrix(node),

@@ -14,7 +14,7 @@ fn invalid_nodes_and_ids_touch_nothing_outside_their_tensors() {
     let [computed, refused, outside] = printed(&outcome);
     println!("{computed} nodes were computed, {refused} were refused, and {outside} reached outside a buffer");
     assert!(computed > refused / 4.0 && outcome.sim().launches() as f64 >= computed);
-    assert!(outcome.sim().launches_of("heads") > 0, "the cache writes were not fused");
+    assert!(outcome.sim().launches_of("qkv_norm_rope") > 0, "the cache writes were not fused");
 
     let reasons = outcome.log().messages_with("cannot compute ");
     assert_eq!(reasons.len() as f64, refused + outside, "each failure names its node");

@@ -18,7 +18,7 @@ fn fused_and_replayed_layers_match_the_cpu_whatever_is_watched_or_changed() {
     let outcome = random_layers(NEWEST, &[], if is_long() { 600 } else { 30 });
     // The layer takes eight launches. The norm after it takes two, since a host may read the sources of the last node.
     assert_eq!(outcome.log().plans()[0].launches, 10);
-    outcome.sim().assert_ran(&["heads", "route", "mix_experts", "attention_merge", "argsort", "sum_rows"]);
+    outcome.sim().assert_ran(&["qkv_norm_rope", "route", "mix_experts", "attention_merge", "argsort", "sum_rows"]);
 
     let log = outcome.log();
     for (launches, constant, value, fusion) in [
@@ -43,10 +43,10 @@ fn a_repeated_graph_is_read_again_when_a_leaf_a_flag_a_use_count_or_a_buffer_cha
 #[test]
 fn layers_match_the_cpu_with_fusion_off_and_with_replay_off() {
     let unfused = random_layers(DEBIAN, &["GGML_SYCL_ENABLE_FUSION=off"], 6);
-    assert!(unfused.log().plans()[0].launches > 20 && unfused.sim().launches_of("heads") == 0);
+    assert!(unfused.log().plans()[0].launches > 20 && unfused.sim().launches_of("qkv_norm_rope") == 0);
     assert!(unfused.sim().launches_of("rope") > 0 && unfused.sim().launches_of("set_rows") > 0);
     let unrecorded = random_layers(DEBIAN, &["GGML_SYCL_ENABLE_GRAPH=0"], 6);
-    assert!(unrecorded.log().replays().is_empty() && unrecorded.sim().launches_of("heads") > 0);
+    assert!(unrecorded.log().replays().is_empty() && unrecorded.sim().launches_of("qkv_norm_rope") > 0);
 }
 
 #[test]

@@ -12,7 +12,8 @@ fn random_graphs(place: &str, first_seed: u64, long_count: u32) -> Outcome {
     outcome
 }
 
-const FUSED_AND_RECURRENT: [&str; 6] = ["heads", "route", "mix_experts", "causal_convolution", "recurrence", "mat_vec"];
+const FUSED_AND_RECURRENT: [&str; 6] =
+    ["qkv_norm_rope", "route", "mix_experts", "causal_convolution", "recurrence", "mat_vec"];
 
 #[test]
 fn random_graphs_match_the_cpu_through_opencl() {

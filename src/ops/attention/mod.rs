@@ -1,9 +1,21 @@
 //! FLASH_ATTN_EXT.
 
+mod lightning_indexer;
+mod mask;
 mod matrix;
+mod qkv_norm_rope;
+mod rope;
+mod soft_max;
+mod top_k_mask;
 mod vector;
 
-use super::soft_max::{alibi, require_mask, require_sinks};
+pub use lightning_indexer::lightning_indexer;
+pub use qkv_norm_rope::{DstIndexing, HeadNorm, Projection, QkvNormRope};
+pub use rope::Rope;
+pub use soft_max::SoftMax;
+pub use top_k_mask::top_k_mask;
+
+use self::mask::{alibi, require_mask, require_sinks};
 use super::*;
 use crate::driver::{DeviceProfile, Work};
 use crate::ggml::Type;

@@ -2,9 +2,9 @@
 
 mod convolution;
 mod experts;
-mod heads;
 mod matmul;
 mod norm;
+mod qkv_norm_rope;
 
 use super::{Match, Schedule};
 use crate::ggml::{Tensor, Type};
@@ -22,10 +22,10 @@ pub const FUSIONS: [Pattern; 14] = [
     matmul::gate_and_up_with_glu,
     matmul::matmul_with_bias,
     matmul::qkv,
-    heads::rotation_with_cache_write,
-    heads::norm_with_rotation,
-    heads::neighbouring_rotations,
-    heads::rotations_with_cache_write,
+    qkv_norm_rope::rope_with_cache_write,
+    qkv_norm_rope::norm_with_rope,
+    qkv_norm_rope::q_rope_with_k_rope,
+    qkv_norm_rope::ropes_with_v_cache_write,
     // Last, since these would hide their products from the patterns above.
     matmul::moe_down_with_reduce,
     matmul::activation_with_matmul,

@@ -1,38 +1,18 @@
 //! SOFT_MAX, with its mask, ALiBi and sinks.
 
-use super::*;
+use super::mask::{alibi, require_mask, require_sinks};
 use crate::kernels::kernel::SoftMaxPass;
 use crate::memory::Scratch;
+use crate::ops::*;
 
 pub struct SoftMax {
-    pub(super) source: Tensor,
+    pub source: Tensor,
     mask: Option<Tensor>,
     sinks: Option<Tensor>,
-    pub(super) result: Tensor,
+    pub result: Tensor,
     scale: f32,
     max_bias: f32,
     chunks: RowChunks,
-}
-
-pub fn alibi(heads: u64, max_bias: f32) -> kernel::Alibi {
-    let power_of_two = (1u64 << heads.ilog2()) as f32;
-    kernel::Alibi { heads: power_of_two, step: max_bias.max(0.0) / power_of_two }
-}
-
-pub fn require_sinks(sinks: Option<Tensor>, heads: u64) -> Selection<()> {
-    let fit = |sinks: Tensor| sinks.kind == Type::F32 && sinks.is_contiguous() && sinks.elements() >= heads;
-    require(sinks.is_none_or(fit), "the sinks are not one F32 for each head")
-}
-
-/// A mask has a row for each query, maybe more, and repeats over heads and sequences.
-pub fn require_mask(mask: Option<Tensor>, [keys, queries, heads, sequences]: [u64; 4]) -> Selection<()> {
-    let Some(mask) = mask else { return Ok(()) };
-    require(mask.kind.is_float() && mask.has_contiguous_rows(), "the mask's rows are not contiguous floats")?;
-    let covers = mask.shape[0] >= keys && mask.shape[1] >= queries;
-    require(
-        covers && heads.is_multiple_of(mask.shape[2]) && sequences.is_multiple_of(mask.shape[3]),
-        "the mask does not fit",
-    )
 }
 
 impl SoftMax {
@@ -49,7 +29,7 @@ impl SoftMax {
         Ok(Self { source, mask, sinks, result, scale: node.float(0), max_bias: node.float(1), chunks })
     }
 
-    pub(super) fn is_bare(&self) -> bool {
+    pub fn is_bare(&self) -> bool {
         self.mask.is_none() && self.sinks.is_none() && self.scale == 1.0
     }
 
