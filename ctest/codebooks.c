@@ -2,6 +2,7 @@
 //
 // usage: codebooks [NAME]   Without a NAME, it lists them.
 #include "check.h"
+#include <ctype.h>
 
 // `unit_scale` opens a block so that the host's values are the codebook's whole numbers.
 static void print_codebook(const char *name, enum ggml_type type, const void *unit_scale, size_t scale_bytes) {
@@ -40,8 +41,10 @@ static const Grid GRIDS[] = {
 
 static void print_grid(const Grid *grid) {
     const bool in_nibbles = grid->type == GGML_TYPE_IQ1_S;
+    char name[32] = {0};
+    for (int i = 0; grid->file[i]; i++) name[i] = toupper(grid->file[i]);
     printf("// Written by scripts/generate-codebooks. Each point is %s.\n", grid->layout);
-    printf("constant uint GRID[] = {");
+    printf("#ifndef %s_H\n#define %s_H\nconstant uint %s[] = {", name, name, name);
     for (int point = 0, printed = 0; point < grid->points; point++) {
         _Alignas(8) uint8_t block[128] = {0};
         memcpy(block, &(ggml_fp16_t){ggml_fp32_to_fp16(1)}, 2);
@@ -60,7 +63,7 @@ static void print_grid(const Grid *grid) {
         for (int i = 0; i < (in_nibbles ? 1 : grid->width / 4); i++)
             printf("%s0x%08x,", printed++ % 9 ? " " : "\n    ", words[i]);
     }
-    puts("\n};");
+    puts("\n};\n#endif");
 }
 
 int main(int argc, char **argv) {

@@ -46,11 +46,11 @@ KERNEL mat_mat(PRODUCT_PARAMETERS) {
 
         NO_UNROLL for (uint unit = start; unit < min(start + STAGE_UNITS, units); unit++) {
             SubBlock unpacked[MAX_ROWS];
-            FOR_EACH(r, ROWS) unpacked[r] = unpack(later_block(rows[r], unit / SUB_BLOCKS), unit % SUB_BLOCKS);
+            FOR_EACH(r, ROWS) unpacked[r] = unpack(nth_block(rows[r], unit / SUB_BLOCKS), unit % SUB_BLOCKS);
             local const BlockQ8_1 *staged = (local const BlockQ8_1 *)stage + (unit - start);
             FOR_EACH(column, COLUMNS) {
                 const BlockQ8_1 activation = staged[column * STAGE_UNITS];
-                FOR_EACH(r, ROWS) sums[r][column] = add_unit_product(unpacked[r], activation, sums[r][column]);
+                FOR_EACH(r, ROWS) sums[r][column] = add_vec_dot(FORMAT_OF(FORMAT), unpacked[r], activation, sums[r][column], FLOAT_DOT);
             }
         }
     }

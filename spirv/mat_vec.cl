@@ -11,9 +11,9 @@
 // each times its share. That needs one column of reordered weights.
 #include "constants.h"
 FORMATS(quantized);
-#include "quant/q8_1.h"
 #include "elementwise/functions.h"
 #include "matmul/mul_mat.h"
+#include "matmul/row_slice.h"
 
 #define MAX_COLUMNS 8
 #define LOCAL_SUMS 2048
@@ -37,13 +37,7 @@ FORMATS(quantized);
         bias_stride = name##_shape.y;                                                                                \
     }
 
-#include "matmul/row_slice.h"
-
-#ifdef K_HEADER_H
-#include "matmul/finer_format.h"
-#else
-#define add_finer_slice add_slice
-#endif
+#define SLICING(is_q6_k) ((Slicing){is_q6_k, COLUMNS, ROW_SLICES, DEPTH, FLOAT_DOT})
 
 INLINE float4 sum_of_slices(local const float4 *parts) {
     float4 sum = 0;
@@ -59,7 +53,7 @@ KERNEL mat_vec(PRODUCT_PARAMETERS, SIBLING(second), SIBLING(third), float4 param
     ConstBytes own_weights = weights;
     uint first_row = (uint)get_group_id(0) * RESULT_ROWS;
     const bool is_finer = SECOND_TYPE && first_row >= size.y + second_shape.x;
-    if (is_finer) weight_strides.y = size.x / BLOCK_VALUES * BLOCK_BYTES; // Q6_K's, by now
+    if (is_finer) weight_strides.y = size.x / row_format(true).block_values * row_format(true).block_bytes;
     TAKE_IF_REACHED(second)
     TAKE_IF_REACHED(third)
 
@@ -74,8 +68,8 @@ KERNEL mat_vec(PRODUCT_PARAMETERS, SIBLING(second), SIBLING(third), float4 param
 
     float sums[MAX_COLUMNS];
     FOR_EACH(column, COLUMNS) sums[column] = 0;
-    if (is_finer) add_finer_slice(sums, row, slice, size.x, activations);
-    else add_slice(sums, row, slice / EXPERTS, matrices.has_expert ? size.x : 0, activations);
+    if (is_finer) add_slice(SLICING(true), sums, row, slice, size.x, activations);
+    else add_slice(SLICING(false), sums, row, slice / EXPERTS, matrices.has_expert ? size.x : 0, activations);
     if (INDEXED) sums[0] *= shares[matrix];
 
     // The sums may not all fit in SLM at once.

@@ -43,7 +43,7 @@ INLINE float load_halves(ConstBytes row, uint run, uint type, float gain, uint4 
         const float8 values = load8(row, 1, 8 * run, UINT_MAX, TYPE_F8, true);
         FOR_EACH(i, 4) eights[0][i] = pack_halves(values[2 * i], values[2 * i + 1]);
     } else {
-        const SubBlock unit = cache_unit(row, run, type);
+        const SubBlock unit = cache_sub_block(row, run, type);
         FOR_EACH(i, 4) {
             const uint4 words = i < 2 ? unit.low : unit.high;
             const float scale = gain * (i < 2 ? unit.scale.x : unit.scale.y);

@@ -38,7 +38,7 @@ typedef SubBlock Piece;
 INLINE Piece load_piece(Row row, uint step, uint length) {
     const uint unit = step * ROW_LANES + LANE_PART, block = unit / SUB_BLOCKS;
     const bool may_be_past_end = BLOCK_VALUES < STAGE_VALUES || DEPTH;
-    return unpack(later_block(row, may_be_past_end ? min(block, length / BLOCK_VALUES - 1) : block), unit % SUB_BLOCKS);
+    return unpack(nth_block(row, may_be_past_end ? min(block, length / BLOCK_VALUES - 1) : block), unit % SUB_BLOCKS);
 }
 
 INLINE uint2 four_halves(Piece piece, float gain, uint index) {

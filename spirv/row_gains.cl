@@ -15,7 +15,7 @@ KERNEL row_gains(ConstBytes restrict weights, Strides strides, uint reordered_ro
 
     float peak = 0;
     for (uint block = at.x; is_inside && block < length / BLOCK_VALUES; block += ROW_ITEMS) FOR_EACH(i, SUB_BLOCKS) {
-        const SubBlock unit = unpack(later_block(row, block), i);
+        const SubBlock unit = unpack(nth_block(row, block), i);
         peak = fmax(peak, sub_block_bound(unit.scale, unit.offset));
     }
     UNROLL for (uint mask = 1; mask < ROW_ITEMS; mask *= 2) peak = fmax(peak, shuffle_xor(peak, mask));

@@ -36,7 +36,7 @@ class Kernel:
     def weight_bytes(self) -> int:
         """What one thread reads in a turn of `mat_vec`'s main loop."""
         header = (ROOT / "spirv/quant/formats" / f"{self.variant.split()[1]}.h").read_text()
-        values, size = map(int, re.findall(r"#define BLOCK_(?:VALUES|BYTES) (\d+)", header))
+        values, size = map(int, re.findall(r"#define \w+_BLOCK_(?:VALUES|BYTES) (\d+)", header))
         # The compiler may have unrolled the loop, so DEPTH does not tell.
         row_values = DP4A_VALUES * self.count("dp4a") // self.constant("COLUMNS")
         return LANES * size * row_values // values

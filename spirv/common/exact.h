@@ -17,20 +17,4 @@ INLINE float square_root(float value) {
     return estimate > 0 ? fma(fma(-estimate, estimate, value), 0.5f / estimate, estimate) : 0;
 }
 
-// One of 16 signed bytes. Unlike `look_up_bytes`, this folds for a known index.
-INLINE float codebook_entry(uint4 table, uint index) {
-    const uint2 pair = index & 8 ? table.hi : table.lo;
-    return (char)((index & 4 ? pair.y : pair.x) >> index % 4 * 8);
-}
-
-// The index of the nearest entry of a rising codebook, and that entry.
-INLINE float2 nearest_entry(uint4 table, float value) {
-    float2 found = (float2)(15, codebook_entry(table, 15));
-    UNROLL for (int i = 14; i >= 0; i--) {
-        if (value < (codebook_entry(table, i) + codebook_entry(table, i + 1)) / 2)
-            found = (float2)(i, codebook_entry(table, i));
-    }
-    return found;
-}
-
 #endif

@@ -1,16 +1,36 @@
-// A unit of the current format times an activation. Included once for each format.
+// The dot product of a sub-block of weights and a block of quantized src1.
+#ifndef VEC_DOT_H
+#define VEC_DOT_H
+#include "quant/format.h"
 #include "quant/q8_1.h"
 
-INLINE float add_unit_product(SubBlock weights, BlockQ8_1 input, float sum) {
-#if SCALE_PER_HALF
-    const float low = FLOAT_DOT ? dot_sixteen_floats(weights.low, input.low) : dot_sixteen(weights.low, input.low, 0);
-    const float high = FLOAT_DOT ? dot_sixteen_floats(weights.high, input.high) : dot_sixteen(weights.high, input.high, 0);
-    sum = fma(fma(weights.scale.x, low, weights.scale.y * high), input.factors.x, sum);
-    return HAS_OFFSET ? fma(weights.offset.x, input.factors.z, fma(weights.offset.y, input.factors.w, sum)) : sum;
-#else
-    const float whole = FLOAT_DOT ? dot_sixteen_floats(weights.low, input.low) + dot_sixteen_floats(weights.high, input.high)
-                                  : dot_sixteen(weights.high, input.high, dot_sixteen(weights.low, input.low, 0));
-    sum = fma(weights.scale.x * input.factors.x, whole, sum);
-    return HAS_OFFSET ? fma(weights.offset.x, input.factors.y, sum) : sum;
-#endif
+INLINE int dot16(uint4 a, uint4 b, int sum) {
+    return dp4a(a.w, b.w, dp4a(a.z, b.z, dp4a(a.y, b.y, dp4a(a.x, b.x, sum))));
 }
+
+// Exact, as the sums stay below 2^24.
+INLINE float float_dot16(uint4 a, uint4 b) {
+    float sum = 0;
+    FOR_EACH(i, 4) {
+        sum = add_dot4(convert_float4(as_char4(word_of(a, i))), convert_float4(as_char4(word_of(b, i))), sum);
+    }
+    return sum;
+}
+
+// With `float_dot`, the quants are multiplied as floats rather than by dp4a. The result is the same.
+INLINE float add_vec_dot(Format format, SubBlock weights, BlockQ8_1 src1, float sum, bool float_dot) {
+    const Q8_1Factors factors = q8_1_factors(src1);
+    if (format.scale_per_half) {
+        const float low = float_dot ? float_dot16(weights.low, src1.low) : dot16(weights.low, src1.low, 0);
+        const float high = float_dot ? float_dot16(weights.high, src1.high) : dot16(weights.high, src1.high, 0);
+        sum = fma(fma(weights.scale.x, low, weights.scale.y * high), factors.scale, sum);
+        if (!format.has_offset) return sum;
+        return fma(weights.offset.x, factors.low_sum, fma(weights.offset.y, factors.high_sum, sum));
+    }
+    const float whole = float_dot ? float_dot16(weights.low, src1.low) + float_dot16(weights.high, src1.high)
+                                  : dot16(weights.high, src1.high, dot16(weights.low, src1.low, 0));
+    sum = fma(weights.scale.x * factors.scale, whole, sum);
+    return format.has_offset ? fma(weights.offset.x, factors.sum, sum) : sum;
+}
+
+#endif

@@ -13,7 +13,7 @@ INLINE Row matrix_row(ConstBytes matrix, Strides strides, uint row, bool reorder
 
 // Values `first` to `first + 7`, where `first` is a multiple of 8 below `length`.
 INLINE float8 row_values(Row row, uint first, uint length, uint type, bool vectorized) {
-    return eight_of_unit(unpack(later_block(row, first / BLOCK_VALUES), first % BLOCK_VALUES / SUB_BLOCK_VALUES), first);
+    return dequantize8(unpack(nth_block(row, first / BLOCK_VALUES), first % BLOCK_VALUES / SUB_BLOCK_VALUES), first);
 }
 
 #else

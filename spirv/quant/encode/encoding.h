@@ -1,52 +1,91 @@
-// Helpers for the formats that no cache has. Where this file comes first, they define `encode`, which quantizes one
-// block into zeroed bytes. Models are quantized on the CPU, so these are written to agree with it, not to be fast.
+// What each format's `quantize_block` builds on. Models are quantized on the CPU, so these functions are written to
+// agree with it, not to be fast. A group is the values of a block that share a scale.
 #ifndef ENCODING_H
 #define ENCODING_H
 #include "common/exact.h"
-#include "quant/tables/codebooks.h"
 #include "common/tensor.h"
+#include "quant/tables/codebooks.h"
 
+// A loop that stays one, so that the searches compile to little code.
 #define EACH(index, count) NO_UNROLL for (uint index = 0; index < (count); index++)
-// Pieces whose values are all smaller than this become zeros.
-#define NEGLIGIBLE 1e-15f
 
-// Packed floats of SOURCE_TYPE.
-typedef ConstBytes Floats;
+#define MAX_GROUPS 16
 
-INLINE Floats from(Floats in, uint first) { return in + first * type_size(SOURCE_TYPE); }
-INLINE float value(Floats in, uint index) { return load_element(from(in, index), SOURCE_TYPE); }
+// The contiguous floats that are to be quantized.
+typedef struct {
+    ConstBytes start;
+    Type type;
+    bool vectorized; // whether they are aligned for loads of eight
+} Floats;
 
-// Sets the bits of `bits`, from bit `shift` of byte `offset` on.
-INLINE void put(Bytes block, uint offset, uint shift, uint bits) {
-    Bytes at = block + offset + shift / 8;
+INLINE Floats skip_values(Floats src, uint count) {
+    src.start += count * type_size(src.type);
+    return src;
+}
+
+INLINE float value_at(Floats src, uint index) { return load_element(skip_values(src, index).start, src.type); }
+
+INLINE void clear_block(Bytes dst, uint block_bytes) {
+    EACH(i, block_bytes) dst[i] = 0;
+}
+
+// ORs `bits` into a cleared block, from bit `shift` of byte `offset` on.
+INLINE void put_bits(Bytes dst, uint offset, uint shift, uint bits) {
+    Bytes at = dst + offset + shift / 8;
     for (bits <<= shift % 8; bits; bits >>= 8) *at++ |= bits;
 }
 
-// Value `i` of 256, where each 32 bytes hold all of their values' lowest `width` bits before the next ones.
-INLINE void put_planar(Bytes block, uint offset, uint width, uint i, uint bits) {
+// Stores the low `width` bits of quant `i` as the K formats do: 32 consecutive quants take the lowest bits of 32 bytes,
+// the next 32 the bits above those, and so on until the bytes are full.
+INLINE void put_planar(Bytes dst, uint offset, uint width, uint i, uint quant) {
     const uint planes = 8 / width;
-    put(block, offset + i / 32 / planes * 32 + i % 32, i / 32 % planes * width, bits & (1 << width) - 1);
+    put_bits(dst, offset + i / 32 / planes * 32 + i % 32, i / 32 % planes * width, quant & (1 << width) - 1);
 }
 
 INLINE float larger_in_magnitude(float first, float second) { return fabs(second) > fabs(first) ? second : first; }
 
-INLINE float extreme(Floats in, uint count) {
+// The first value of the largest magnitude, with its sign.
+INLINE float signed_abs_max(Floats src, uint count) {
     float found = 0;
-    EACH(i, count) found = larger_in_magnitude(found, value(in, i));
+    EACH(i, count) found = larger_in_magnitude(found, value_at(src, i));
     return found;
 }
 
-INLINE float nearest(float number, float least, float greatest) { return clamp(rint(number), least, greatest); }
+INLINE float round_within(float value, float low, float high) { return clamp(rint(value), low, high); }
 
-// 0, 1 or 2 for a value near -peak, 0 or peak.
-INLINE uint trit(float number, float peak) { return round(times(number, quotient(1, peak))) + 1; }
+// 0, 1 or 2 for a value near -abs_max, 0 or abs_max.
+INLINE uint ternary_quant(float value, float abs_max) { return round(times(value, quotient(1, abs_max))) + 1; }
 
-INLINE uint nearest_fp4(float number, float scale) {
+// One of 16 signed bytes. Unlike `look_up_bytes`, this folds for a known index.
+INLINE float codebook_entry(uint4 codebook, uint index) {
+    const uint2 pair = index & 8 ? codebook.hi : codebook.lo;
+    return (char)((index & 4 ? pair.y : pair.x) >> index % 4 * 8);
+}
+
+typedef struct {
+    uint index;
+    float value;
+} CodebookEntry;
+
+// The codebook must be in ascending order.
+INLINE CodebookEntry nearest_entry(uint4 codebook, float value) {
+    CodebookEntry found = {15, codebook_entry(codebook, 15)};
+    UNROLL for (int i = 14; i >= 0; i--) {
+        if (value < (codebook_entry(codebook, i) + codebook_entry(codebook, i + 1)) / 2)
+            found = (CodebookEntry){i, codebook_entry(codebook, i)};
+    }
+    return found;
+}
+
+INLINE uint nearest_fp4(float value, float scale) {
     uint found = 0;
-    float distance = INFINITY;
+    float min_distance = INFINITY;
     FOR_EACH(i, 16) {
-        const float own = fabs(codebook_entry(MXFP4_CODEBOOK, i) * scale - number);
-        if (own < distance) found = i, distance = own;
+        const float distance = fabs(codebook_entry(MXFP4_CODEBOOK, i) * scale - value);
+        if (distance < min_distance) {
+            found = i;
+            min_distance = distance;
+        }
     }
     return found;
 }

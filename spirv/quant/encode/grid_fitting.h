@@ -1,101 +1,127 @@
-// Quantizes to the IQ1, IQ2 and IQ3 formats, which the CPU backend does not. It takes turns between choosing the
-// nearest points of the grid and fitting a scale to them. Unlike llama-quantize, it knows no value's importance.
+// Quantizes to the IQ1, IQ2 and IQ3 formats, which the CPU backend does not. It alternates between choosing the nearest
+// points of the grid and fitting a scale to them. Unlike llama-quantize, it has no importance matrix.
+// An octet is eight consecutive values.
 #ifndef GRID_FITTING_H
 #define GRID_FITTING_H
 #include "quant/encode/encoding.h"
 
-// Signs of eight values are free, or have an even number of minuses. A ternary grid has its own, and is shifted.
-enum { FREE_SIGNS, EVEN_SIGNS, SHIFTED_BY_EIGHT, SHIFTED_BY_PIECE };
+typedef enum {
+    FREE_SIGNS,
+    EVEN_SIGNS, // an even number of an octet's values are negative
+    // A ternary grid has its own signs. One bit says whether its delta of 1/8 is up or down.
+    DELTA_PER_OCTET,
+    DELTA_PER_GROUP,
+} GridSigns;
 
-// A piece's scale is the block's, times `unit`, times an odd number up to `2 * top_step + 1`.
 typedef struct {
-    constant uint *words;
-    uint points, width, signs, piece, top_step;
-    float unit;
+    constant uint *table;
+    uint n_points, point_values;
+    GridSigns signs;
 } Grid;
 
+// A group's values are multiplied by `d * factor * (2 * scale + 1)`, with a scale up to `max_scale`.
 typedef struct {
-    ushort2 points; // for the first four values and the last; equal where a point has eight
-    uchar signs;    // or whether the shift is down
-} Eight;
+    uint group_size, max_scale;
+    float factor;
+} GridScales;
 
 typedef struct {
-    ushort scale;
-    uchar steps[16];
-    Eight eights[32];
-} GridBlock;
+    ushort index, second_index; // of the points for the first four values and the last; equal where a point has eight
+    uchar signs;                // or whether the delta is down
+} Octet;
 
-INLINE float sum_of(float4 numbers) { return numbers.x + numbers.y + numbers.z + numbers.w; }
+typedef struct {
+    ushort d;
+    uchar scales[MAX_GROUPS];
+    Octet octets[32];
+} GridFit;
 
+INLINE float sum_in_order(float4 values) { return values.x + values.y + values.z + values.w; }
+
+INLINE bool is_ternary(Grid grid) { return grid.signs >= DELTA_PER_OCTET; }
+
+// A point of four values comes twice.
 INLINE float8 grid_point(Grid grid, uint index) {
-    if (grid.signs >= SHIFTED_BY_EIGHT)
-        return convert_float8(as_uchar8((uint2)grid.words[index] >> (uint2)(0, 4) & 0x03030303u)) - 1;
-    return convert_float8(as_uchar8(grid.width == 8 ? vload2(index, grid.words) : (uint2)grid.words[index]));
+    if (is_ternary(grid)) return convert_float8(as_uchar8((uint2)grid.table[index] >> (uint2)(0, 4) & 0x03030303u)) - 1;
+    return convert_float8(as_uchar8(grid.point_values == 8 ? vload2(index, grid.table) : (uint2)grid.table[index]));
 }
 
-// Adds to `sums` what a least-squares scale needs.
-INLINE Eight nearest_eight(Grid grid, Floats in, float scale, bool piece_is_low, float2 *sums) {
-    float wanted[8], shift = 0;
+// Also adds to the sums of point * value and of point * point, whose quotient is the least-squares scale.
+INLINE Octet nearest_octet(Grid grid, Floats src, float scale, bool is_group_down, float *products, float *squares) {
+    float wanted[8], delta = 0;
     uint signs = 0, smallest = 0;
-    EACH(i, 8) wanted[i] = value(in, i);
-    if (grid.signs >= SHIFTED_BY_EIGHT) {
-        signs = grid.signs == SHIFTED_BY_PIECE ? piece_is_low : sum_of(vload4(0, wanted) + vload4(1, wanted)) < 0;
-        shift = signs ? -0.125f : 0.125f;
+    EACH(i, 8) wanted[i] = value_at(src, i);
+    if (is_ternary(grid)) {
+        signs = grid.signs == DELTA_PER_GROUP ? is_group_down : sum_in_order(vload4(0, wanted) + vload4(1, wanted)) < 0;
+        delta = signs ? -0.125f : 0.125f;
     } else {
         EACH(i, 8) {
             signs |= (wanted[i] < 0) << i;
             wanted[i] = fabs(wanted[i]);
             if (wanted[i] < wanted[smallest]) smallest = i;
         }
-        if (grid.signs == EVEN_SIGNS && popcount(signs) % 2) signs ^= 1 << smallest, wanted[smallest] *= -1;
+        if (grid.signs == EVEN_SIGNS && popcount(signs) % 2) {
+            signs ^= 1 << smallest;
+            wanted[smallest] *= -1;
+        }
     }
 
-    const float8 numbers = vload8(0, wanted);
-    float2 least = INFINITY;
-    ushort2 points = 0;
-    EACH(index, grid.points) {
-        const float8 miss = scale * (grid_point(grid, index) + shift) - numbers;
-        float2 distance = (float2)(dot(miss.lo, miss.lo), dot(miss.hi, miss.hi));
-        if (grid.width == 8) distance += distance.yx;
-        if (distance.x < least.x) least.x = distance.x, points.x = index;
-        if (distance.y < least.y) least.y = distance.y, points.y = index;
+    // Each of these pairs is for the first four values and for the last.
+    const float8 values = vload8(0, wanted);
+    float2 min_distance = INFINITY;
+    ushort2 indices = 0;
+    EACH(index, grid.n_points) {
+        const float8 error = scale * (grid_point(grid, index) + delta) - values;
+        float2 distance = (float2)(dot(error.lo, error.lo), dot(error.hi, error.hi));
+        if (grid.point_values == 8) distance += distance.yx;
+        if (distance.x < min_distance.x) min_distance.x = distance.x, indices.x = index;
+        if (distance.y < min_distance.y) min_distance.y = distance.y, indices.y = index;
     }
-    const float4 low = grid_point(grid, points.x).lo + shift, high = grid_point(grid, points.y).hi + shift;
-    *sums += (float2)(dot(low, numbers.lo) + dot(high, numbers.hi), dot(low, low) + dot(high, high));
-    return (Eight){points, signs};
+    const float4 low = grid_point(grid, indices.x).lo + delta, high = grid_point(grid, indices.y).hi + delta;
+    *products += dot(low, values.lo) + dot(high, values.hi);
+    *squares += dot(low, low) + dot(high, high);
+    return (Octet){indices.x, indices.y, signs};
 }
 
-INLINE GridBlock fit_grid(Floats in, Grid grid) {
-    const uint pieces = 256 / grid.piece, eights = grid.piece / 8, turns = 4;
-    float typical = 0, scales[16], peak = 0;
-    bool is_low[16];
-    EACH(index, grid.points) typical += sum_of(fabs(grid_point(grid, index).lo)) / (4 * grid.points);
-    EACH(p, pieces) {
-        float sum = 0, size = 0;
-        EACH(i, grid.piece) sum += value(in, p * grid.piece + i), size += fabs(value(in, p * grid.piece + i));
-        scales[p] = size / (grid.piece * typical), is_low[p] = sum < 0;
+INLINE GridFit fit_grid(Floats src, Grid grid, GridScales layout) {
+    const uint group_size = layout.group_size, n_groups = 256 / group_size, group_octets = group_size / 8, n_passes = 4;
+
+    // The first scales match each group's mean magnitude to the grid's.
+    float grid_mean = 0, scales[MAX_GROUPS];
+    bool is_down[MAX_GROUPS];
+    EACH(index, grid.n_points) grid_mean += sum_in_order(fabs(grid_point(grid, index).lo)) / (4 * grid.n_points);
+    EACH(group, n_groups) {
+        float sum = 0, magnitudes = 0;
+        EACH(i, group_size) {
+            sum += value_at(src, group * group_size + i);
+            magnitudes += fabs(value_at(src, group * group_size + i));
+        }
+        scales[group] = magnitudes / (group_size * grid_mean);
+        is_down[group] = sum < 0;
     }
 
-    GridBlock found;
-    EACH(turn, turns) {
-        // The last turn has the scales that the block can hold.
-        if (turn == turns - 1) {
-            EACH(p, pieces) peak = fmax(peak, scales[p]);
-            found.scale = float_to_half(peak / (grid.unit * (2 * grid.top_step + 1)));
-            const float unit = half_to_float(found.scale) * grid.unit;
-            EACH(p, pieces) {
-                found.steps[p] = nearest((quotient(scales[p], unit) - 1) / 2, 0, grid.top_step);
-                scales[p] = unit * (2 * found.steps[p] + 1);
+    GridFit fit;
+    EACH(pass, n_passes) {
+        // The last pass has the scales that the block can hold.
+        if (pass == n_passes - 1) {
+            float largest = 0;
+            EACH(group, n_groups) largest = fmax(largest, scales[group]);
+            fit.d = float_to_half(largest / (layout.factor * (2 * layout.max_scale + 1)));
+            const float step = half_to_float(fit.d) * layout.factor;
+            EACH(group, n_groups) {
+                fit.scales[group] = round_within((quotient(scales[group], step) - 1) / 2, 0, layout.max_scale);
+                scales[group] = step * (2 * fit.scales[group] + 1);
             }
         }
-        EACH(p, pieces) {
-            float2 sums = 0;
-            for (uint e = p * eights; e < (p + 1) * eights; e++)
-                found.eights[e] = nearest_eight(grid, from(in, 8 * e), scales[p], is_low[p], &sums);
-            scales[p] = fmax(quotient(sums.x, sums.y), 0);
+        EACH(group, n_groups) {
+            float products = 0, squares = 0;
+            for (uint i = group * group_octets; i < (group + 1) * group_octets; i++)
+                fit.octets[i] =
+                    nearest_octet(grid, skip_values(src, 8 * i), scales[group], is_down[group], &products, &squares);
+            scales[group] = fmax(quotient(products, squares), 0);
         }
     }
-    return found;
+    return fit;
 }
 
 #endif

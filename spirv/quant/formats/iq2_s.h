@@ -1,33 +1,46 @@
-// IQ2_S: 10-bit points of a grid, a sign for each value, and a 4-bit scale for every 16.
-#define BLOCK_VALUES 256
-#define BLOCK_BYTES 82
-#define SCALE_PER_HALF 1
-#define HAS_OFFSET 0
-#define FIELDS(F) \
-    F(ushort, scale, 0, 1) F(uint, points, 2, 8) F(uint, signs, 34, 8) F(uint2, top_pairs, 66, 1) \
-    F(uint2, steps, 74, 1)
+// IQ2_S: 10-bit indices into a grid, a sign for each value, and a 4-bit scale for every 16.
+#ifndef IQ2_S_H
+#define IQ2_S_H
 #include "quant/block.h"
+#include "quant/shared/grid.h"
 #include "quant/tables/iq2_s_grid.h"
 
-#include "quant/shared/grid.h"
+#define iq2_s_BLOCK_VALUES 256
+#define iq2_s_BLOCK_BYTES 82
+#define iq2_s_SCALE_PER_HALF 1
+#define iq2_s_HAS_OFFSET 0
+#define iq2_s_FIELDS(F) \
+    F(iq2_s, ushort, d, 0, 1); \
+    F(iq2_s, uint, qs, 2, 8); \
+    F(iq2_s, uint, signs, 34, 8); \
+    F(iq2_s, uint2, qh, 66, 1); \
+    F(iq2_s, uint2, scales, 74, 1)
+DEFINE_LOADS(iq2_s);
 
-INLINE SubBlock unpack(Block block, uint unit) {
-    const uint4 top = (uint4)byte_of_eight(load_top_pairs(block, 0), unit) << (uint4)(8, 6, 4, 2) & 0x300;
-    const uint4 points = bytes_of(load_points(block, unit)) | top;
-    const uint2 steps = (uint2)byte_of_eight(load_steps(block, 0), unit) >> (uint2)(0, 4) & 15;
-    return signed_unit(eights_at(points.lo), eights_at(points.hi), load_signs(block, unit),
-                       odd_scale(0.125f * half_to_float(load_scale(block, 0)), steps));
+INLINE SubBlock iq2_s_unpack(Block block, uint sub_block) {
+    const uint4 qh = (uint4)byte_of_uint2(iq2_s_load_qh(block, 0), sub_block) << (uint4)(8, 6, 4, 2) & 0x300;
+    const uint4 indices = bytes_of(iq2_s_load_qs(block, sub_block)) | qh;
+    const uint2 scales = (uint2)byte_of_uint2(iq2_s_load_scales(block, 0), sub_block) >> (uint2)(0, 4) & 15;
+    const uint4 low = points_of_8(IQ2_S_GRID, indices.lo), high = points_of_8(IQ2_S_GRID, indices.hi);
+    return signed_sub_block(low, high, iq2_s_load_signs(block, sub_block),
+                            odd_scale(0.125f * half_to_float(iq2_s_load_d(block, 0)), scales));
 }
 
-#ifdef ENCODING_H
-INLINE void encode(Floats in, Bytes block) {
-    const GridBlock found = fit_grid(in, (Grid){GRID, 1024, 8, FREE_SIGNS, 16, 15, 0.125f});
-    put(block, 0, 0, found.scale);
-    EACH(e, 32) {
-        block[2 + e] = found.eights[e].points.x;
-        block[34 + e] = found.eights[e].signs;
-        put(block, 66, 2 * e, found.eights[e].points.x >> 8);
+#ifdef WITH_ENCODER
+#include "quant/encode/grid_fitting.h"
+
+INLINE void iq2_s_quantize_block(Floats src, Bytes dst) {
+    clear_block(dst, iq2_s_BLOCK_BYTES);
+    const GridFit fit = fit_grid(src, (Grid){IQ2_S_GRID, .n_points = 1024, .point_values = 8, .signs = FREE_SIGNS},
+                                 (GridScales){.group_size = 16, .max_scale = 15, .factor = 0.125f});
+    put_bits(dst, 0, 0, fit.d);
+    EACH(i, 32) {
+        dst[2 + i] = fit.octets[i].index;
+        dst[34 + i] = fit.octets[i].signs;
+        put_bits(dst, 66, 2 * i, fit.octets[i].index >> 8);
     }
-    EACH(p, 16) put(block, 74, 4 * p, found.steps[p]);
+    EACH(group, 16) put_bits(dst, 74, 4 * group, fit.scales[group]);
 }
+#endif
+
 #endif

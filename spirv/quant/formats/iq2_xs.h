@@ -1,27 +1,40 @@
-// IQ2_XS: 16 bits for a point of a grid and its signs, and a 4-bit scale for every 16 values.
-#define BLOCK_VALUES 256
-#define BLOCK_BYTES 74
-#define SCALE_PER_HALF 1
-#define HAS_OFFSET 0
-#define FIELDS(F) F(ushort, scale, 0, 1) F(uint2, units, 2, 8) F(uint2, steps, 66, 1)
+// IQ2_XS: a 9-bit index into a grid and 7 signs for every 8 values, and a 4-bit scale for every 16.
+#ifndef IQ2_XS_H
+#define IQ2_XS_H
 #include "quant/block.h"
+#include "quant/shared/grid.h"
 #include "quant/tables/iq2_xs_grid.h"
 
-#include "quant/shared/grid.h"
+#define iq2_xs_BLOCK_VALUES 256
+#define iq2_xs_BLOCK_BYTES 74
+#define iq2_xs_SCALE_PER_HALF 1
+#define iq2_xs_HAS_OFFSET 0
+#define iq2_xs_FIELDS(F) \
+    F(iq2_xs, ushort, d, 0, 1); \
+    F(iq2_xs, uint2, qs, 2, 8); \
+    F(iq2_xs, uint2, scales, 66, 1)
+DEFINE_LOADS(iq2_xs);
 
-INLINE SubBlock unpack(Block block, uint unit) {
-    const uint2 own = load_units(block, unit), sevens = (own >> 9 & 0x7f) | (own >> 17 & 0x7f00);
-    const uint4 points = own.xxyy >> (uint4)(0, 16, 0, 16) & 511;
-    const uint2 steps = (uint2)byte_of_eight(load_steps(block, 0), unit) >> (uint2)(0, 4) & 15;
-    return signed_unit(eights_at(points.lo), eights_at(points.hi), with_parity(sevens.x | sevens.y << 16),
-                       odd_scale(0.125f * half_to_float(load_scale(block, 0)), steps));
+INLINE SubBlock iq2_xs_unpack(Block block, uint sub_block) {
+    const uint2 qs = iq2_xs_load_qs(block, sub_block), signs = (qs >> 9 & 0x7f) | (qs >> 17 & 0x7f00);
+    const uint4 indices = qs.xxyy >> (uint4)(0, 16, 0, 16) & 511;
+    const uint2 scales = (uint2)byte_of_uint2(iq2_xs_load_scales(block, 0), sub_block) >> (uint2)(0, 4) & 15;
+    const uint4 low = points_of_8(IQ2_XS_GRID, indices.lo), high = points_of_8(IQ2_XS_GRID, indices.hi);
+    return signed_sub_block(low, high, with_parity(signs.x | signs.y << 16),
+                            odd_scale(0.125f * half_to_float(iq2_xs_load_d(block, 0)), scales));
 }
 
-#ifdef ENCODING_H
-INLINE void encode(Floats in, Bytes block) {
-    const GridBlock found = fit_grid(in, (Grid){GRID, 512, 8, EVEN_SIGNS, 16, 15, 0.125f});
-    put(block, 0, 0, found.scale);
-    EACH(e, 32) put(block, 2 + 2 * e, 0, found.eights[e].points.x | (found.eights[e].signs & 127) << 9);
-    EACH(p, 16) put(block, 66, 4 * p, found.steps[p]);
+#ifdef WITH_ENCODER
+#include "quant/encode/grid_fitting.h"
+
+INLINE void iq2_xs_quantize_block(Floats src, Bytes dst) {
+    clear_block(dst, iq2_xs_BLOCK_BYTES);
+    const GridFit fit = fit_grid(src, (Grid){IQ2_XS_GRID, .n_points = 512, .point_values = 8, .signs = EVEN_SIGNS},
+                                 (GridScales){.group_size = 16, .max_scale = 15, .factor = 0.125f});
+    put_bits(dst, 0, 0, fit.d);
+    EACH(i, 32) put_bits(dst, 2 + 2 * i, 0, fit.octets[i].index | (fit.octets[i].signs & 127) << 9);
+    EACH(group, 16) put_bits(dst, 66, 4 * group, fit.scales[group]);
 }
+#endif
+
 #endif

@@ -1,29 +1,41 @@
-// IQ2_XXS: each unit has four points of a grid, their signs, and a 4-bit scale.
-#define BLOCK_VALUES 256
-#define BLOCK_BYTES 66
-#define SCALE_PER_HALF 0
-#define HAS_OFFSET 0
-#define FIELDS(F) F(ushort, scale, 0, 1) F(uint2, units, 2, 8)
+// IQ2_XXS: each sub-block has four 8-bit indices into a grid, 7 signs for each, and a 4-bit scale.
+#ifndef IQ2_XXS_H
+#define IQ2_XXS_H
 #include "quant/block.h"
+#include "quant/shared/grid.h"
 #include "quant/tables/iq2_xxs_grid.h"
 
-#include "quant/shared/grid.h"
+#define iq2_xxs_BLOCK_VALUES 256
+#define iq2_xxs_BLOCK_BYTES 66
+#define iq2_xxs_SCALE_PER_HALF 0
+#define iq2_xxs_HAS_OFFSET 0
+#define iq2_xxs_FIELDS(F) \
+    F(iq2_xxs, ushort, d, 0, 1); \
+    F(iq2_xxs, uint2, qs, 2, 8)
+DEFINE_LOADS(iq2_xxs);
 
-INLINE SubBlock unpack(Block block, uint unit) {
-    const uint2 own = load_units(block, unit);
-    const uint4 points = bytes_of(own.x);
-    return signed_unit(eights_at(points.lo), eights_at(points.hi), packed_signs(own.y),
-                       odd_scale(0.125f * half_to_float(load_scale(block, 0)), (uint2)(own.y >> 28)));
+INLINE SubBlock iq2_xxs_unpack(Block block, uint sub_block) {
+    const uint2 qs = iq2_xxs_load_qs(block, sub_block);
+    const uint4 indices = bytes_of(qs.x);
+    const uint4 low = points_of_8(IQ2_XXS_GRID, indices.lo), high = points_of_8(IQ2_XXS_GRID, indices.hi);
+    return signed_sub_block(low, high, unpack_signs(qs.y),
+                            odd_scale(0.125f * half_to_float(iq2_xxs_load_d(block, 0)), (uint2)(qs.y >> 28)));
 }
 
-#ifdef ENCODING_H
-INLINE void encode(Floats in, Bytes block) {
-    const GridBlock found = fit_grid(in, (Grid){GRID, 256, 8, EVEN_SIGNS, 32, 15, 0.125f});
-    put(block, 0, 0, found.scale);
-    EACH(e, 32) {
-        put(block, 2 + e / 4 * 8 + e % 4, 0, found.eights[e].points.x);
-        put(block, 6 + e / 4 * 8, e % 4 * 7, found.eights[e].signs & 127);
+#ifdef WITH_ENCODER
+#include "quant/encode/grid_fitting.h"
+
+INLINE void iq2_xxs_quantize_block(Floats src, Bytes dst) {
+    clear_block(dst, iq2_xxs_BLOCK_BYTES);
+    const GridFit fit = fit_grid(src, (Grid){IQ2_XXS_GRID, .n_points = 256, .point_values = 8, .signs = EVEN_SIGNS},
+                                 (GridScales){.group_size = 32, .max_scale = 15, .factor = 0.125f});
+    put_bits(dst, 0, 0, fit.d);
+    EACH(i, 32) {
+        put_bits(dst, 2 + i / 4 * 8 + i % 4, 0, fit.octets[i].index);
+        put_bits(dst, 6 + i / 4 * 8, i % 4 * 7, fit.octets[i].signs & 127);
     }
-    EACH(p, 8) put(block, 6 + 8 * p, 28, found.steps[p]);
+    EACH(group, 8) put_bits(dst, 6 + 8 * group, 28, fit.scales[group]);
 }
+#endif
+
 #endif

@@ -1,23 +1,35 @@
 // MXFP4: 4-bit floats times a power of two.
-#define BLOCK_VALUES 32
-#define BLOCK_BYTES 17
-#define SCALE_PER_HALF 0
-#define HAS_OFFSET 0
-#define FIELDS(F) F(uchar, exponent, 0, 1) F(uint4, nibbles, 1, 1)
+#ifndef MXFP4_H
+#define MXFP4_H
 #include "quant/block.h"
 #include "quant/shared/fp4.h"
 
-INLINE float halved_power(uint exponent) { return 0.5f * (exponent ? as_float(exponent << 23) : 0x1p-127f); }
+#define mxfp4_BLOCK_VALUES 32
+#define mxfp4_BLOCK_BYTES 17
+#define mxfp4_SCALE_PER_HALF 0
+#define mxfp4_HAS_OFFSET 0
+#define mxfp4_FIELDS(F) \
+    F(mxfp4, uchar, exponent, 0, 1); \
+    F(mxfp4, uint4, qs, 1, 1)
+DEFINE_LOADS(mxfp4);
 
-INLINE SubBlock unpack(Block block, uint unit) {
-    const uint4 nibbles = load_nibbles(block, 0);
-    const float scale = halved_power(load_exponent(block, 0));
-    return (SubBlock){doubled_floats(nibbles), doubled_floats(nibbles >> 4), (float2)scale, (float2)0};
+// Halved, since the 4-bit floats are doubled.
+INLINE float mxfp4_scale(uint exponent) { return 0.5f * (exponent ? as_float(exponent << 23) : 0x1p-127f); }
+
+INLINE SubBlock mxfp4_unpack(Block block, uint sub_block) {
+    const uint4 qs = mxfp4_load_qs(block, 0);
+    const float scale = mxfp4_scale(mxfp4_load_exponent(block, 0));
+    return (SubBlock){doubled_fp4(qs), doubled_fp4(qs >> 4), (float2)scale, (float2)0};
 }
 
-#ifdef ENCODING_H
-INLINE void encode(Floats in, Bytes block) {
-    block[0] = sub_sat(as_uint(fabs(extreme(in, 32))) >> 23, 2u);
-    EACH(i, 32) put(block, 1 + i % 16, i / 16 * 4, nearest_fp4(value(in, i), halved_power(block[0])));
+#ifdef WITH_ENCODER
+#include "quant/encode/encoding.h"
+
+INLINE void mxfp4_quantize_block(Floats src, Bytes dst) {
+    clear_block(dst, mxfp4_BLOCK_BYTES);
+    dst[0] = sub_sat(as_uint(fabs(signed_abs_max(src, 32))) >> 23, 2u);
+    EACH(i, 32) put_bits(dst, 1 + i % 16, i / 16 * 4, nearest_fp4(value_at(src, i), mxfp4_scale(dst[0])));
 }
+#endif
+
 #endif

@@ -1,25 +1,40 @@
-// Q2_K: 2-bit numbers, with a 4-bit scale and a 4-bit minimum for every 16.
-#define BLOCK_VALUES 256
-#define BLOCK_BYTES 84
-#define SCALE_PER_HALF 1
-#define HAS_OFFSET 1
-#define FIELDS(F) F(uint4, steps, 0, 1) F(uint4, pairs, 16, 4) F(uint, range, 80, 1)
+// Q2_K: 2-bit quants, with a 4-bit scale and a 4-bit minimum for every 16.
+#ifndef Q2_K_H
+#define Q2_K_H
 #include "quant/block.h"
 
-INLINE SubBlock unpack(Block block, uint unit) {
-    const float2 range = two_halves(load_range(block, 0));
-    const uint2 steps = (uint2)word_of(load_steps(block, 0), unit / 2) >> (unit % 2 * 16 + (uint2)(0, 8));
-    const uint first = unit / 4 * 2, shift = unit % 4 * 2;
-    return (SubBlock){bits_of(load_pairs(block, first), shift, 2), bits_of(load_pairs(block, first + 1), shift, 2),
-                  range.x * convert_float2(steps & 15), -range.y * convert_float2(steps >> 4 & 15)};
+#define q2_k_BLOCK_VALUES 256
+#define q2_k_BLOCK_BYTES 84
+#define q2_k_SCALE_PER_HALF 1
+#define q2_k_HAS_OFFSET 1
+#define q2_k_FIELDS(F) \
+    F(q2_k, uint4, scales, 0, 1); \
+    F(q2_k, uint4, qs, 16, 4); \
+    F(q2_k, uint, dm, 80, 1)
+DEFINE_LOADS(q2_k);
+
+INLINE SubBlock q2_k_unpack(Block block, uint sub_block) {
+    const ScaleAndMin dm = scale_and_min(q2_k_load_dm(block, 0));
+    const uint word = word_of(q2_k_load_scales(block, 0), sub_block / 2);
+    const uint2 scales = (uint2)word >> (sub_block % 2 * 16 + (uint2)(0, 8));
+    const uint first = sub_block / 4 * 2, shift = sub_block % 4 * 2;
+    return (SubBlock){bits_of(q2_k_load_qs(block, first), shift, 2), bits_of(q2_k_load_qs(block, first + 1), shift, 2),
+                      dm.scale * convert_float2(scales & 15), -dm.min * convert_float2(scales >> 4 & 15)};
 }
 
-#ifdef ENCODING_H
-INLINE void encode(Floats in, Bytes block) {
-    const Search search = {.piece = 16, .tries = 16, .top = 3, .top_step = 15, .first_stretch = -0.5f};
-    const Lines lines = fit_lines(in, search);
-    put(block, 80, 0, as_uint(lines.range));
-    EACH(p, 16) block[p] = lines.steps[p].x | lines.steps[p].y << 4;
-    EACH(i, 256) put_planar(block, 16, 2, i, level_in(&lines, search, in, i));
+#ifdef WITH_ENCODER
+#include "quant/encode/affine_fitting.h"
+
+INLINE void q2_k_quantize_block(Floats src, Bytes dst) {
+    clear_block(dst, q2_k_BLOCK_BYTES);
+    const AffineSearch search = {
+        .group_size = 16, .n_tries = 16, .max_quant = 3, .max_scale = 15, .first_stretch = -0.5f};
+    const AffineScales fit = fit_affine_scales(src, search);
+    put_bits(dst, 80, 0, fit.d);
+    put_bits(dst, 82, 0, fit.dmin);
+    EACH(group, 16) dst[group] = fit.scales[group] | fit.mins[group] << 4;
+    EACH(i, 256) put_planar(dst, 16, 2, i, affine_quant(&fit, search, src, i));
 }
+#endif
+
 #endif

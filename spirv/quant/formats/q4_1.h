@@ -1,21 +1,32 @@
-// Q4_1: 4-bit numbers times a scale, plus a minimum.
-#define BLOCK_VALUES 32
-#define BLOCK_BYTES 20
-#define SCALE_PER_HALF 0
-#define HAS_OFFSET 1
-#define FIELDS(F) F(uint, range, 0, 1) F(uint4, nibbles, 4, 1)
+// Q4_1: 4-bit quants times a scale, plus a minimum.
+#ifndef Q4_1_H
+#define Q4_1_H
 #include "quant/block.h"
-#include "quant/encode/packing.h"
 
-INLINE SubBlock unpack(Block block, uint unit) {
-    const uint4 nibbles = load_nibbles(block, 0);
-    const float2 range = two_halves(load_range(block, 0));
-    return (SubBlock){bits_of(nibbles, 0, 4), bits_of(nibbles, 4, 4), range.xx, range.yy};
+#define q4_1_BLOCK_VALUES 32
+#define q4_1_BLOCK_BYTES 20
+#define q4_1_SCALE_PER_HALF 0
+#define q4_1_HAS_OFFSET 1
+#define q4_1_FIELDS(F) \
+    F(q4_1, uint, dm, 0, 1); \
+    F(q4_1, uint4, qs, 4, 1)
+DEFINE_LOADS(q4_1);
+
+INLINE SubBlock q4_1_unpack(Block block, uint sub_block) {
+    const uint4 qs = q4_1_load_qs(block, 0);
+    const ScaleAndMin dm = scale_and_min(q4_1_load_dm(block, 0));
+    return (SubBlock){bits_of(qs, 0, 4), bits_of(qs, 4, 4), (float2)dm.scale, (float2)dm.min};
 }
 
-INLINE void pack(float16 low, float16 high, global ushort *block) {
-    const Levels levels = ranged_levels(low, high, 4);
-    block[0] = float_to_half(levels.scale);
-    block[1] = float_to_half(levels.minimum);
-    store_nibbles(levels, block + 2);
+#ifdef WITH_ENCODER
+#include "quant/encode/small_blocks.h"
+
+INLINE void q4_1_quantize_block(Floats src, Bytes dst) {
+    const Quants quants = quantize_min_max(src, 4);
+    store_f16(dst, quants.scale);
+    store_f16(dst + 2, quants.min);
+    store_nibbles(dst + 4, quants);
 }
+#endif
+
+#endif

@@ -1,25 +1,39 @@
-// Q4_K: 4-bit numbers, with a scale and a minimum for each unit.
-#define BLOCK_VALUES 256
-#define BLOCK_BYTES 144
-#define SCALE_PER_HALF 0
-#define HAS_OFFSET 1
-#define FIELDS(F) F(uint4, header, 0, 1) F(uint4, nibbles, 16, 8)
+// Q4_K: 4-bit quants, with a 6-bit scale and a 6-bit minimum for each sub-block.
+#ifndef Q4_K_H
+#define Q4_K_H
 #include "quant/block.h"
 #include "quant/shared/k_header.h"
 
-INLINE uint4 half_unit(Block block, uint unit, uint side) {
-    return bits_of(load_nibbles(block, unit / 2 * 2 + side), unit % 2 * 4, 4);
+#define q4_k_BLOCK_VALUES 256
+#define q4_k_BLOCK_BYTES 144
+#define q4_k_SCALE_PER_HALF 0
+#define q4_k_HAS_OFFSET 1
+#define q4_k_MIXES_WITH_Q6_K 1 // see matmul/row_slice.h
+#define q4_k_FIELDS(F) \
+    F(q4_k, uint4, header, 0, 1); \
+    F(q4_k, uint4, qs, 16, 8)
+DEFINE_LOADS(q4_k);
+
+INLINE uint4 q4_k_quants(Block block, uint sub_block, uint side) {
+    return bits_of(q4_k_load_qs(block, sub_block / 2 * 2 + side), sub_block % 2 * 4, 4);
 }
 
-INLINE SubBlock unpack(Block block, uint unit) {
-    return unit_from_header(half_unit(block, unit, 0), half_unit(block, unit, 1), load_header(block, 0), unit);
+INLINE SubBlock q4_k_unpack(Block block, uint sub_block) {
+    const uint4 low = q4_k_quants(block, sub_block, 0), high = q4_k_quants(block, sub_block, 1);
+    return k_sub_block(low, high, q4_k_load_header(block, 0), sub_block);
 }
 
-#ifdef ENCODING_H
-INLINE void encode(Floats in, Bytes block) {
-    const Search search = {.piece = 32, .tries = 21, .top = 15, .top_step = 63, .first_stretch = -1};
-    const Lines lines = fit_lines(in, search);
-    put_header(block, &lines);
-    EACH(i, 256) put_planar(block, 16, 4, i, level_in(&lines, search, in, i));
+#ifdef WITH_ENCODER
+#include "quant/encode/affine_fitting.h"
+
+INLINE void q4_k_quantize_block(Floats src, Bytes dst) {
+    clear_block(dst, q4_k_BLOCK_BYTES);
+    const AffineSearch search = {
+        .group_size = 32, .n_tries = 21, .max_quant = 15, .max_scale = 63, .first_stretch = -1};
+    const AffineScales fit = fit_affine_scales(src, search);
+    put_k_header(dst, &fit);
+    EACH(i, 256) put_planar(dst, 16, 4, i, affine_quant(&fit, search, src, i));
 }
+#endif
+
 #endif

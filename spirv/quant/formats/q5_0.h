@@ -1,22 +1,34 @@
-// Q5_0: 5-bit numbers around 16, times a scale.
-#define BLOCK_VALUES 32
-#define BLOCK_BYTES 22
-#define SCALE_PER_HALF 0
-#define HAS_OFFSET 0
-#define FIELDS(F) F(ushort, scale, 0, 1) F(uint, top_bits, 2, 1) F(uint4, nibbles, 6, 1)
+// Q5_0: 5-bit quants around 16, times a scale.
+#ifndef Q5_0_H
+#define Q5_0_H
 #include "quant/block.h"
-#include "quant/encode/packing.h"
 
-INLINE SubBlock unpack(Block block, uint unit) {
-    const uint4 nibbles = load_nibbles(block, 0);
-    const uint top = load_top_bits(block, 0);
-    return centered_unit(bits_of(nibbles, 0, 4) | spread_bits(top) << 4,
-                         bits_of(nibbles, 4, 4) | spread_bits(top >> 16) << 4, 5, half_to_float(load_scale(block, 0)));
+#define q5_0_BLOCK_VALUES 32
+#define q5_0_BLOCK_BYTES 22
+#define q5_0_SCALE_PER_HALF 0
+#define q5_0_HAS_OFFSET 0
+#define q5_0_FIELDS(F) \
+    F(q5_0, ushort, d, 0, 1); \
+    F(q5_0, uint, qh, 2, 1); \
+    F(q5_0, uint4, qs, 6, 1)
+DEFINE_LOADS(q5_0);
+
+INLINE SubBlock q5_0_unpack(Block block, uint sub_block) {
+    const uint4 qs = q5_0_load_qs(block, 0);
+    const uint qh = q5_0_load_qh(block, 0);
+    const uint4 low = bits_of(qs, 0, 4) | spread_bits(qh) << 4, high = bits_of(qs, 4, 4) | spread_bits(qh >> 16) << 4;
+    return centered_sub_block(low, high, 5, half_to_float(q5_0_load_d(block, 0)));
 }
 
-INLINE void pack(float16 low, float16 high, global ushort *block) {
-    const Levels levels = centered_levels(low, high, 5);
-    block[0] = float_to_half(levels.scale);
-    store_top_bits(levels, block + 1);
-    store_nibbles(levels, block + 3);
+#ifdef WITH_ENCODER
+#include "quant/encode/small_blocks.h"
+
+INLINE void q5_0_quantize_block(Floats src, Bytes dst) {
+    const Quants quants = quantize_centered(src, 5);
+    store_f16(dst, quants.scale);
+    store_fifth_bits(dst + 2, quants);
+    store_nibbles(dst + 6, quants);
 }
+#endif
+
+#endif

@@ -1,24 +1,36 @@
-// Q5_1: 5-bit numbers times a scale, plus a minimum.
-#define BLOCK_VALUES 32
-#define BLOCK_BYTES 24
-#define SCALE_PER_HALF 0
-#define HAS_OFFSET 1
-#define FIELDS(F) F(uint, range, 0, 1) F(uint, top_bits, 4, 1) F(uint4, nibbles, 8, 1)
+// Q5_1: 5-bit quants times a scale, plus a minimum.
+#ifndef Q5_1_H
+#define Q5_1_H
 #include "quant/block.h"
-#include "quant/encode/packing.h"
 
-INLINE SubBlock unpack(Block block, uint unit) {
-    const uint4 nibbles = load_nibbles(block, 0);
-    const uint top = load_top_bits(block, 0);
-    const float2 range = two_halves(load_range(block, 0));
-    return (SubBlock){bits_of(nibbles, 0, 4) | spread_bits(top) << 4, bits_of(nibbles, 4, 4) | spread_bits(top >> 16) << 4,
-                  range.xx, range.yy};
+#define q5_1_BLOCK_VALUES 32
+#define q5_1_BLOCK_BYTES 24
+#define q5_1_SCALE_PER_HALF 0
+#define q5_1_HAS_OFFSET 1
+#define q5_1_FIELDS(F) \
+    F(q5_1, uint, dm, 0, 1); \
+    F(q5_1, uint, qh, 4, 1); \
+    F(q5_1, uint4, qs, 8, 1)
+DEFINE_LOADS(q5_1);
+
+INLINE SubBlock q5_1_unpack(Block block, uint sub_block) {
+    const uint4 qs = q5_1_load_qs(block, 0);
+    const uint qh = q5_1_load_qh(block, 0);
+    const ScaleAndMin dm = scale_and_min(q5_1_load_dm(block, 0));
+    const uint4 low = bits_of(qs, 0, 4) | spread_bits(qh) << 4, high = bits_of(qs, 4, 4) | spread_bits(qh >> 16) << 4;
+    return (SubBlock){low, high, (float2)dm.scale, (float2)dm.min};
 }
 
-INLINE void pack(float16 low, float16 high, global ushort *block) {
-    const Levels levels = ranged_levels(low, high, 5);
-    block[0] = float_to_half(levels.scale);
-    block[1] = float_to_half(levels.minimum);
-    store_top_bits(levels, block + 2);
-    store_nibbles(levels, block + 4);
+#ifdef WITH_ENCODER
+#include "quant/encode/small_blocks.h"
+
+INLINE void q5_1_quantize_block(Floats src, Bytes dst) {
+    const Quants quants = quantize_min_max(src, 5);
+    store_f16(dst, quants.scale);
+    store_f16(dst + 2, quants.min);
+    store_fifth_bits(dst + 4, quants);
+    store_nibbles(dst + 8, quants);
 }
+#endif
+
+#endif

@@ -1,30 +1,45 @@
 // Q5_K: Q4_K with a fifth bit.
-#define BLOCK_VALUES 256
-#define BLOCK_BYTES 176
-#define SCALE_PER_HALF 0
-#define HAS_OFFSET 1
-#define FIELDS(F) F(uint4, header, 0, 1) F(uint4, top_bits, 16, 2) F(uint4, nibbles, 48, 8)
+#ifndef Q5_K_H
+#define Q5_K_H
 #include "quant/block.h"
 #include "quant/shared/k_header.h"
 
-INLINE uint4 half_unit(Block block, uint unit, uint side) {
-    return bits_of(load_nibbles(block, unit / 2 * 2 + side), unit % 2 * 4, 4) |
-           bits_of(load_top_bits(block, side), unit, 1) << 4;
+#define q5_k_BLOCK_VALUES 256
+#define q5_k_BLOCK_BYTES 176
+#define q5_k_SCALE_PER_HALF 0
+#define q5_k_HAS_OFFSET 1
+#define q5_k_MIXES_WITH_Q6_K 1 // see matmul/row_slice.h
+#define q5_k_FIELDS(F) \
+    F(q5_k, uint4, header, 0, 1); \
+    F(q5_k, uint4, qh, 16, 2); \
+    F(q5_k, uint4, qs, 48, 8)
+DEFINE_LOADS(q5_k);
+
+INLINE uint4 q5_k_quants(Block block, uint sub_block, uint side) {
+    return bits_of(q5_k_load_qs(block, sub_block / 2 * 2 + side), sub_block % 2 * 4, 4) |
+           bits_of(q5_k_load_qh(block, side), sub_block, 1) << 4;
 }
 
-INLINE SubBlock unpack(Block block, uint unit) {
-    return unit_from_header(half_unit(block, unit, 0), half_unit(block, unit, 1), load_header(block, 0), unit);
+INLINE SubBlock q5_k_unpack(Block block, uint sub_block) {
+    const uint4 low = q5_k_quants(block, sub_block, 0), high = q5_k_quants(block, sub_block, 1);
+    return k_sub_block(low, high, q5_k_load_header(block, 0), sub_block);
 }
 
-#ifdef ENCODING_H
-INLINE void encode(Floats in, Bytes block) {
-    const Search search = {.piece = 32, .tries = 16, .top = 31, .top_step = 63, .first_stretch = -0.5f};
-    const Lines lines = fit_lines(in, search);
-    put_header(block, &lines);
+#ifdef WITH_ENCODER
+#include "quant/encode/affine_fitting.h"
+
+INLINE void q5_k_quantize_block(Floats src, Bytes dst) {
+    clear_block(dst, q5_k_BLOCK_BYTES);
+    const AffineSearch search = {
+        .group_size = 32, .n_tries = 16, .max_quant = 31, .max_scale = 63, .first_stretch = -0.5f};
+    const AffineScales fit = fit_affine_scales(src, search);
+    put_k_header(dst, &fit);
     EACH(i, 256) {
-        const uint level = level_in(&lines, search, in, i);
-        put_planar(block, 16, 1, i, level >> 4);
-        put_planar(block, 48, 4, i, level);
+        const uint quant = affine_quant(&fit, search, src, i);
+        put_planar(dst, 16, 1, i, quant >> 4);
+        put_planar(dst, 48, 4, i, quant);
     }
 }
+#endif
+
 #endif

@@ -1,34 +1,49 @@
-// Q6_K: 6-bit numbers around 32, with a signed 8-bit scale for every 16.
-#define BLOCK_VALUES 256
-#define BLOCK_BYTES 210
-#define SCALE_PER_HALF 1
-#define HAS_OFFSET 0
-#define FIELDS(F) F(uint4, nibbles, 0, 8) F(uint4, top_pairs, 128, 4) F(uint4, steps, 192, 1) F(ushort, scale, 208, 1)
+// Q6_K: 6-bit quants around 32, with a signed 8-bit scale for every 16.
+#ifndef Q6_K_H
+#define Q6_K_H
 #include "quant/block.h"
 
-INLINE uint4 half_unit(Block block, uint unit, uint side) {
-    return bits_of(load_nibbles(block, (unit & 4) + unit % 2 * 2 + side), (unit & 2) * 2, 4) |
-           bits_of(load_top_pairs(block, unit / 4 * 2 + side), unit % 4 * 2, 2) << 4;
+#define q6_k_BLOCK_VALUES 256
+#define q6_k_BLOCK_BYTES 210
+#define q6_k_SCALE_PER_HALF 1
+#define q6_k_HAS_OFFSET 0
+#define q6_k_FIELDS(F) \
+    F(q6_k, uint4, ql, 0, 8); \
+    F(q6_k, uint4, qh, 128, 4); \
+    F(q6_k, uint4, scales, 192, 1); \
+    F(q6_k, ushort, d, 208, 1)
+DEFINE_LOADS(q6_k);
+
+INLINE uint4 q6_k_quants(Block block, uint sub_block, uint side) {
+    return bits_of(q6_k_load_ql(block, (sub_block & 4) + sub_block % 2 * 2 + side), (sub_block & 2) * 2, 4) |
+           bits_of(q6_k_load_qh(block, sub_block / 4 * 2 + side), sub_block % 4 * 2, 2) << 4;
 }
 
-INLINE SubBlock unpack(Block block, uint unit) {
-    const uint steps = word_of(load_steps(block, 0), unit / 2) >> unit % 2 * 16;
-    return centered_unit(half_unit(block, unit, 0), half_unit(block, unit, 1), 6,
-                         half_to_float(load_scale(block, 0)) * (float2)((char)steps, (char)(steps >> 8)));
+INLINE SubBlock q6_k_unpack(Block block, uint sub_block) {
+    const uint scales = word_of(q6_k_load_scales(block, 0), sub_block / 2) >> sub_block % 2 * 16;
+    const uint4 low = q6_k_quants(block, sub_block, 0), high = q6_k_quants(block, sub_block, 1);
+    const float d = half_to_float(q6_k_load_d(block, 0));
+    return centered_sub_block(low, high, 6, d * (float2)((char)scales, (char)(scales >> 8)));
 }
 
-#ifdef ENCODING_H
-INLINE void encode(Floats in, Bytes block) {
-    float scales[16];
-    EACH(p, 16) scales[p] = fit_six_bits(from(in, 16 * p));
-    const Steps found = signed_steps(scales, 16, 128);
-    const ushort scale = float_to_half(quotient(1, found.inverse));
-    put(block, 208, 0, scale);
-    EACH(p, 16) block[192 + p] = found.steps[p];
+#ifdef WITH_ENCODER
+#include "quant/encode/signed_fitting.h"
+
+INLINE void q6_k_quantize_block(Floats src, Bytes dst) {
+    clear_block(dst, q6_k_BLOCK_BYTES);
+    float wanted[16];
+    EACH(group, 16) wanted[group] = fit_6_bit_scale(skip_values(src, 16 * group));
+    const SignedScales fit = quantize_scales(wanted, 16, 128);
+    const ushort d = float_to_half(quotient(1, fit.inverse));
+    put_bits(dst, 208, 0, d);
+    EACH(group, 16) dst[192 + group] = fit.scales[group];
     EACH(i, 256) {
-        const uint level = 32 + nearest(quotient(value(in, i), half_to_float(scale) * found.steps[i / 16]), -32, 31);
-        put(block, i / 128 * 64 + i % 64, i / 64 % 2 * 4, level & 15);
-        put_planar(block, 128, 2, i, level >> 4);
+        const float scale = half_to_float(d) * fit.scales[i / 16];
+        const uint quant = 32 + round_within(quotient(value_at(src, i), scale), -32, 31);
+        put_bits(dst, i / 128 * 64 + i % 64, i / 64 % 2 * 4, quant & 15);
+        put_planar(dst, 128, 2, i, quant >> 4);
     }
 }
+#endif
+
 #endif

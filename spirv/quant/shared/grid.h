@@ -1,24 +1,28 @@
-// What the IQ1, IQ2 and IQ3 formats share: each four or eight values are a point of GRID, which comes first.
+// What the IQ1, IQ2 and IQ3 formats share: every four or eight values are a point of a grid, which is a table in
+// tables/.
 #ifndef GRID_H
 #define GRID_H
+#include "quant/sub_block.h"
 
-INLINE uint grid_word(uint index) { return GRID[index]; }
-
-INLINE uint4 words_at(uint4 indices) {
-    return (uint4)(grid_word(indices.x), grid_word(indices.y), grid_word(indices.z), grid_word(indices.w));
+// Four points of four magnitudes each.
+INLINE uint4 points_of_4(constant uint *grid, uint4 indices) {
+    return (uint4)(grid[indices.x], grid[indices.y], grid[indices.z], grid[indices.w]);
 }
 
-// Two points of eight magnitudes.
-INLINE uint4 eights_at(uint2 points) { return words_at(2 * points.xxyy + (uint4)(0, 1, 0, 1)); }
+// Two points of eight magnitudes each.
+INLINE uint4 points_of_8(constant uint *grid, uint2 indices) {
+    return points_of_4(grid, 2 * indices.xxyy + (uint4)(0, 1, 0, 1));
+}
 
-// Two points of eight trits, as eight times their value, shifted by one: down where `is_down` is 1.
-INLINE uint4 trits_at(uint2 points, uint2 is_down) {
-    const uint2 words = (uint2)(grid_word(points.x), grid_word(points.y)), bias = (0x79 - 2 * is_down) * EACH_BYTE;
+// Two points of eight values in {-1, 0, 1}, plus a delta of 1/8, or of -1/8 where `is_down` is 1. All is multiplied by
+// 8, which makes whole numbers.
+INLINE uint4 ternary_points(constant uint *grid, uint2 indices, uint2 is_down) {
+    const uint2 words = (uint2)(grid[indices.x], grid[indices.y]), bias = (0x79 - 2 * is_down) * EACH_BYTE;
     return (((uint4)(words << 3, words >> 1).xzyw & 0x18 * EACH_BYTE) + bias.xxyy) ^ 0x80 * EACH_BYTE;
 }
 
 INLINE uint4 bytes_of(uint word) { return (uint4)word >> (uint4)(0, 8, 16, 24) & 255; }
-INLINE uint byte_of_eight(uint2 words, uint index) { return byte_of(index & 4 ? words.y : words.x, index % 4); }
+INLINE uint byte_of_uint2(uint2 words, uint index) { return byte_of(index & 4 ? words.y : words.x, index % 4); }
 
 // Negates the bytes whose bit is set among the low 16. No magnitude is zero, so nothing carries.
 INLINE uint4 with_signs(uint4 magnitudes, uint signs) {
@@ -26,21 +30,22 @@ INLINE uint4 with_signs(uint4 magnitudes, uint signs) {
     return (magnitudes ^ (ones << 8) - ones) + ones;
 }
 
-// Four bytes of seven signs get the eighth, which makes the number of minuses even.
-INLINE uint with_parity(uint sevens) {
-    uint parity = sevens ^ (sevens << 4 & 0xf0 * EACH_BYTE);
+// Each byte has seven sign bits, and gets the eighth, which makes the number of negative values even.
+INLINE uint with_parity(uint signs) {
+    uint parity = signs ^ (signs << 4 & 0xf0 * EACH_BYTE);
     parity ^= parity << 2 & 0xc0 * EACH_BYTE;
-    return sevens | ((parity ^ parity << 1) & 0x80 * EACH_BYTE);
+    return signs | ((parity ^ parity << 1) & 0x80 * EACH_BYTE);
 }
 
-// The same from the low 28 bits.
-INLINE uint packed_signs(uint bits) {
+// 32 sign bits from the low 28, which hold seven of every eight.
+INLINE uint unpack_signs(uint bits) {
     return with_parity((bits & 0x7f) | (bits << 1 & 0x7f00) | (bits << 2 & 0x7f0000) | (bits << 3 & 0x7f000000));
 }
 
-INLINE float2 odd_scale(float scale, uint2 steps) { return scale * convert_float2(2 * steps + 1); }
+// A stored scale `s` stands for the odd number `2 * s + 1`.
+INLINE float2 odd_scale(float d, uint2 scales) { return d * convert_float2(2 * scales + 1); }
 
-INLINE SubBlock signed_unit(uint4 low, uint4 high, uint signs, float2 scale) {
+INLINE SubBlock signed_sub_block(uint4 low, uint4 high, uint signs, float2 scale) {
     return (SubBlock){with_signs(low, signs), with_signs(high, signs >> 16), scale, (float2)0};
 }
 

@@ -1,11 +1,13 @@
-// What the formats share whose levels start at -1.
+// What the formats share whose quants 0, 1 and 2 stand for -1, 0 and 1.
 #ifndef TERNARY_H
 #define TERNARY_H
+#include "quant/sub_block.h"
 
-INLINE uint4 less_one(uint4 bytes) { return (bytes + 0x7f * EACH_BYTE) ^ 0x80 * EACH_BYTE; }
+// Subtracts 1 from each byte, with no borrow from the next.
+INLINE uint4 minus_one(uint4 bytes) { return (bytes + 0x7f * EACH_BYTE) ^ 0x80 * EACH_BYTE; }
 
-INLINE SubBlock ternary_unit(uint4 low, uint4 high, ushort scale) {
-    return (SubBlock){less_one(low), less_one(high), (float2)half_to_float(scale), (float2)0};
+INLINE SubBlock ternary_sub_block(uint4 low, uint4 high, ushort d) {
+    return (SubBlock){minus_one(low), minus_one(high), (float2)half_to_float(d), (float2)0};
 }
 
 #endif

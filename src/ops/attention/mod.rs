@@ -19,7 +19,8 @@ use self::mask::{alibi, require_mask, require_sinks};
 use super::*;
 use crate::driver::{DeviceProfile, Work};
 use crate::ggml::Type;
-use crate::kernels::{Call, Constant, Kernel, LegacyTile};
+use crate::kernels::kernel::QuantizedCacheType;
+use crate::kernels::{Call, Constant, Kernel, LegacyTile, Word};
 use crate::memory::Scratch;
 
 /// The kernel that merges splits has an item for each.
@@ -53,9 +54,8 @@ struct Method {
     value_work: Work,
 }
 
-/// As in `spirv/quant/kv_cache.h`.
 fn is_cache_type(kind: Type) -> bool {
-    kind.is_float() || ["q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "iq4_nl", "q1_0", "q2_0"].contains(&kind.name())
+    kind.is_float() || QuantizedCacheType::from_word(kind.0).is_some()
 }
 
 impl Attention {
