@@ -1,6 +1,11 @@
 // The element-wise functions, one a row, under ggml's names. The build turns the rows into a table for Rust, so a new
-// row is a new op. A row gives the number of operands (x, y), the first word and the count of the op's float
-// parameters (p.x to p.w), and the value.
+// row is a new op.
+//
+// A row is F(name, operands, first word, words, value). The operands are `x` and `y`. The function's float parameters,
+// `p.x` to `p.w`, are that many words of the node's `op_params`, from the first word on:
+//   0   an op of its own
+//   1   a function of ggml's op UNARY, whose word 0 names the function
+//   2   a function of ggml's op GLU, whose word 1 also says whether the halves of a row are swapped
 #ifndef FUNCTIONS_H
 #define FUNCTIONS_H
 #include "common/device.h"
@@ -60,18 +65,19 @@ INLINE float hard_sigmoid(float x) { return clamp((x + 3) / 6, 0.0f, 1.0f); }
     F(SWIGLU_CLAMP, 2, 2, 2, fmin(x, p.y) * sigmoid(fmin(x, p.y)) * clamp(y, -p.y, p.y)) \
     F(SWIGLU_OAI, 2, 2, 2, fmin(x, p.y) * sigmoid(p.x * fmin(x, p.y)) * (clamp(y, -p.y, p.y) + 1))
 
-#define FUNCTION_NAME(name, operands, first, count, value) FUNCTION_##name,
+#define FUNCTION_NAME(name, operands, first_word, words, value) FUNCTION_##name,
 typedef enum { FUNCTION_NONE, FUNCTIONS(FUNCTION_NAME) } Function;
 EXPORT_ENUM(Function);
 
 #ifdef DESCRIBE
 // clang-format off
-#define FUNCTION_MARK(name, operands, first, count, value) @function(name, operands, first, count)
+#define FUNCTION_MARK(name, operands, first_word, words, value) @function(name, operands, first_word, words)
 FUNCTIONS(FUNCTION_MARK)
 // clang-format on
 #endif
 
-#define FUNCTION_CASE(name, operands, first, count, value) case FUNCTION_##name: return value;
+#define FUNCTION_CASE(name, operands, first_word, words, value) \
+    case FUNCTION_##name: return value;
 INLINE float apply(uint function, float x, float y, float4 p) {
     switch (function) { FUNCTIONS(FUNCTION_CASE) }
     return NAN;

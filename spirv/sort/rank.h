@@ -1,11 +1,12 @@
-// Keys to sort by, and sorting by counting, which suits short rows: every item finds the place of its own value.
+// Keys to sort by, and sorting by counting, which suits short rows: every item finds the rank of its own key.
 #ifndef RANK_H
 #define RANK_H
 #include "common/device.h"
 
-#define MAX_RANKED 1024
+// The most keys that one group sorts in SLM.
+EXPORT(MAX_SLM_KEYS, 1024);
 
-// An integer that orders as the float does, and gives a NaN a place too.
+// An integer that orders as the float does. Unlike floats, the keys have a total order, NaNs included.
 INLINE int sort_key(float value, bool descending) {
     const int bits = as_int(value), key = bits < 0 ? bits ^ 0x7fffffff : bits;
     return descending ? ~key : key;
@@ -13,7 +14,7 @@ INLINE int sort_key(float value, bool descending) {
 
 INLINE uint unsigned_sort_key(float value, bool descending) { return as_uint(sort_key(value, descending)) ^ 1u << 31; }
 
-// Equal keys keep their order.
+// The number of keys that sort before the one at `index`. Equal keys keep their order.
 INLINE uint rank_of(local const int *keys, uint count, uint index) {
     const int own = keys[index];
     uint rank = 0;

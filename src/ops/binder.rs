@@ -86,7 +86,16 @@ impl<'a> Binder<'a> {
     }
 
     pub(super) fn optional_strided(&mut self, tensor: &Option<Tensor>) -> Result<OptionalStrided> {
-        Ok(OptionalStrided { data: self.optional_span(tensor)?, strides: tensor.map_or([0; 4], |some| some.strides) })
+        self.optional_strided_in_vectors(tensor, 1)
+    }
+
+    pub(super) fn optional_strided_in_vectors(
+        &mut self,
+        tensor: &Option<Tensor>,
+        width: u64,
+    ) -> Result<OptionalStrided> {
+        let strides = tensor.map_or([0; 4], |tensor| vector_strides(&tensor, width));
+        Ok(OptionalStrided { data: self.optional_span(tensor)?, strides })
     }
 
     /// Bytes of one of the scratch areas, which every step may overwrite.

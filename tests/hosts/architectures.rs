@@ -30,7 +30,7 @@ fn architectures_pass(place: &str, host: &str, pattern: &str, kernels: &[&str]) 
 
 #[test]
 fn recurrent_architectures_pass() {
-    assert_eq!(architectures_pass("cpu", NEWEST, "^(mamba2|qwen3next)$", &["recurrence", "causal_convolution"]), 5);
+    assert_eq!(architectures_pass("cpu", NEWEST, "^(mamba2|qwen3next)$", &["recurrence", "ssm_conv"]), 5);
 }
 
 #[test]

@@ -18,14 +18,14 @@ fn fused_and_replayed_layers_match_the_cpu_whatever_is_watched_or_changed() {
     let outcome = random_layers(NEWEST, &[], if is_long() { 600 } else { 30 });
     // The layer takes eight launches. The norm after it takes two, since a host may read the sources of the last node.
     assert_eq!(outcome.log().plans()[0].launches, 10);
-    outcome.sim().assert_ran(&["qkv_norm_rope", "route", "mix_experts", "attention_merge", "argsort", "sum_rows"]);
+    outcome.sim().assert_ran(&["qkv_norm_rope", "topk_moe", "moe_reduce", "attention_merge", "argsort", "sum_rows"]);
 
     let log = outcome.log();
     for (launches, constant, value, fusion) in [
         (log.launches_of("mat_vec"), "INDEXED", "3", "the MoE reduction"),
         (log.launches_in("mat_vec", "q4_k"), "SECOND_TYPE", "14", "a Q6_K V beside Q4_K"),
         (log.launches_in("mat_vec", "q5_k"), "SECOND_TYPE", "14", "a Q6_K V beside Q5_K"),
-        (log.launches_of("norm"), "HAS_SECOND", "1", "the router"),
+        (log.launches_of("norm"), "HAS_ROUTER", "1", "the router"),
     ] {
         assert!(launches.iter().any(|launch| launch.variant.has(constant, value)), "{fusion} was never fused");
     }

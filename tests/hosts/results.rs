@@ -12,8 +12,7 @@ fn random_graphs(place: &str, first_seed: u64, long_count: u32) -> Outcome {
     outcome
 }
 
-const FUSED_AND_RECURRENT: [&str; 6] =
-    ["qkv_norm_rope", "route", "mix_experts", "causal_convolution", "recurrence", "mat_vec"];
+const FUSED_AND_RECURRENT: [&str; 6] = ["qkv_norm_rope", "topk_moe", "moe_reduce", "ssm_conv", "recurrence", "mat_vec"];
 
 #[test]
 fn random_graphs_match_the_cpu_through_opencl() {
@@ -74,5 +73,5 @@ fn embeddings_that_an_old_llama_cpp_does_not_flag_are_there_to_read() {
 fn a_moe_reduction_of_more_than_four_billion_values_is_right() {
     let program = c_program("many_experts", DEBIAN, &[]);
     let outcome = on("sim:bmg", DEBIAN).with(["ZE_SIM_MEMORY_MIB=40000", &program]).succeeds();
-    assert_eq!((&*outcome.stdout, outcome.sim().launches_of("mix_experts")), ("passed\n", 1));
+    assert_eq!((&*outcome.stdout, outcome.sim().launches_of("moe_reduce")), ("passed\n", 1));
 }

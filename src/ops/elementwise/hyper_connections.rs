@@ -1,109 +1,137 @@
-//! Hyper-connections, which keep several residual streams: DSV4_HC_PRE, DSV4_HC_POST and DSV4_HC_COMB.
+//! DSV4_HC_PRE, DSV4_HC_POST and DSV4_HC_COMB: hyper-connections, which keep several residual streams side by side.
 
 use super::*;
-use crate::kernels::{Call, Constant, Extent, Kernel};
+use crate::kernels::kernel::HcWeighting;
+use crate::kernels::kernel::dsv4_hc_comb::{N_LOGITS, N_SCALES, N_STREAMS};
 
-/// The arguments of `spirv/mix_streams.cl`, whose tensors are indexed by (value, stream of the result, token, stream
-/// that is summed over).
+/// Models ask for 20, and a kernel that runs for long gets its GPU reset.
+const MAX_SINKHORN_ITERATIONS: u32 = 10_000;
+
+/// A weighted sum of streams. Every tensor is indexed by (element, stream of `dst`, token, stream that is summed over).
 struct Mix {
     streams: Tensor,
+    weighting: HcWeighting,
     weights: Option<Tensor>,
-    /// Whether the weights are logits, one for each value.
-    is_gated: bool,
-    /// With its weights.
-    addend: Option<[Tensor; 2]>,
+    /// These two come together. Their product is added to the sum.
+    layer_output: Option<Tensor>,
+    layer_weights: Option<Tensor>,
     scale: f32,
-    result: Tensor,
+    dst: Tensor,
 }
 
-/// The tensor with its dimensions in another order. It repeats along those that have one entry.
-fn arranged(tensor: Tensor, order: [usize; 4]) -> Tensor {
-    let tensor = tensor.permuted(order);
-    Tensor { strides: [0, 1, 2, 3].map(|d| if tensor.shape[d] == 1 { 0 } else { tensor.strides[d] }), ..tensor }
+/// The tensor with its dimensions in another order, and broadcast along those of size 1.
+fn permuted_and_broadcast(tensor: Tensor, order: [usize; 4]) -> Tensor {
+    let mut tensor = tensor.permuted(order);
+    for (size, stride) in tensor.shape.iter().zip(&mut tensor.strides) {
+        if *size == 1 {
+            *stride = 0;
+        }
+    }
+    tensor
 }
 
 impl Mix {
     fn bind(&self, binder: &mut Binder) -> Result<()> {
-        let (streams, result) = (&self.streams, &self.result);
-        let [addend, addend_weights] = [0, 1].map(|index| self.addend.map(|pair| pair[index]));
-        let gates = self.weights.filter(|_| self.is_gated);
-        let run = vector_width(&[streams, result, &addend.unwrap_or(*result), &gates.unwrap_or(*result)]);
-        let mut call = Call::new(Kernel::MixStreams)
-            .constant(Constant::Mode, u32::from(self.weights.is_some()) + u32::from(self.is_gated))
-            .constant(Constant::HasSecond, addend.is_some())
-            .constant(Constant::Depth, streams.shape[3])
-            .constant(Constant::SourceWide, run > 1);
-        for tensor in [Some(*streams), self.weights, addend, addend_weights] {
-            call =
-                call.strided(binder.optional(&tensor)?, tensor.map_or([0; 4], |tensor| vector_strides(&tensor, run)));
+        let mut taken_in_vectors = vec![&self.streams, &self.dst];
+        taken_in_vectors.extend(&self.layer_output);
+        if self.weighting == HcWeighting::Gated {
+            taken_in_vectors.extend(&self.weights);
         }
-        let call = call.strided(binder.output(result)?, vector_strides(result, run)).value(self.scale);
-        push_over(binder, call, Extent::in_vectors(result.shape, run))
+        let width = vector_width(&taken_in_vectors);
+
+        let arguments = kernel::Dsv4HcMix {
+            streams: binder.strided_in_vectors(&self.streams, width)?,
+            weights: binder.optional_strided_in_vectors(&self.weights, width)?,
+            layer_output: binder.optional_strided_in_vectors(&self.layer_output, width)?,
+            layer_weights: binder.optional_strided_in_vectors(&self.layer_weights, width)?,
+            dst: binder.strided_in_vectors(&self.dst, width)?,
+            scale: self.scale,
+        };
+        let consts = kernel::Dsv4HcMixConsts {
+            weighting: self.weighting,
+            n_streams: self.streams.shape[3],
+            has_layer_output: self.layer_output.is_some(),
+            vectorized: width > 1,
+        };
+        binder.push_over(arguments, consts, Extent::in_vectors(self.dst.shape, width))
     }
 }
 
-/// The streams become one, the input of a layer.
-pub fn gather(node: &Node) -> Selection<Operation> {
-    let ([streams, weights], result) = (operands(node, 2, 2)?, node.result);
-    require_f32(&[streams, weights, result])?;
+/// Sums the streams into one, the input of a layer.
+pub fn dsv4_hc_pre(node: &Node) -> Selection<Operation> {
+    let ([streams, weights], dst) = (operands(node, 2, 2)?, node.result);
+    require_f32(&[streams, weights, dst])?;
     require(node.parameters[1] <= 1, "the mode is unknown")?;
-    let ([values, count, tokens, outer], is_gated) = (streams.shape, node.parameters[1] == 1);
-    let weights_fit = weights.shape == if is_gated { streams.shape } else { [count, tokens, 1, 1] };
-    require(weights_fit && outer == 1 && result.shape == [values, tokens, 1, 1], "the shapes do not fit")?;
+    let is_gated = node.parameters[1] == 1;
+    let [row_length, n_streams, n_tokens, outer] = streams.shape;
+    let weights_fit = weights.shape == if is_gated { streams.shape } else { [n_streams, n_tokens, 1, 1] };
+    require(weights_fit && outer == 1 && dst.shape == [row_length, n_tokens, 1, 1], "the shapes do not fit")?;
     let mix = Mix {
-        streams: arranged(streams, [0, 3, 2, 1]),
-        weights: Some(arranged(weights, if is_gated { [0, 3, 2, 1] } else { [2, 3, 1, 0] })),
-        is_gated,
-        addend: None,
-        // Hosts from before the gated form have no scale, and leave its word at zero.
+        streams: permuted_and_broadcast(streams, [0, 3, 2, 1]),
+        weighting: if is_gated { HcWeighting::Gated } else { HcWeighting::Scalar },
+        weights: Some(permuted_and_broadcast(weights, if is_gated { [0, 3, 2, 1] } else { [2, 3, 1, 0] })),
+        layer_output: None,
+        layer_weights: None,
+        // Before it had the gated form, ggml had no scale, and left its word at zero.
         scale: if node.parameters[0] == 0 && !is_gated { 1.0 } else { node.float(0) },
-        result: arranged(result, [0, 2, 1, 3]),
+        dst: permuted_and_broadcast(dst, [0, 2, 1, 3]),
     };
     unfused(move |binder| mix.bind(binder))
 }
 
-/// A layer's output is added to each stream, and the streams are mixed if there is a matrix for that.
-pub fn spread(node: &Node) -> Selection<Operation> {
-    let ([output, streams, shares], matrix, result) = (operands(node, 4, 0)?, node.source(3), node.result);
+/// Adds a layer's output to each stream. With a fourth source, from DSV4_HC_COMB, the streams are also mixed.
+pub fn dsv4_hc_post(node: &Node) -> Selection<Operation> {
+    let [layer_output, streams, layer_weights] = operands(node, 4, 0)?;
+    let (comb, dst) = (node.source(3), node.result);
     require_f32(node.tensors())?;
-    let [values, count, tokens, outer] = result.shape;
+    let [row_length, n_streams, n_tokens, outer] = dst.shape;
     require(
         outer == 1
-            && streams.shape == result.shape
-            && output.shape == [values, tokens, 1, 1]
-            && shares.shape == [count, tokens, 1, 1]
-            && matrix.is_none_or(|matrix| matrix.shape == [count, count, tokens, 1]),
+            && streams.shape == dst.shape
+            && layer_output.shape == [row_length, n_tokens, 1, 1]
+            && layer_weights.shape == [n_streams, n_tokens, 1, 1]
+            && comb.is_none_or(|comb| comb.shape == [n_streams, n_streams, n_tokens, 1]),
         "the shapes do not fit",
     )?;
     let mix = Mix {
-        streams: if matrix.is_some() { arranged(streams, [0, 3, 2, 1]) } else { streams },
-        weights: matrix.map(|matrix| arranged(matrix, [3, 0, 2, 1])),
-        is_gated: false,
-        addend: Some([arranged(output, [0, 2, 1, 3]), arranged(shares, [2, 0, 1, 3])]),
+        // Without mixing, each stream of `dst` is a sum over one stream, its own.
+        streams: if comb.is_some() { permuted_and_broadcast(streams, [0, 3, 2, 1]) } else { streams },
+        weighting: if comb.is_some() { HcWeighting::Scalar } else { HcWeighting::None },
+        weights: comb.map(|comb| permuted_and_broadcast(comb, [3, 0, 2, 1])),
+        layer_output: Some(permuted_and_broadcast(layer_output, [0, 2, 1, 3])),
+        layer_weights: Some(permuted_and_broadcast(layer_weights, [2, 0, 1, 3])),
         scale: 1.0,
-        result,
+        dst,
     };
     unfused(move |binder| mix.bind(binder))
 }
 
-pub fn mixing_matrix(node: &Node) -> Selection<Operation> {
-    /// Models ask for 20, and a kernel that runs for long gets its GPU reset.
-    const MOST_ROUNDS: u32 = 10_000;
-    let ([logits, scales, biases], result) = (operands(node, 3, 2)?, node.result);
+/// Computes each token's matrix for mixing the streams.
+pub fn dsv4_hc_comb(node: &Node) -> Selection<Operation> {
+    let ([logits, scales, biases], dst) = (operands(node, 3, 2)?, node.result);
     require_f32(node.tensors())?;
-    let (tokens, epsilon, rounds) = (logits.shape[1], node.float(0), node.parameters[1]);
-    require(rounds <= MOST_ROUNDS, "there are too many rounds")?;
-    require(logits.shape == [24, tokens, 1, 1] && result.shape == [4, 4, tokens, 1], "there are not four streams")?;
-    let are_packed = [scales, biases, result].iter().all(Tensor::is_contiguous);
-    require(are_packed && scales.elements() >= 3 && biases.elements() == 24, "the sources do not fit")?;
-    require_flat_index(&result)?;
+    let (n_tokens, eps, n_iterations) = (logits.shape[1], node.float(0), node.parameters[1]);
+    require(n_iterations <= MAX_SINKHORN_ITERATIONS, "there are too many iterations")?;
+    require(
+        logits.shape == [N_LOGITS, n_tokens, 1, 1] && dst.shape == [N_STREAMS, N_STREAMS, n_tokens, 1],
+        "there are not four streams",
+    )?;
+    let are_contiguous = [scales, biases, dst].iter().all(Tensor::is_contiguous);
+    require(
+        are_contiguous && scales.elements() >= N_SCALES && biases.elements() == N_LOGITS,
+        "the sources do not fit",
+    )?;
+    require_flat_index(&dst)?;
     unfused(move |binder| {
-        let call = Call::new(Kernel::Sinkhorn)
-            .strided(binder.input(&logits)?, logits.strides)
-            .pointer(binder.input(&scales)?)
-            .pointer(binder.input(&biases)?)
-            .pointer(binder.output(&result)?)
-            .sizes([tokens]);
-        binder.push(call.value(epsilon).value(rounds).items(result.elements()))
+        let arguments = kernel::Dsv4HcComb {
+            logits: binder.strided(&logits)?,
+            scales: binder.span(&scales)?,
+            biases: binder.span(&biases)?,
+            dst: binder.span(&dst)?,
+            n_tokens,
+            eps,
+            n_iterations: n_iterations.into(),
+        };
+        binder.push(arguments.launch(kernel::Dsv4HcCombConsts {}, Grid::of_items(dst.elements())))
     })
 }

@@ -1,22 +1,33 @@
-//! Unary, binary and gated functions: the rows of `spirv/elementwise/functions.h`.
+//! UNARY, GLU and the other element-wise ops, which are the rows of `spirv/elementwise/functions.h`:
+//!
+//! - ADD, ADD1, SUB, MUL, DIV, SILU_BACK and SIGMOID_BACK;
+//! - FILL, SCALE, CLAMP, LEAKY_RELU, SQR, SQRT, LOG, SIN and COS;
+//! - of UNARY: ABS, SGN, NEG, STEP, TANH, ELU, RELU, SIGMOID, GELU, GELU_ERF, GELU_QUICK, SILU, HARDSWISH, HARDSIGMOID,
+//!   EXP, EXPM1, SOFTPLUS, XIELU, FLOOR, CEIL, ROUND and TRUNC;
+//! - of GLU: REGLU, GEGLU, GEGLU_ERF, GEGLU_QUICK, SWIGLU, SWIGLU_CLAMP and SWIGLU_OAI.
 
-mod by_place;
+mod arange;
 mod hyper_connections;
+mod tri;
 
-pub use by_place::{add_rows, arange, band};
-pub use hyper_connections::{gather, mixing_matrix, spread};
+pub use arange::arange;
+pub use hyper_connections::{dsv4_hc_comb, dsv4_hc_post, dsv4_hc_pre};
+pub use tri::tri;
 
 use super::*;
-use crate::kernels::{Call, Constant, Extent, FunctionInfo, Kernel, kernel::FUNCTIONS};
+use crate::kernels::{FunctionInfo, kernel::FUNCTIONS};
 
-/// The functions that ggml keeps under its op GLU have their parameters from this word on.
-const GATED_FIRST_WORD: usize = 2;
+/// The functions of ggml's op GLU have their parameters from this word on, and no others do.
+const GLU_FIRST_WORD: usize = 2;
+/// GLU's word that says whether the halves of a row are swapped.
+const GLU_SWAPPED_WORD: usize = 1;
 
 #[derive(Clone)]
 pub struct Elementwise {
     pub(super) function: &'static FunctionInfo,
     pub(super) parameters: [f32; 4],
     pub(super) src0: Tensor,
+    /// Broadcast over `src0`.
     pub(super) src1: Option<Tensor>,
     pub(super) dst: Tensor,
 }
@@ -25,12 +36,19 @@ fn function_named(name: &str) -> Option<&'static FunctionInfo> {
     FUNCTIONS.iter().find(|function| function.op == name)
 }
 
-/// A product or convolution with an empty source gives zeros. Other ops leave the result open.
+/// A matmul or convolution with an empty source gives zeros. For other ops, ggml leaves the result undefined.
 pub fn sum_of_nothing(node: &Node) -> Selection<Operation> {
     let is_sum = matches!(node.op, "MUL_MAT" | "OUT_PROD" | "CONV_2D" | "CONV_3D");
     require(is_sum && node.sources.len() == 2 && node.result.kind == Type::F32, "a source is empty")?;
     let zeros = Elementwise::fill(node.result, 0.0);
     unfused(move |binder| zeros.bind(binder))
+}
+
+/// Views of the first and the second half of each row.
+fn row_halves(tensor: Tensor) -> [Tensor; 2] {
+    let mut first = tensor;
+    first.shape[0] /= 2;
+    [first, Tensor { location: first.location + first.shape[0] * first.strides[0], ..first }]
 }
 
 impl Elementwise {
@@ -44,11 +62,11 @@ impl Elementwise {
         let [mut src0] = operands(node, function.operands, function.first_word + function.words)?;
         let (mut src1, dst) = (node.source(1), node.result);
 
-        // A gated function of one source takes the halves of its rows, in the order that word 1 gives.
-        if function.first_word == GATED_FIRST_WORD && src1.is_none() {
-            src0.shape[0] /= 2;
-            let later = Tensor { location: src0.location + src0.shape[0] * src0.strides[0], ..src0 };
-            (src0, src1) = if node.parameters[1] == 0 { (src0, Some(later)) } else { (later, Some(src0)) };
+        // A GLU of one source has both operands in it.
+        if function.first_word == GLU_FIRST_WORD && src1.is_none() {
+            let [first, second] = row_halves(src0);
+            let is_swapped = node.parameters[GLU_SWAPPED_WORD] != 0;
+            (src0, src1) = if is_swapped { (second, Some(first)) } else { (first, Some(second)) };
         }
 
         require(src1.is_some() == (function.operands == 2), "a source is missing")?;
@@ -60,25 +78,29 @@ impl Elementwise {
     }
 
     pub fn bind(&self, binder: &mut Binder) -> Result<()> {
-        let (src0, dst) = (&self.src0, &self.dst);
-        // A second operand with one value a row goes with runs of any length.
-        let varying = self.src1.filter(|src1| src1.shape[0] > 1);
-        let run = vector_width(&[src0, dst, varying.as_ref().unwrap_or(dst)]);
+        let Self { src0, dst, .. } = self;
+        // Without a `src1`, the kernel ignores its type and its extent.
         let src1 = self.src1.unwrap_or(*src0);
+        // A `src1` with one element in each row goes with vectors of any width.
+        let has_src1_rows = self.src1.is_some() && src1.shape[0] > 1;
+        let width = if has_src1_rows { vector_width(&[src0, &src1, dst]) } else { vector_width(&[src0, dst]) };
 
-        let call = Call::new(Kernel::Elementwise)
-            .constant(Constant::Mode, self.function.function as u32)
-            .constant(Constant::SourceType, src0.kind.0)
-            .constant(Constant::SecondType, src1.kind.0)
-            .constant(Constant::TargetType, dst.kind.0)
-            .constant(Constant::HasSecond, self.src1.is_some())
-            .constant(Constant::SourceWide, run > 1)
-            .constant(Constant::SecondWide, run > 1 && varying.is_some())
-            .strided(binder.input(src0)?, vector_strides(src0, run))
-            .strided(binder.optional(&self.src1)?, vector_strides(&src1, run))
-            .extent(Extent::in_vectors(src1.shape, run))
-            .strided(binder.output(dst)?, vector_strides(dst, run))
-            .value(self.parameters);
-        push_over(binder, call, Extent::in_vectors(dst.shape, run))
+        let arguments = kernel::Elementwise {
+            src0: binder.strided_in_vectors(src0, width)?,
+            src1: binder.optional_strided_in_vectors(&self.src1, width)?,
+            src1_extent: Extent::in_vectors(src1.shape, width),
+            dst: binder.strided_in_vectors(dst, width)?,
+            parameters: self.parameters,
+        };
+        let consts = kernel::ElementwiseConsts {
+            function: self.function.function,
+            src0_type: src0.kind,
+            src1_type: src1.kind,
+            dst_type: dst.kind,
+            has_src1: self.src1.is_some(),
+            vectorized: width > 1,
+            src1_vectorized: width > 1 && has_src1_rows,
+        };
+        binder.push_over(arguments, consts, Extent::in_vectors(dst.shape, width))
     }
 }

@@ -109,8 +109,8 @@ fn no_step_passes_experts_that_are_stored_after_all() {
         Node { readers: Some(2), ..node("MUL", both(5), &[both(4), shares]) },
         node("ADD", row(9), &[one(0), one(1)]),
     ];
-    assert_eq!(around_a_router(&between, 6), [Norm, Quantize, MatVec, Kernel::MixExperts]);
-    assert_eq!(around_a_router(&between, 4), [Norm, Quantize, MatVec, Kernel::MixExperts, Kernel::MatVecFloat]);
+    assert_eq!(around_a_router(&between, 6), [Norm, Quantize, MatVec, Kernel::MoeReduce]);
+    assert_eq!(around_a_router(&between, 4), [Norm, Quantize, MatVec, Kernel::MoeReduce, Kernel::MatVecFloat]);
 }
 
 #[test]

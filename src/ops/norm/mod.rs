@@ -1,105 +1,81 @@
-//! NORM, RMS_NORM, L2_NORM and GROUP_NORM.
+//! RMS_NORM, NORM and L2_NORM, which normalize each row. GROUP_NORM is made of these.
+
+mod group_norm;
+
+pub use group_norm::group_norm;
 
 use super::matmul::MulMat;
 use super::*;
-use crate::kernels::{Call, Constant, Extent, Kernel};
+use crate::kernels::kernel::NormKind;
 
-/// What becomes 1 in each row, as `spirv/norm.cl` numbers it.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Measure {
-    RootMeanSquare,
-    StandardDeviation,
-    EuclideanLength,
-}
+/// Every group that shares a row reads all of it.
+const MAX_GROUPS_PER_ROW: u64 = 8;
 
 #[derive(Clone)]
 pub struct Norm {
-    pub(super) source: Tensor,
-    /// Fused in: each a contiguous F32 row that applies to all rows.
+    pub(super) kind: NormKind,
+    pub(super) src0: Tensor,
+    pub(super) dst: Tensor,
+    pub(super) eps: f32,
+    /// A fused MUL by one contiguous F32 row.
     pub(super) weights: Option<Tensor>,
-    pub(super) biases: Option<Tensor>,
-    pub(super) result: Tensor,
-    pub(super) measure: Measure,
-    pub(super) epsilon: f32,
-    /// Fused in: the result times a few contiguous F32 rows, as a router of experts has. A group takes each row.
-    pub(super) product: Option<Box<MulMat>>,
+    /// A fused ADD of such a row, after the MUL.
+    pub(super) bias: Option<Tensor>,
+    /// A fused MUL_MAT of `dst` with a few contiguous F32 rows, such as those of an MoE router.
+    pub(super) router: Option<Box<MulMat>>,
 }
 
 impl Norm {
     pub fn select(node: &Node) -> Selection<Self> {
-        let [source] = operands(node, 1, 1)?;
-        let measure = match node.op {
-            "NORM" => Measure::StandardDeviation,
-            "L2_NORM" => Measure::EuclideanLength,
-            _ => Measure::RootMeanSquare,
+        let [src0] = operands(node, 1, 1)?;
+        let kind = match node.op {
+            "NORM" => NormKind::Layer,
+            "L2_NORM" => NormKind::L2,
+            _ => NormKind::Rms,
         };
-        Self::new(source, node.result, measure, node.float(0))
+        Self::new(kind, src0, node.result, node.float(0))
     }
 
-    fn new(source: Tensor, result: Tensor, measure: Measure, epsilon: f32) -> Selection<Self> {
-        require(source.kind.is_float() && result.kind == source.kind, "the types are not one float type")?;
-        require(source.shape == result.shape, "the shapes differ")?;
-        require_groups(Extent::of_rows(source.shape).0)?;
-        Ok(Self { source, weights: None, biases: None, result, measure, epsilon, product: None })
+    fn new(kind: NormKind, src0: Tensor, dst: Tensor, eps: f32) -> Selection<Self> {
+        require(src0.kind.is_float() && dst.kind == src0.kind, "the types are not one float type")?;
+        require(src0.shape == dst.shape, "the shapes differ")?;
+        require_groups(Extent::of_rows(src0.shape).0)?;
+        Ok(Self { kind, src0, dst, eps, weights: None, bias: None, router: None })
+    }
+
+    fn grid(&self, n_vectors: u64, cores: u64) -> Grid {
+        let (n_rows, group_size) = (self.src0.rows(), row_group_size(n_vectors));
+        let groups_per_row = if let Some(router) = &self.router {
+            router.rows()
+        } else if n_rows < cores && !self.src0.overlaps(&self.dst) {
+            // Sharing rows keeps more cores busy. In place, a group would overwrite what the others still have to sum.
+            n_vectors.div_ceil(group_size).min(MAX_GROUPS_PER_ROW)
+        } else {
+            1
+        };
+        Grid::new([n_rows, groups_per_row, 1], group_size)
     }
 
     pub fn bind(&self, binder: &mut Binder) -> Result<()> {
-        let (source, result) = (&self.source, &self.result);
-        let run = vector_width(&[
-            source,
-            result,
-            self.weights.as_ref().unwrap_or(source),
-            self.biases.as_ref().unwrap_or(source),
-        ]);
-        let runs = source.shape[0] / run;
-        // With few rows, several groups share one, unless they would overwrite what the others still measure.
-        let (items, is_shared) =
-            (row_group_size(runs), source.rows() < binder.device.cores && !source.overlaps(result));
-        let parts = if is_shared { runs.div_ceil(items).min(8) } else { 1 };
-        let product = self.product.as_deref();
-        let call = Call::new(Kernel::Norm)
-            .constant(Constant::HasSecond, product.is_some())
-            .constant(Constant::Mode, self.measure as u32)
-            .constant(Constant::SourceType, source.kind.0)
-            .constant(Constant::SourceWide, run > 1)
-            .strided(binder.input(source)?, vector_strides(source, run))
-            .strided(binder.output(result)?, vector_strides(result, run))
-            .extent(Extent::of_rows(source.shape))
-            .sizes([runs])
-            .value(self.epsilon)
-            .pointer(binder.optional(&self.weights)?)
-            .pointer(binder.optional(&self.biases)?)
-            .pointer(if run > 1 && result.kind == Type::F32 { binder.quantized_output(result)? } else { None })
-            .pointer(binder.optional(&product.map(|product| product.weights))?)
-            .pointer(binder.optional(&product.and_then(|product| product.bias))?)
-            .pointer(product.map(|product| binder.output(&product.result)).transpose()?)
-            .grid([source.rows(), product.map_or(parts, MulMat::rows), 1], items);
-        binder.push(call)
+        let Self { src0, dst, .. } = self;
+        let width = vector_width(&[src0, dst, &self.weights.unwrap_or(*src0), &self.bias.unwrap_or(*src0)]);
+        let (vectorized, n_vectors) = (width > 1, src0.shape[0] / width);
+        let router = self.router.as_deref();
+        let arguments = kernel::Norm {
+            src0: binder.strided_in_vectors(src0, width)?,
+            dst: binder.strided_in_vectors(dst, width)?,
+            rows: Extent::of_rows(src0.shape),
+            n_vectors,
+            eps: self.eps,
+            weights: binder.optional_span(&self.weights)?,
+            bias: binder.optional_span(&self.bias)?,
+            dst_q8_1: if vectorized && dst.kind == Type::F32 { binder.quantized_output(dst)? } else { None },
+            router_weights: binder.optional_span(&router.map(|router| router.weights))?,
+            router_bias: binder.optional_span(&router.and_then(|router| router.bias))?,
+            router_logits: binder.optional_span(&router.map(|router| router.result))?,
+        };
+        let consts =
+            kernel::NormConsts { kind: self.kind, data_type: src0.kind, vectorized, has_router: router.is_some() };
+        binder.push(arguments.launch(consts, self.grid(n_vectors, binder.device.cores)))
     }
-}
-
-/// A group of channels is one long row. The last may have fewer channels, and is then a norm of its own.
-pub fn group_norm(node: &Node) -> Selection<Operation> {
-    let ([source], result, groups) = (operands(node, 1, 2)?, node.result, u64::from(node.parameters[0]));
-    require(groups > 0 && source.shape == result.shape, "the shapes do not fit")?;
-    let [width, height, channels, images] = source.shape;
-    let has_contiguous_images =
-        |tensor: &Tensor| Tensor { shape: [width, height, channels, 1], ..*tensor }.is_contiguous();
-    require([source, result].iter().all(has_contiguous_images), "the images are not contiguous")?;
-    let size = channels.div_ceil(groups);
-    require((width * height).saturating_mul(size) <= MAX_ITEMS, "a group has too many elements")?;
-
-    let norm = |(first, size, count): (u64, u64, u64)| {
-        let [source, result] = [source, result].map(|tensor| {
-            let (value, length) = (tensor.kind.block_bytes(), width * height * size);
-            let location = tensor.location + first * width * height * value;
-            let strides = [value, length * value, tensor.strides[3], 0];
-            Tensor { shape: [length, count, images, 1], strides, location, ..tensor }
-        });
-        Norm::new(source, result, Measure::StandardDeviation, node.float(1))
-    };
-    let (whole, rest) = (channels / size, channels % size);
-    let spans = [(0, size, whole), (whole * size, rest, 1)].into_iter().filter(|(_, size, _)| *size > 0);
-    let norms = spans.map(norm).collect::<Selection<Vec<_>>>()?;
-    unfused(move |binder| norms.iter().try_for_each(|norm| norm.bind(binder)))
 }

@@ -1,9 +1,10 @@
-//! ggml's recurrent ops, each as a [`Recurrence`].
+//! GATED_DELTA_NET, SSM_SCAN, GATED_LINEAR_ATTN, RWKV_WKV6 and RWKV_WKV7, each as a [`Recurrence`].
 
-use super::recurrence::{Recurrence, Rule, Snapshots};
+use super::recurrence::{Recurrence, Snapshots};
 use super::*;
+use crate::kernels::kernel::RecurrenceRule;
 
-/// A contiguous tensor's values in another shape.
+/// A contiguous tensor's elements in another shape.
 fn reshaped(tensor: Tensor, shape: [u64; 4]) -> Selection<Tensor> {
     require(
         tensor.is_contiguous() && tensor.elements() == Tensor { shape, ..tensor }.elements(),
@@ -12,108 +13,136 @@ fn reshaped(tensor: Tensor, shape: [u64; 4]) -> Selection<Tensor> {
     Ok(Tensor::contiguous(tensor.kind, shape, tensor.location))
 }
 
-/// The same for every token and sequence.
-fn timeless(tensor: Tensor) -> Tensor {
+/// For an input that is the same for every token and sequence.
+fn broadcast_over_tokens(tensor: Tensor) -> Tensor {
     Tensor { strides: [tensor.strides[0], tensor.strides[1], 0, 0], ..tensor }
 }
 
-/// GATED_DELTA_NET.
-pub fn delta_net(node: &Node, settings: &Settings) -> Selection<Operation> {
-    let [queries, keys, values, decays, rates, states] = operands(node, 6, 1)?;
+pub fn gated_delta_net(node: &Node, settings: &Settings) -> Selection<Operation> {
+    let [q, k, v, g, beta, states] = operands(node, 6, 1)?;
     require(settings.ggml_version != "0.9.7", "the op's meaning is unsettled in ggml 0.9.7")?;
     require_f32(node.tensors())?;
-    let [size, heads, tokens, sequences] = values.shape;
-    let one_each = [1, heads, tokens, sequences];
-    let gates_fit = rates.shape == one_each && [one_each, values.shape].contains(&decays.shape);
-    require(gates_fit && keys.shape[0] == size, "the shapes do not fit")?;
+    let [head_size, n_heads, n_tokens, n_sequences] = v.shape;
+    let one_per_head = [1, n_heads, n_tokens, n_sequences];
+    let gates_fit = beta.shape == one_per_head && (g.shape == one_per_head || g.shape == v.shape);
+    require(gates_fit && k.shape[0] == head_size, "the shapes do not fit")?;
 
-    // Before ggml 0.15, the source has a slot for each snapshot, of which a sequence starts from its first.
-    let slots = states.elements() / (size * size).saturating_mul(heads * sequences);
+    // Before ggml 0.15, no parameter counts the snapshots. Instead the initial states have a slot for each, and a
+    // sequence starts from its first slot.
+    let n_slots = states.elements() / (head_size * head_size).saturating_mul(n_heads * n_sequences);
     let snapshots = match node.parameters[0] {
-        0 => Snapshots { count: slots, is_newest_last: true },
+        0 => Snapshots { count: n_slots, is_newest_last: true },
         count => Snapshots::newest_first(count),
     };
-    let states = reshaped(states, [size, size, heads * slots, sequences])?;
-    let (rates, scale) = (Some(rates), (size as f32).sqrt().recip());
-    let (rule, result, probes, refills, ids) = (Rule::Delta, node.result, None, None, None);
-    Recurrence { rule, queries, keys, values, decays, rates, probes, refills, states, ids, scale, snapshots, result }
-        .into_operation()
+    Recurrence {
+        rule: RecurrenceRule::DeltaNet,
+        q,
+        k,
+        v,
+        decay: g,
+        rate: Some(beta),
+        probe: None,
+        refill: None,
+        states: reshaped(states, [head_size, head_size, n_heads * n_slots, n_sequences])?,
+        ids: None,
+        scale: (head_size as f32).sqrt().recip(),
+        snapshots,
+        dst: node.result,
+    }
+    .into_operation()
 }
 
-/// SSM_SCAN. The heads that share their B and C count as one head with all their rows.
-pub fn state_space(node: &Node) -> Selection<Operation> {
-    let [states, values, steps, decays, keys, queries, ids] = operands(node, 7, 1)?;
-    require_f32(&[states, values, steps, decays, keys, queries, node.result])?;
-    let ([head_rows, heads, tokens, sequences], [size, groups, ..]) = (values.shape, keys.shape);
-    require(ids.kind == Type::I32 && ids.is_contiguous() && ids.elements() == sequences, "the ids do not fit")?;
+/// The heads of a group share their B and C, and so count as one head that has all their rows.
+pub fn ssm_scan(node: &Node) -> Selection<Operation> {
+    let [states, x, dt, a, b, c, ids] = operands(node, 7, 1)?;
+    require_f32(&[states, x, dt, a, b, c, node.result])?;
+    let [head_rows, n_heads, n_tokens, n_sequences] = x.shape;
+    let [state_size, n_groups, ..] = b.shape;
+    require(ids.kind == Type::I32 && ids.is_contiguous() && ids.elements() == n_sequences, "the ids do not fit")?;
     require(
-        heads.is_multiple_of(groups)
-            && states.shape[..3] == [size, head_rows, heads]
-            && queries.shape == keys.shape
-            && [[1, heads, 1, 1], [size, heads, 1, 1]].contains(&decays.shape),
+        n_heads.is_multiple_of(n_groups)
+            && states.shape[..3] == [state_size, head_rows, n_heads]
+            && c.shape == b.shape
+            && (a.shape == [1, n_heads, 1, 1] || a.shape == [state_size, n_heads, 1, 1]),
         "the shapes do not fit",
     )?;
-    let token = Tensor { shape: [head_rows, heads, 1, 1], ..values };
-    require(token.is_contiguous(), "the rows are not contiguous")?;
+    let one_token = Tensor { shape: [head_rows, n_heads, 1, 1], ..x };
+    require(one_token.is_contiguous(), "the rows are not contiguous")?;
 
-    let (rows, [_, _, token_stride, sequence_stride]) = (head_rows * heads / groups, values.strides);
-    let (shape, strides) = ([rows, groups, tokens, sequences], [4, 4 * rows, token_stride, sequence_stride]);
+    let group_rows = head_rows * n_heads / n_groups;
+    let x_by_group = Tensor {
+        shape: [group_rows, n_groups, n_tokens, n_sequences],
+        strides: [4, 4 * group_rows, x.strides[2], x.strides[3]],
+        ..x
+    };
     Recurrence {
-        rule: Rule::StateSpace,
-        queries,
-        keys,
-        values: Tensor { shape, strides, ..values },
-        decays: timeless(decays),
-        rates: Some(reshaped(steps, [1, heads, tokens, sequences])?),
-        probes: None,
-        refills: None,
-        states: reshaped(states, [size, rows, groups, states.shape[3]])?,
+        rule: RecurrenceRule::SsmScan,
+        q: c,
+        k: b,
+        v: x_by_group,
+        decay: broadcast_over_tokens(a),
+        rate: Some(reshaped(dt, [1, n_heads, n_tokens, n_sequences])?),
+        probe: None,
+        refill: None,
+        states: reshaped(states, [state_size, group_rows, n_groups, states.shape[3]])?,
         ids: Some(ids),
         scale: 1.0,
         snapshots: Snapshots::newest_first(node.parameters[0]),
-        result: node.result,
+        dst: node.result,
     }
     .into_operation()
 }
 
 /// GATED_LINEAR_ATTN, RWKV_WKV6 and RWKV_WKV7, whose sequences follow each other in one dimension of tokens.
 pub fn linear_attention(node: &Node) -> Selection<Operation> {
-    let (rule, [queries, keys, values, decays, states], probes, refills) = match node.op {
+    let (rule, q, k, v, decay, states);
+    let (mut probe, mut refill) = (None, None);
+    match node.op {
         "RWKV_WKV6" => {
-            let [k, v, r, bonus, w, states] = operands(node, 6, 0)?;
-            (Rule::Rwkv6, [r, k, v, w, states], Some(bonus), None)
+            rule = RecurrenceRule::Rwkv6;
+            let bonus;
+            [k, v, q, bonus, decay, states] = operands(node, 6, 0)?;
+            probe = Some(bonus);
         }
         "RWKV_WKV7" => {
-            let [r, w, k, v, a, b, states] = operands(node, 7, 0)?;
-            (Rule::Rwkv7, [r, k, v, w, states], Some(a), Some(b))
+            rule = RecurrenceRule::Rwkv7;
+            let (a, b);
+            [q, decay, k, v, a, b, states] = operands(node, 7, 0)?;
+            (probe, refill) = (Some(a), Some(b));
         }
         _ => {
-            let [k, v, q, g, states] = operands(node, 5, 1)?;
-            (Rule::GatedLinear, [q, k, v, g, states], None, None)
+            rule = RecurrenceRule::GatedLinear;
+            [k, v, q, decay, states] = operands(node, 5, 1)?;
         }
-    };
+    }
     require_f32(node.tensors())?;
-    let ([size, heads, all_tokens, _], sequences) = (keys.shape, states.shape[1]);
-    let by_sequence = |tensor| reshaped(tensor, [size, heads, all_tokens / sequences, sequences]);
-    let probe = |tensor| match rule {
-        Rule::Rwkv6 => reshaped(tensor, [size, heads, 1, 1]).map(timeless),
-        _ => by_sequence(tensor),
+    let [head_size, n_heads, all_tokens, _] = k.shape;
+    let n_sequences = states.shape[1];
+    let by_sequence = |tensor| reshaped(tensor, [head_size, n_heads, all_tokens / n_sequences, n_sequences]);
+    let probe = match probe {
+        None => None,
+        Some(bonus) if rule == RecurrenceRule::Rwkv6 => {
+            Some(broadcast_over_tokens(reshaped(bonus, [head_size, n_heads, 1, 1])?))
+        }
+        Some(probe) => Some(by_sequence(probe)?),
     };
-    let states = reshaped(states, [size, size, heads, sequences])?;
+    // Only RWKV_WKV7 stores its states with a row for each element of v.
+    let states = reshaped(states, [head_size, head_size, n_heads, n_sequences])?;
+    let states = if rule == RecurrenceRule::Rwkv7 { states } else { states.permuted([1, 0, 2, 3]) };
     Recurrence {
         rule,
-        queries: by_sequence(queries)?,
-        keys: by_sequence(keys)?,
-        values: by_sequence(values)?,
-        decays: by_sequence(decays)?,
-        rates: None,
-        probes: probes.map(probe).transpose()?,
-        refills: refills.map(by_sequence).transpose()?,
-        states: if rule == Rule::Rwkv7 { states } else { states.permuted([1, 0, 2, 3]) },
+        q: by_sequence(q)?,
+        k: by_sequence(k)?,
+        v: by_sequence(v)?,
+        decay: by_sequence(decay)?,
+        rate: None,
+        probe,
+        refill: refill.map(by_sequence).transpose()?,
+        states,
         ids: None,
-        scale: if rule == Rule::GatedLinear { node.float(0) } else { 1.0 },
+        scale: if rule == RecurrenceRule::GatedLinear { node.float(0) } else { 1.0 },
         snapshots: Snapshots::newest_first(1),
-        result: node.result,
+        dst: node.result,
     }
     .into_operation()
 }

@@ -4,8 +4,7 @@ mod layers;
 mod recurrence;
 mod ssm_conv;
 
-pub use layers::{delta_net, linear_attention, state_space};
+pub use layers::{gated_delta_net, linear_attention, ssm_scan};
 pub use ssm_conv::SsmConv;
 
 use super::*;
-use crate::kernels::{Call, Constant, Kernel};

@@ -1,33 +1,27 @@
-//! The one form that all layers with a matrix of state take: the arguments of `spirv/recurrence.cl`.
+//! The one form that GATED_DELTA_NET, SSM_SCAN, GATED_LINEAR_ATTN, RWKV_WKV6 and RWKV_WKV7 all take.
+//! `spirv/recurrent/recurrence.cl` gives their formulas, and says how a group divides its rows among teams of lanes.
 
 use super::*;
 use crate::driver::Work;
+use crate::kernels::kernel::recurrence::{
+    MAX_LANE_VECTORS, MAX_LANE_VECTORS_FOR_TWO_ROWS, MAX_TEAM_LANES, SLM_ROW_INPUTS, SLM_VECTORS,
+};
+use crate::kernels::kernel::{RecurrenceRule, SnapshotLayout};
 
-const ITEMS: u64 = 128;
-const LARGEST_KEY: u64 = 256;
-/// The kernel's local memory.
-const STAGED_FOURS: u64 = 1024;
-const STAGED_ROWS: u64 = 512;
+const GROUP_SIZE: u64 = 128;
+const MIN_TEAM_LANES: u64 = 4;
+const MAX_KEY_SIZE: u64 = 4 * MAX_LANE_VECTORS * MAX_TEAM_LANES;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Rule {
-    Delta,
-    StateSpace,
-    GatedLinear,
-    Rwkv6,
-    Rwkv7,
-}
-
-/// The inputs are indexed by (value, head, token, sequence).
+/// All tensors but `ids` are F32. The inputs are indexed by (element, head, token, sequence).
 pub struct Recurrence {
-    pub rule: Rule,
-    pub queries: Tensor,
-    pub keys: Tensor,
-    pub values: Tensor,
-    pub decays: Tensor,
-    pub rates: Option<Tensor>,
-    pub probes: Option<Tensor>,
-    pub refills: Option<Tensor>,
+    pub rule: RecurrenceRule,
+    pub q: Tensor,
+    pub k: Tensor,
+    pub v: Tensor,
+    pub decay: Tensor,
+    pub rate: Option<Tensor>,
+    pub probe: Option<Tensor>,
+    pub refill: Option<Tensor>,
     /// Indexed by (column, row, head, sequence), with each head's matrix contiguous, transposed or not.
     pub states: Tensor,
     /// The state that each sequence starts from, if that is not its own.
@@ -35,7 +29,7 @@ pub struct Recurrence {
     pub scale: f32,
     pub snapshots: Snapshots,
     /// The outputs, and then the snapshots.
-    pub result: Tensor,
+    pub dst: Tensor,
 }
 
 /// The states after each of the last tokens.
@@ -46,107 +40,146 @@ pub struct Snapshots {
 }
 
 impl Snapshots {
-    /// Hosts that know only of the final state leave the count at zero.
+    /// A ggml that knows only of the final state leaves the count at zero.
     pub fn newest_first(count: u32) -> Self {
         Self { count: count.max(1).into(), is_newest_last: false }
     }
 }
 
 impl Recurrence {
+    fn key_size(&self) -> u64 {
+        self.k.shape[0]
+    }
+
     fn has_decay_vector(&self) -> bool {
-        self.decays.shape[0] == self.keys.shape[0]
+        self.decay.shape[0] == self.key_size()
     }
 
-    fn vectors(&self) -> impl Iterator<Item = Tensor> {
-        let decays = Some(self.decays).filter(|_| self.has_decay_vector());
-        [Some(self.queries), Some(self.keys), decays, self.probes, self.refills].into_iter().flatten()
+    /// The inputs that have a value for each column of the state.
+    fn column_inputs(&self) -> impl Iterator<Item = Tensor> {
+        let decay = self.has_decay_vector().then_some(self.decay);
+        [Some(self.q), Some(self.k), decay, self.probe, self.refill].into_iter().flatten()
     }
 
-    /// The lanes that share a row.
-    fn team(&self) -> u64 {
-        (self.keys.shape[0].next_power_of_two() / 8).clamp(4, 16)
+    /// The lanes that share a row. If possible, each gets few enough vectors that the team can take two rows.
+    fn team_lanes(&self) -> u64 {
+        let lane_columns = 4 * MAX_LANE_VECTORS_FOR_TWO_ROWS;
+        (self.key_size().next_power_of_two() / lane_columns).clamp(MIN_TEAM_LANES, MAX_TEAM_LANES)
     }
 
-    /// The fours that a lane has of a row.
-    fn depth(&self) -> u64 {
-        self.keys.shape[0].div_ceil(4 * self.team())
+    /// The `float4`s that a lane has of a row.
+    fn lane_vectors(&self) -> u64 {
+        self.key_size().div_ceil(4 * self.team_lanes())
     }
 
     fn group_rows(&self) -> u64 {
-        let team_rows = if self.depth() > 2 { 1 } else { 2 };
-        team_rows * ITEMS / self.team()
+        let team_rows = if self.lane_vectors() > MAX_LANE_VECTORS_FOR_TWO_ROWS { 1 } else { 2 };
+        team_rows * GROUP_SIZE / self.team_lanes()
     }
 
-    fn groups(&self) -> [u64; 4] {
-        let [rows, heads, _, sequences] = self.values.shape;
-        [rows.div_ceil(self.group_rows()), heads, 1, sequences]
+    /// The tokens that are staged at a time: in prefill, the largest power of two that SLM has room for.
+    fn tile_tokens(&self) -> u64 {
+        if self.v.shape[2] == 1 {
+            return 1;
+        }
+        let token_vectors = self.column_inputs().count() as u64 * self.team_lanes() * self.lane_vectors();
+        let room = (SLM_VECTORS / token_vectors).min(SLM_ROW_INPUTS / self.group_rows());
+        1 << room.ilog2()
     }
 
-    fn snapshot_values(&self) -> u64 {
-        let [rows, heads, _, sequences] = self.values.shape;
-        self.keys.shape[0] * rows * heads * sequences
+    fn groups(&self) -> Extent {
+        let [n_rows, n_heads, _, n_sequences] = self.v.shape;
+        Extent([n_rows.div_ceil(self.group_rows()), n_heads, 1, n_sequences])
+    }
+
+    /// Of one snapshot of all heads and sequences.
+    fn snapshot_elements(&self) -> u64 {
+        let [n_rows, n_heads, _, n_sequences] = self.v.shape;
+        self.key_size() * n_rows * n_heads * n_sequences
+    }
+
+    /// The snapshots start after these.
+    fn output_bytes(&self) -> u64 {
+        4 * self.v.elements()
+    }
+
+    fn snapshot_layout(&self) -> SnapshotLayout {
+        let (count, snapshot_bytes) = (self.snapshots.count, 4 * self.snapshot_elements());
+        let (offset, step) = if self.snapshots.is_newest_last {
+            (self.output_bytes() + (count - 1) * snapshot_bytes, -snapshot_bytes.cast_signed())
+        } else {
+            (self.output_bytes(), snapshot_bytes.cast_signed())
+        };
+        // A head's matrix is transposed if the initial one is.
+        let [column_stride, row_stride, ..] = self.states.strides;
+        let [n_rows, n_heads, ..] = self.v.shape;
+        let head_bytes = 4 * self.key_size() * n_rows;
+        SnapshotLayout { offset, step, strides: [column_stride, row_stride, head_bytes, head_bytes * n_heads], count }
+    }
+
+    /// Each element of the state takes up to eight operations a token, is read once, and is written for each snapshot.
+    fn work(&self) -> Work {
+        let n_tokens = self.v.shape[2];
+        let element_work = Work { operations: 8 * n_tokens, matrix_operations: 0, bytes: 4 + 4 * self.snapshots.count };
+        cost::repeated(element_work, self.snapshot_elements())
     }
 
     pub fn into_operation(self) -> Selection<Operation> {
-        let ([rows, heads, tokens, sequences], size) = (self.values.shape, self.keys.shape[0]);
-        require(size <= LARGEST_KEY, "a head has more than 256 keys")?;
-        require(rows * heads <= MAX_ITEMS, "there are too many rows")?;
-        require_groups(self.groups())?;
-        require(self.vectors().all(|vector| vector.has_contiguous_rows()), "the rows are not contiguous")?;
-        let is_shared_evenly = |t: &Tensor| t.shape[2] == tokens && sequences.is_multiple_of(t.shape[3]);
-        let expected =
-            self.snapshot_values().saturating_mul(self.snapshots.count).saturating_add(self.values.elements());
+        let [n_rows, n_heads, n_tokens, n_sequences] = self.v.shape;
+        require(self.key_size() <= MAX_KEY_SIZE, "a head has more than 256 keys")?;
+        require(n_rows * n_heads <= MAX_ITEMS, "there are too many rows")?;
+        require_groups(self.groups().0)?;
+        require(self.column_inputs().all(|input| input.has_contiguous_rows()), "the rows are not contiguous")?;
+        let broadcasts = |input: Tensor| input.shape[2] == n_tokens && n_sequences.is_multiple_of(input.shape[3]);
+        let all_snapshots = self.snapshot_elements().saturating_mul(self.snapshots.count);
         require(
-            self.vectors().all(|vector| vector.shape[0] == size)
-                && [self.queries, self.keys].iter().all(is_shared_evenly)
-                && self.result.is_contiguous()
-                && self.result.elements() == expected,
+            self.column_inputs().all(|input| input.shape[0] == self.key_size())
+                && broadcasts(self.q)
+                && broadcasts(self.k)
+                && self.dst.is_contiguous()
+                && self.dst.elements() == all_snapshots.saturating_add(self.v.elements()),
             "the shapes do not fit",
         )?;
         unfused(move |binder| self.bind(binder))
     }
 
     fn bind(&self, binder: &mut Binder) -> Result<()> {
-        let ([rows, heads, tokens, sequences], size) = (self.values.shape, self.keys.shape[0]);
-        let token_fours = self.vectors().count() as u64 * self.team() * self.depth();
-        let staged_tokens = 1 << (STAGED_FOURS / token_fours).min(STAGED_ROWS / self.group_rows()).ilog2();
-
-        let (first_snapshot, snapshot_bytes) = (4 * self.values.elements(), 4 * self.snapshot_values());
-        let (newest, older) = match self.snapshots.is_newest_last {
-            true => (first_snapshot + (self.snapshots.count - 1) * snapshot_bytes, -snapshot_bytes.cast_signed()),
-            false => (first_snapshot, snapshot_bytes.cast_signed()),
+        let [n_rows, n_heads, n_tokens, n_sequences] = self.v.shape;
+        let groups = self.groups();
+        let arguments = kernel::Recurrence {
+            q: binder.strided(&self.q)?,
+            k: binder.strided(&self.k)?,
+            v: binder.strided(&self.v)?,
+            decay: binder.strided(&self.decay)?,
+            rate: binder.optional_strided(&self.rate)?,
+            probe: binder.optional_strided(&self.probe)?,
+            refill: binder.optional_strided(&self.refill)?,
+            states: binder.strided(&self.states)?,
+            ids: binder.optional_span(&self.ids)?,
+            dst: binder.span(&self.dst)?,
+            snapshots: self.snapshot_layout(),
+            scale: self.scale,
+            n_rows,
+            n_tokens,
+            rows_per_rate: n_rows * n_heads / self.decay.shape[1],
+            n_states: self.states.shape[3],
+            n_q_heads: self.q.shape[1],
+            sequences_per_q: n_sequences / self.q.shape[3],
+            n_k_heads: self.k.shape[1],
+            sequences_per_k: n_sequences / self.k.shape[3],
+            groups,
         };
-        let [column, row, ..] = self.states.strides;
-        let are_states_wide =
-            is_vectorizable(&self.states, 4) && (self.result.location + first_snapshot).is_multiple_of(16);
-
-        let mut call = Call::new(Kernel::Recurrence)
-            .constant(Constant::Mode, self.rule as u32)
-            .constant(Constant::HasSecond, self.has_decay_vector())
-            .constant(Constant::SourceWide, self.vectors().all(|vector| is_vectorizable(&vector, 4)))
-            .constant(Constant::SecondWide, are_states_wide)
-            .constant(Constant::KeySize, size)
-            .constant(Constant::Depth, self.depth())
-            .constant(Constant::Rows, self.group_rows())
-            .constant(Constant::Columns, if tokens == 1 { 1u64 } else { staged_tokens });
-        let required = [self.queries, self.keys, self.values, self.decays].map(Some);
-        for tensor in required.iter().chain(&[self.rates, self.probes, self.refills, Some(self.states)]) {
-            call = call.strided(binder.optional(tensor)?, optional_strides(tensor));
-        }
-        let [queries, keys] = [self.queries.shape, self.keys.shape];
-        let call = call
-            .pointer(binder.optional(&self.ids)?)
-            .pointer(binder.output(&self.result)?)
-            .value(newest)
-            .value(older)
-            .value([column, row, 4 * size * rows, 4 * size * rows * heads])
-            .sizes([self.snapshots.count])
-            .value(self.scale)
-            .sizes([rows, tokens, rows * heads / self.decays.shape[1], self.states.shape[3]])
-            .sizes([queries[1], sequences / queries[3], keys[1], sequences / keys[3]]);
-        // Each value of the state takes up to eight operations a token, and moves once for each snapshot.
-        let value_work = Work { operations: 8 * tokens, matrix_operations: 0, bytes: 4 + 4 * self.snapshots.count };
-        let work = cost::repeated(value_work, self.snapshot_values());
-        binder.push(group_for_each(call, self.groups(), ITEMS).costing(work))
+        let are_snapshots_aligned = (self.dst.location + self.output_bytes()).is_multiple_of(16);
+        let consts = kernel::RecurrenceConsts {
+            rule: self.rule,
+            has_decay_vector: self.has_decay_vector(),
+            inputs_vectorized: self.column_inputs().all(|input| is_vectorizable(&input, 4)),
+            states_vectorized: is_vectorizable(&self.states, 4) && are_snapshots_aligned,
+            key_size: self.key_size(),
+            lane_vectors: self.lane_vectors(),
+            group_rows: self.group_rows(),
+            tile_tokens: self.tile_tokens(),
+        };
+        binder.push(arguments.launch(consts, Grid::linear(groups.count(), GROUP_SIZE)).costing(self.work()))
     }
 }

@@ -1,49 +1,79 @@
 //! SSM_CONV: a short convolution over time, for each channel on its own.
 
 use super::*;
+use crate::kernels::kernel::ssm_conv::SQUARE_TILE_SIDE;
+
+const GROUP_SIZE: u64 = 256;
+/// With so few tokens, most of a square tile would be empty.
+const MAX_TOKENS_FOR_FLAT_TILES: u64 = 8;
 
 #[derive(Clone)]
 pub struct SsmConv {
-    pub(in crate::ops) source: Tensor,
+    pub(in crate::ops) src0: Tensor,
     pub(in crate::ops) taps: Tensor,
-    /// Fused in: a contiguous F32 value for each channel, and then SiLU.
-    pub(in crate::ops) biases: Option<Tensor>,
-    pub(in crate::ops) applies_silu: bool,
-    pub(in crate::ops) result: Tensor,
+    /// A fused ADD of a contiguous F32 value for each channel.
+    pub(in crate::ops) bias: Option<Tensor>,
+    /// A fused SILU, after the ADD.
+    pub(in crate::ops) has_silu: bool,
+    pub(in crate::ops) dst: Tensor,
+}
+
+/// What one group computes.
+struct Tile {
+    channels: u64,
+    tokens: u64,
 }
 
 impl SsmConv {
     pub fn select(node: &Node) -> Selection<Self> {
-        let ([source, taps], result) = (operands(node, 2, 0)?, node.result);
-        require_f32(&[source, taps, result])?;
-        require(source.has_contiguous_rows() && taps.has_contiguous_rows(), "the rows are not contiguous")?;
-        let ([channels, tokens, sequences, outer], count) = (result.shape, taps.shape[0]);
-        let fit = source.shape == [tokens + count - 1, channels, sequences, 1] && taps.shape[1..] == [channels, 1, 1];
-        require(fit && outer == 1, "the shapes do not fit")?;
-        let convolution = Self { source, taps, biases: None, applies_silu: false, result };
-        require_groups(convolution.tiles().1).map(|()| convolution)
+        let ([src0, taps], dst) = (operands(node, 2, 0)?, node.result);
+        require_f32(&[src0, taps, dst])?;
+        require(src0.has_contiguous_rows() && taps.has_contiguous_rows(), "the rows are not contiguous")?;
+        let [n_channels, n_tokens, n_sequences, outer] = dst.shape;
+        let n_taps = taps.shape[0];
+        require(
+            src0.shape == [n_tokens + n_taps - 1, n_channels, n_sequences, 1]
+                && taps.shape == [n_taps, n_channels, 1, 1]
+                && outer == 1,
+            "the shapes do not fit",
+        )?;
+        let conv = Self { src0, taps, bias: None, has_silu: false, dst };
+        require_groups(conv.tiles().0)?;
+        Ok(conv)
     }
 
-    /// The channels and tokens of a tile, and the number of tiles.
-    fn tiles(&self) -> ([u64; 2], [u64; 4]) {
-        let [channels, tokens, sequences, _] = self.result.shape;
-        let tile = if tokens <= 8 { [256, 1] } else { [32, 32] };
-        (tile, [channels.div_ceil(tile[0]), tokens.div_ceil(tile[1]), sequences, 1])
+    fn tile(&self) -> Tile {
+        if self.dst.shape[1] <= MAX_TOKENS_FOR_FLAT_TILES {
+            Tile { channels: GROUP_SIZE, tokens: 1 }
+        } else {
+            Tile { channels: SQUARE_TILE_SIDE, tokens: SQUARE_TILE_SIDE }
+        }
+    }
+
+    /// The number of tiles in each dimension of `dst`.
+    fn tiles(&self) -> Extent {
+        let ([n_channels, n_tokens, n_sequences, _], tile) = (self.dst.shape, self.tile());
+        Extent([n_channels.div_ceil(tile.channels), n_tokens.div_ceil(tile.tokens), n_sequences, 1])
     }
 
     pub fn bind(&self, binder: &mut Binder) -> Result<()> {
-        let ([channels, tokens], tiles) = self.tiles();
-        let call = Call::new(Kernel::CausalConvolution)
-            .constant(Constant::Mode, self.applies_silu)
-            .constant(Constant::HasSecond, self.biases.is_some())
-            .constant(Constant::Depth, self.taps.shape[0])
-            .constant(Constant::Rows, channels)
-            .constant(Constant::Columns, tokens)
-            .strided(binder.input(&self.source)?, self.source.strides)
-            .strided(binder.input(&self.taps)?, self.taps.strides)
-            .pointer(binder.optional(&self.biases)?)
-            .strided(binder.output(&self.result)?, self.result.strides)
-            .sizes([self.result.shape[0], self.result.shape[1]]);
-        binder.push(group_for_each(call, tiles, 256))
+        let (tile, tiles) = (self.tile(), self.tiles());
+        let arguments = kernel::SsmConv {
+            src0: binder.strided(&self.src0)?,
+            taps: binder.strided(&self.taps)?,
+            bias: binder.optional_span(&self.bias)?,
+            dst: binder.strided(&self.dst)?,
+            n_channels: self.dst.shape[0],
+            n_tokens: self.dst.shape[1],
+            tiles,
+        };
+        let consts = kernel::SsmConvConsts {
+            n_taps: self.taps.shape[0],
+            tile_channels: tile.channels,
+            tile_tokens: tile.tokens,
+            has_bias: self.bias.is_some(),
+            has_silu: self.has_silu,
+        };
+        binder.push(arguments.launch(consts, Grid::linear(tiles.count(), GROUP_SIZE)))
     }
 }

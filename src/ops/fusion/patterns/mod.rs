@@ -1,10 +1,10 @@
-//! The fusions. Each looks at the step in one place, and names the steps that can join it.
+//! The fusions. Each looks at the step in one position of the schedule, and names the steps that can be fused with it.
 
-mod convolution;
-mod experts;
 mod matmul;
+mod moe;
 mod norm;
 mod qkv_norm_rope;
+mod ssm_conv;
 
 use super::{Match, Schedule};
 use crate::ggml::{Tensor, Type};
@@ -15,10 +15,10 @@ type Pattern = fn(&Schedule, usize) -> Option<Match>;
 
 /// Each is tried on the whole graph, for as long as it matches, before the next.
 pub const FUSIONS: [Pattern; 14] = [
-    convolution::convolution_with_bias_or_silu,
+    ssm_conv::ssm_conv_with_bias_or_silu,
     norm::norm_with_weights_or_bias,
-    experts::expert_routing,
-    experts::sum_of_experts,
+    moe::topk_moe,
+    moe::moe_reduce,
     matmul::gate_and_up_with_glu,
     matmul::matmul_with_bias,
     matmul::qkv,
@@ -26,7 +26,7 @@ pub const FUSIONS: [Pattern; 14] = [
     qkv_norm_rope::norm_with_rope,
     qkv_norm_rope::q_rope_with_k_rope,
     qkv_norm_rope::ropes_with_v_cache_write,
-    // Last, since these would hide their products from the patterns above.
+    // Last, since these would hide their matmuls from the patterns above.
     matmul::moe_down_with_reduce,
     matmul::activation_with_matmul,
     norm::norm_with_router,
@@ -49,22 +49,36 @@ fn is_contiguous_f32(tensor: &Tensor) -> bool {
     tensor.kind == Type::F32 && tensor.is_contiguous()
 }
 
-/// Whether two tensors are the same values in the same order.
+/// Whether `row` has the shape of one row of `tensor`.
+fn is_one_row_of(row: &Tensor, tensor: &Tensor) -> bool {
+    row.shape == [tensor.shape[0], 1, 1, 1]
+}
+
+fn overlaps_any<const N: usize>(tensor: &Tensor, others: [Option<Tensor>; N]) -> bool {
+    others.iter().flatten().any(|other| other.overlaps(tensor))
+}
+
+/// Whether two tensors are the same elements in the same order.
 fn are_same(a: &Tensor, b: &Tensor) -> bool {
     let is_alike = a.shape == b.shape && a.used_strides(0).eq(b.used_strides(0));
     a.kind == b.kind && a.range() == b.range() && (is_alike || a.is_contiguous() && b.is_contiguous())
 }
 
-/// For a kernel in which the item that writes a value is the last to read that value's place in `source`.
-fn is_safe_in_place(source: &Tensor, result: &Tensor) -> bool {
-    !source.overlaps(result) || are_same(source, result)
+/// Whether a kernel may write `dst` while it reads `src`, given that it is done with each element of `src` by the time
+/// that it writes the same element of `dst`.
+fn is_safe_in_place(src: &Tensor, dst: &Tensor) -> bool {
+    !src.overlaps(dst) || are_same(src, dst)
 }
 
-/// The other operand, if the step is the commutative function `name` of `operand` in its own shape.
-fn other_operand<'a>(operation: &'a Operation, name: &str, operand: &Tensor) -> Option<(Tensor, &'a Elementwise)> {
-    let Operation::Elementwise(step) = operation else { return None };
-    only_if(step.function.op == name && step.dst.shape == operand.shape && step.dst.kind == Type::F32)?;
+/// Matches the commutative function `op` of `operand` and a contiguous F32 tensor, with an F32 result in the shape of
+/// `operand`. Gives that other tensor, and the function.
+fn other_operand<'a>(operation: &'a Operation, op: &str, operand: &Tensor) -> Option<(Tensor, &'a Elementwise)> {
+    let Operation::Elementwise(binary) = operation else { return None };
+    only_if(binary.function.op == op && binary.dst.shape == operand.shape && binary.dst.kind == Type::F32)?;
+    let (src0, src1) = (binary.src0, binary.src1?);
     let is_operand = |tensor: &Tensor| are_same(tensor, operand) && tensor.shape == operand.shape;
-    let other = if is_operand(&step.src0) { step.src1? } else { step.src1.filter(is_operand).and(Some(step.src0))? };
-    is_contiguous_f32(&other).then_some((other, step))
+    only_if(is_operand(&src0) || is_operand(&src1))?;
+    let other = if is_operand(&src0) { src1 } else { src0 };
+    only_if(is_contiguous_f32(&other))?;
+    Some((other, binary))
 }

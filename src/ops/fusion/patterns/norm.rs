@@ -1,45 +1,53 @@
-//! A norm with what follows it.
+//! A norm with the MUL, ADD or MUL_MAT that follows it.
 
 use super::*;
+use crate::kernels::kernel::NormKind;
 use crate::ops::is_vectorizable;
-use crate::ops::norm::{Measure, Norm};
+use crate::ops::norm::Norm;
 
-/// Each value of a fused product measures the norm's row again, so they must be few.
-const MOST_PRODUCTS: u64 = 1024;
-/// Keeps the kernel's indices within 32 bits.
-const LONGEST_ROW: u64 = 1 << 16;
+/// Each logit takes a group that reads the norm's whole row again, so they must be few.
+const MAX_ROUTER_LOGITS: u64 = 1024;
+/// Keeps the kernel's indices into the router's weights within 32 bits.
+const MAX_ROUTER_ROW_LENGTH: u64 = 1 << 16;
 
-pub fn norm_with_weights_or_bias(schedule: &Schedule, place: usize) -> Option<Match> {
-    let Operation::Norm(norm) = schedule.operation(place)? else { return None };
-    only_if(norm.source.kind == Type::F32 && norm.biases.is_none())?;
-    let (next, operation) = schedule.next(place)?;
-    let (row, step) = other_operand(operation, if norm.weights.is_none() { "MUL" } else { "ADD" }, &norm.result)?;
-    let (weights, biases) = if norm.weights.is_none() { (Some(row), None) } else { (norm.weights, Some(row)) };
-    let result = step.dst;
-    only_if(row.shape == [result.shape[0], 1, 1, 1] && is_safe_in_place(&norm.source, &result))?;
-    only_if([weights, biases].iter().flatten().all(|row| !row.overlaps(&result)))?;
-    at_last(vec![place, next], Operation::Norm(Norm { weights, biases, result, ..norm.clone() }))
+/// The first match adds the weights, and a second the bias.
+pub fn norm_with_weights_or_bias(schedule: &Schedule, position: usize) -> Option<Match> {
+    let Operation::Norm(norm) = schedule.operation(position)? else { return None };
+    only_if(norm.src0.kind == Type::F32 && norm.bias.is_none())?;
+    let (next, operation) = schedule.next(position)?;
+    let (row, reader) = other_operand(operation, if norm.weights.is_none() { "MUL" } else { "ADD" }, &norm.dst)?;
+    only_if(is_one_row_of(&row, &reader.dst) && is_safe_in_place(&norm.src0, &reader.dst))?;
+
+    let mut fused = Norm { dst: reader.dst, ..norm.clone() };
+    if norm.weights.is_none() {
+        fused.weights = Some(row);
+    } else {
+        fused.bias = Some(row);
+    }
+    only_if(!overlaps_any(&fused.dst, [fused.weights, fused.bias]))?;
+    at_last(vec![position, next], Operation::Norm(fused))
 }
 
-/// The norm's result is stored too, since the experts read it.
-pub fn norm_with_router(schedule: &Schedule, place: usize) -> Option<Match> {
-    let Operation::Norm(norm @ Norm { biases: None, product: None, .. }) = schedule.operation(place)? else {
-        return None;
-    };
-    let (other, product) = schedule.following(place).find_map(|(other, operation)| match operation {
-        Operation::MulMat(product) if product.input == norm.result && is_contiguous_f32(&product.weights) => {
-            Some((other, product))
+/// An RMS_NORM with the matmul of an MoE router. The norm's result is still stored, since the experts read it.
+pub fn norm_with_router(schedule: &Schedule, position: usize) -> Option<Match> {
+    let Operation::Norm(norm) = schedule.operation(position)? else { return None };
+    only_if(norm.kind == NormKind::Rms && norm.bias.is_none() && norm.router.is_none())?;
+    let (other, router) = schedule.following(position).find_map(|(other, operation)| match operation {
+        Operation::MulMat(router) if router.input == norm.dst && is_contiguous_f32(&router.weights) => {
+            Some((other, router))
         }
         _ => None,
     })?;
-    only_if(norm.measure == Measure::RootMeanSquare && is_contiguous_f32(&norm.result) && product.ids.is_none())?;
-    only_if(product.matrices() == 1 && product.result.elements() <= MOST_PRODUCTS)?;
-    only_if(norm.result.shape[0] <= LONGEST_ROW && product.bias.is_none_or(|bias| bias.rows() == 1))?;
+    only_if(router.ids.is_none() && router.matrices() == 1 && router.result.elements() <= MAX_ROUTER_LOGITS)?;
+    only_if(router.bias.is_none_or(|bias| bias.rows() == 1))?;
+    only_if(is_contiguous_f32(&norm.dst) && norm.dst.shape[0] <= MAX_ROUTER_ROW_LENGTH)?;
+    let taken_in_vectors = [Some(norm.src0), norm.weights, Some(router.weights), Some(norm.dst)];
+    only_if(taken_in_vectors.iter().flatten().all(|tensor| is_vectorizable(tensor, 4)))?;
 
-    let rows = [Some(norm.source), norm.weights, Some(product.weights)];
-    only_if(rows.iter().flatten().chain([&norm.result]).all(|tensor| is_vectorizable(tensor, 4)))?;
-    let is_apart = |read: &Tensor| !read.overlaps(&norm.result) && !read.overlaps(&product.result);
-    only_if(rows.iter().flatten().chain(&product.bias).all(is_apart) && !norm.result.overlaps(&product.result))?;
-    let operation = Operation::Norm(Norm { product: Some(Box::new(product.clone())), ..norm.clone() });
-    Some(Match { members: vec![place, other], place, stored: Some(place), operation })
+    // Groups run in any order, so neither result may overwrite a source.
+    let sources = [Some(norm.src0), norm.weights, Some(router.weights), router.bias];
+    only_if(!overlaps_any(&norm.dst, sources) && !overlaps_any(&router.result, sources))?;
+    only_if(!norm.dst.overlaps(&router.result))?;
+    let operation = Operation::Norm(Norm { router: Some(Box::new(router.clone())), ..norm.clone() });
+    Some(Match { members: vec![position, other], place: position, stored: Some(position), operation })
 }

@@ -1,9 +1,9 @@
 //! RMS_NORM, MUL, ROPE and SET_ROWS: all that happens to Q, K and V between their matmuls and attention.
 
 use super::*;
+use crate::kernels::kernel::NormKind;
 use crate::ops::attention::{DstIndexing, HeadNorm, Projection, QkvNormRope};
 use crate::ops::copy::SetRows;
-use crate::ops::norm::Measure;
 
 /// The tokens are the grid's second dimension, which NVIDIA limits to this.
 const MAX_TOKENS: u64 = 65535;
@@ -71,11 +71,11 @@ pub fn norm_with_rope(schedule: &Schedule, step: usize) -> Option<Match> {
     let (next, operation) = schedule.next(step)?;
     let mut fusion = as_fusion(operation)?;
     let [projection] = &mut fusion.projections[..] else { return None };
-    only_if(norm.measure == Measure::RootMeanSquare && norm.biases.is_none() && norm.source.has_contiguous_rows())?;
+    only_if(norm.kind == NormKind::Rms && norm.bias.is_none() && norm.src0.has_contiguous_rows())?;
     only_if(projection.norm.is_none())?;
-    only_if(projection.src.shape == norm.result.shape && are_same(&projection.src, &norm.result))?;
-    projection.src = norm.source;
-    projection.norm = Some(HeadNorm { weights: norm.weights?, eps: norm.epsilon });
+    only_if(projection.src.shape == norm.dst.shape && are_same(&projection.src, &norm.dst))?;
+    projection.src = norm.src0;
+    projection.norm = Some(HeadNorm { weights: norm.weights?, eps: norm.eps });
     fuse_if_safe(vec![step, next], fusion)
 }
 
