@@ -1,37 +1,82 @@
-// What the two attention kernels share. A query is a (token, head) pair among those that share a KV head, and the grid
-// is (query tiles, key splits, KV heads x sequences).
+// What the two kernels of FLASH_ATTN_EXT share.
+//
+// A batch is one KV head of one sequence. Its queries are all the (token, head) pairs that read that KV head, with the
+// heads of a token next to each other. The grid is (tiles of queries, splits of the keys, batches).
 #ifndef FLASH_ATTN_H
 #define FLASH_ATTN_H
 #include "common/tensor.h"
 
-// size:    tokens, keys, keys in a split, and query heads for each KV head
-// heads:   KV heads, sequences for each KV sequence, and the mask's sizes in dimensions 2 and 3
-// scoring: the scale, and the soft cap or 0
-// cells:   with INDEXED, the distance between the sequences' lists in `cell_ids`, and the last row of K and V
-// origin:  where this launch starts in the grid's first and third dimension, since long work takes several
-// With `split_weights`, each split writes its weighted mean of V to `result`, and the logarithm of its weight there.
-// That, the mask and the sinks may be null.
-#define ATTENTION_PARAMETERS                                                                                           \
-    ConstBytes restrict q, Strides q_strides, ConstBytes restrict k, Strides k_strides, ConstBytes restrict v, Strides v_strides, ConstBytes restrict mask,                \
-        Strides mask_strides, global const float *restrict sinks, global float *result, global float *split_weights,   \
-        uint4 size, uint4 heads, float2 scoring, float2 alibi, global const uint *restrict cell_ids, uint2 cells,      \
-        uint2 origin
+CONSTANT(Type, K_TYPE);
+CONSTANT(Type, V_TYPE);
+CONSTANT(uint, K_HEAD_SIZE);
+CONSTANT(uint, V_HEAD_SIZE);
+// Whether a sequence's keys are the rows of K and V that `kv_ids` lists for it, rather than all rows.
+CONSTANT(Bool, HAS_KV_IDS);
 
-// One head of K or V. With INDEXED, each sequence has a list of the rows that are its keys.
+// dst                contiguous; with several splits, it gets each split's weighted mean of V
+// split_log_weights  with several splits, the logarithm of each one's weight, for flash_attn_combine
+// gqa_ratio          Q's heads for each KV head
+// sequence_ratio     Q's sequences for each of K and V
+// softcap            0 for none; otherwise `scale` is already divided by it
+// kv_ids_stride      the ids from one sequence's list to the next
+// first_tile, first_batch  where this launch starts in the whole grid, since long work takes several
+#define FLASH_ATTN_PARAMETERS \
+    GROUP(FlashAttnCommon, common, ConstBytes restrict q, Strides q_strides, ConstBytes restrict k, Strides k_strides, \
+          ConstBytes restrict v, Strides v_strides, NULLABLE ConstBytes restrict mask, Strides mask_strides, \
+          NULLABLE global const float *restrict sinks, global float *dst, NULLABLE global float *split_log_weights, \
+          uint n_tokens, uint n_keys, uint split_keys, uint gqa_ratio, uint n_kv_heads, uint sequence_ratio, \
+          uint n_mask_heads, uint n_mask_sequences, float scale, float softcap, \
+          NULLABLE global const uint *restrict kv_ids, uint kv_ids_stride, uint last_kv_row, uint first_tile, \
+          uint first_batch)
+
+// The batch that a group works on.
 typedef struct {
-    ConstBytes start;
-    ulong stride;
+    uint sequence, kv_head;
+    uint last_query;
+    uint n_tokens, n_kv_heads, gqa_ratio;
+} Batch;
+
+INLINE Batch batch_of_group(uint first_batch, uint n_tokens, uint n_kv_heads, uint gqa_ratio) {
+    const uint index = first_batch + (uint)get_group_id(2), sequence = index / n_kv_heads;
+    return (Batch){.sequence = sequence,
+                   .kv_head = index - sequence * n_kv_heads,
+                   .last_query = n_tokens * gqa_ratio - 1,
+                   .n_tokens = n_tokens,
+                   .n_kv_heads = n_kv_heads,
+                   .gqa_ratio = gqa_ratio};
+}
+
+INLINE uint token_of(Batch batch, uint query) { return query / batch.gqa_ratio; }
+
+INLINE uint head_of(Batch batch, uint query) {
+    return batch.kv_head * batch.gqa_ratio + query - token_of(batch, query) * batch.gqa_ratio;
+}
+
+// The row of `dst`, and the index in `split_log_weights`, for a query in this group's split.
+INLINE ulong dst_row_of(Batch batch, uint query) {
+    const ulong token = (ulong)batch.sequence * batch.n_tokens + token_of(batch, query);
+    const uint n_heads = batch.n_kv_heads * batch.gqa_ratio, n_splits = get_num_groups(1), split = get_group_id(1);
+    return (token * n_heads + head_of(batch, query)) * n_splits + split;
+}
+
+// A batch's head of K or of V.
+typedef struct {
+    ConstBytes data;
+    ulong row_stride;
     global const uint *ids;
-    uint last;
+    uint last_row;
 } Cache;
 
-#define CACHE_OF(name, kv_head, sequence)                                                                              \
-    (Cache){name + kv_head * name##_strides.z + sequence / heads.y * name##_strides.w, name##_strides.y,               \
-            cell_ids + (INDEXED ? (ulong)sequence * cells.x : 0), cells.y}
+// `name` is the parameter `k` or `v`.
+#define CACHE_OF(name, batch) \
+    ((Cache){.data = name + batch.kv_head * name##_strides.z + batch.sequence / sequence_ratio * name##_strides.w, \
+             .row_stride = name##_strides.y, \
+             .ids = kv_ids + (HAS_KV_IDS ? (ulong)batch.sequence * kv_ids_stride : 0), \
+             .last_row = last_kv_row})
 
 // The lists are padded with negative ids, which the mask hides.
 INLINE ConstBytes cache_row(Cache cache, uint key) {
-    return cache.start + (INDEXED ? min(cache.ids[key], cache.last) : key) * cache.stride;
+    return cache.data + (HAS_KV_IDS ? min(cache.ids[key], cache.last_row) : key) * cache.row_stride;
 }
 
 #endif

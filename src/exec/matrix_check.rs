@@ -30,7 +30,7 @@ impl Path {
     pub fn of(call: &Call) -> Option<Self> {
         let variant = &call.variant;
         match variant.kernel {
-            Kernel::MatrixAttention => Some(Self::Attention),
+            Kernel::FlashAttnXmx => Some(Self::Attention),
             Kernel::MatrixProduct => {
                 let weights =
                     if variant.format.is_quantized() { Q8_0 } else { Type(variant.constant(Constant::SourceType)) };

@@ -72,7 +72,7 @@ macro_rules! operations {
 }
 
 operations!(
-    attention::Attention,
+    attention::FlashAttn,
     attention::QkvNormRope,
     attention::Rope,
     attention::SoftMax,
@@ -121,7 +121,7 @@ pub fn select(node: &Node, settings: &Settings) -> Selection<Operation> {
     match node.op {
         "MUL_MAT" | "MUL_MAT_ID" => matmul::MulMat::select(node).map(Operation::MulMat),
         "FLASH_ATTN_EXT" if !settings.flash_attention => Err(Declined("GGML_SYCL_ENABLE_FLASH_ATTN is off")),
-        "FLASH_ATTN_EXT" => attention::Attention::select(node).map(Operation::Attention),
+        "FLASH_ATTN_EXT" => attention::FlashAttn::select(node).map(Operation::FlashAttn),
         "NORM" | "RMS_NORM" | "L2_NORM" => norm::Norm::select(node).map(Operation::Norm),
         "GROUP_NORM" => norm::group_norm(node),
         "SOFT_MAX" => attention::SoftMax::select(node).map(Operation::SoftMax),

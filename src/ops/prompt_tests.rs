@@ -3,7 +3,8 @@
 use super::tests::{Q4_0, calls_on, node, product};
 use crate::driver::{Argument, DeviceProfile};
 use crate::ggml::{Node, Tensor, Type};
-use crate::kernels::{Call, Constant, Kernel};
+use crate::kernels::kernel::FlashAttnVecConsts;
+use crate::kernels::{Call, Constant, Constants, Kernel};
 
 const XMX: DeviceProfile = DeviceProfile::XE2;
 const TIGER_LAKE: DeviceProfile = DeviceProfile::XE_LP;
@@ -69,11 +70,12 @@ fn attention_is_cut_into_launches_of_bounded_work_at_any_context_length() {
             let sources = [tensor(Type::F32, [size, tokens, heads, 1], 1), cache, cache];
             let calls =
                 calls_on(device, &[node("FLASH_ATTN_EXT", tensor(Type::F32, [size, heads, tokens, 1], 3), &sources)]);
-            let group_queries = |call: &Call| match call.variant.kernel {
-                Kernel::MatrixAttention => call.variant.constant(Constant::GroupSize),
-                _ => call.variant.constant(Constant::Columns),
+            let group_queries = |call: &Call| match FlashAttnVecConsts::of(&call.variant) {
+                Some(consts) => consts.group_queries,
+                // On XMX, each item has a query.
+                None => u64::from(call.variant.group_size()),
             };
-            let queries = calls.iter().map(|call| u64::from(call.groups[0] * call.groups[2] * group_queries(call)));
+            let queries = calls.iter().map(|call| u64::from(call.groups[0] * call.groups[2]) * group_queries(call));
             assert_eq!(queries.clone().sum::<u64>(), tokens * heads);
             assert!((queries.max().unwrap() * keys * 4 * size) as f64 <= most_work, "{keys} keys");
             assert!(calls.iter().all(|call| largest_scratch(call) < 40 << 20));

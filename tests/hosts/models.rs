@@ -124,6 +124,6 @@ fn whisper_transcribes_real_speech() {
     );
     assert!(outcome.stderr.contains("using SYCL0 backend"), "{}", outcome.stderr);
     assert_eq!(outcome.log().declined(), [""; 0]);
-    outcome.sim().assert_ran(&["im2col", "attention", "matrix_attention", "matrix_product", "mat_vec", "get_rows"]);
+    outcome.sim().assert_ran(&["im2col", "flash_attn_vec", "flash_attn_xmx", "matrix_product", "mat_vec", "get_rows"]);
     assert_each_weight_changed_once(&outcome, 4 * 6 + 4 * 10 + 1);
 }

@@ -18,7 +18,7 @@ fn fused_and_replayed_layers_match_the_cpu_whatever_is_watched_or_changed() {
     let outcome = random_layers(NEWEST, &[], if is_long() { 600 } else { 30 });
     // The layer takes eight launches. The norm after it takes two, since a host may read the sources of the last node.
     assert_eq!(outcome.log().plans()[0].launches, 10);
-    outcome.sim().assert_ran(&["qkv_norm_rope", "topk_moe", "moe_reduce", "attention_merge", "argsort", "sum_rows"]);
+    outcome.sim().assert_ran(&["qkv_norm_rope", "topk_moe", "moe_reduce", "flash_attn_combine", "argsort", "sum_rows"]);
 
     let log = outcome.log();
     for (launches, constant, value, fusion) in [
@@ -109,7 +109,7 @@ fn no_decode_kernel_spills_on_intels_compiler() {
         for columns in batches {
             let kernels = machine_code(chip, *columns, types);
             assert!(kernels.iter().any(|code| code.variant.is("mat_vec") && code.variant.has_format("q4_k")));
-            assert!(kernels.iter().any(|code| code.variant.is("attention")));
+            assert!(kernels.iter().any(|code| code.variant.is("flash_attn_vec")));
         }
     }
 }

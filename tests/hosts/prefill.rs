@@ -81,7 +81,7 @@ fn ops_pass_with_the_chips_kernels(chip: &str, has_matrix_units: bool) {
 
     let fits_f16 = |case: &str| !["type_K=f32", "type_K=bf16", "type_V=f32"].iter().any(|kind| case.contains(kind));
     let is_wanted = |case: &str| number(case, ",nb") > 8.0 && number(case, "hsk") % 8.0 == 0.0 && fits_f16(case);
-    check(&Sample::run(chip, "FLASH_ATTN_EXT", 6, is_wanted), "matrix_attention", "attention");
+    check(&Sample::run(chip, "FLASH_ATTN_EXT", 6, is_wanted), "flash_attn_xmx", "flash_attn_vec");
 }
 
 #[test]
@@ -104,7 +104,7 @@ fn check_prefill(chip: &str, settings: &[&str], uses_matrix_units: bool) -> Outc
     let run = on(&format!("sim:{chip}"), DEBIAN).with(settings).with(["GGML_SYCL_DEBUG=1"]);
     let outcome = Perplexity::new(DEBIAN, "q8_0", &[]).matches_the_cpu(run, 128);
     assert_eq!(outcome.log().has_launched("matrix_product"), uses_matrix_units, "{chip}");
-    assert_eq!(outcome.log().has_launched("matrix_attention"), uses_matrix_units, "{chip}");
+    assert_eq!(outcome.log().has_launched("flash_attn_xmx"), uses_matrix_units, "{chip}");
     assert_eq!(outcome.log().has_launched("mat_mat"), !uses_matrix_units, "{chip}");
     outcome
 }
@@ -141,7 +141,7 @@ fn a_real_prefill_has_dpas_just_where_the_chip_has_it() {
     for (chip, has_dpas) in [("bmg", true), ("dg2", true), ("mtl", false)] {
         let kernels = machine_code(chip, 512, &[&model("smol-q4_k_m.gguf")]);
         let (matmul, attention) =
-            if has_dpas { ("matrix_product", "matrix_attention") } else { ("mat_mat", "attention") };
+            if has_dpas { ("matrix_product", "flash_attn_xmx") } else { ("mat_mat", "flash_attn_vec") };
         let mut variants = variants_of(&kernels, attention, None);
         for format in ["q5_0", "q8_0", "q4_k", "q6_k"] {
             variants.extend(variants_of(&kernels, matmul, Some(format)));

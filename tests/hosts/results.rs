@@ -23,14 +23,14 @@ fn random_graphs_match_the_cpu_through_opencl() {
 fn random_graphs_match_the_cpu_with_matrix_units() {
     let outcome = random_graphs("sim:bmg", 10_000, 2000);
     outcome.sim().assert_ran(&FUSED_AND_RECURRENT);
-    outcome.sim().assert_ran(&["matrix_product", "matrix_attention"]);
+    outcome.sim().assert_ran(&["matrix_product", "flash_attn_xmx"]);
 }
 
 #[test]
 fn random_graphs_match_the_cpu_without_matrix_units() {
     let outcome = random_graphs("sim:mtl", 20_000, 4000);
     outcome.sim().assert_ran(&FUSED_AND_RECURRENT);
-    outcome.sim().assert_ran(&["mat_mat", "attention"]);
+    outcome.sim().assert_ran(&["mat_mat", "flash_attn_vec"]);
 }
 
 /// On both widths of XMX, whose kernels differ, and with `--long` without XMX too.
@@ -53,7 +53,7 @@ fn weights_of_any_size_are_multiplied_rightly() {
 
 #[test]
 fn attention_takes_any_size_and_sink_and_ignores_hidden_cells() {
-    extremes("attention", 124, &["matrix_attention", "attention"]);
+    extremes("attention", 124, &["flash_attn_xmx", "flash_attn_vec"]);
 }
 
 #[test]

@@ -365,7 +365,7 @@ fn the_library_the_flags_and_the_self_check() {
     for chip in ["sim:bmg", "sim:dg2"] {
         assert_has(&unaided(chip, COMMAND).args(["doctor", "--json"]).exits_with(0), "XMX");
     }
-    let mut wrong_matrices = doctor("ZE_SIM_WRONG_KERNEL", "matrix_attention");
+    let mut wrong_matrices = doctor("ZE_SIM_WRONG_KERNEL", "flash_attn_xmx");
     finds(&mut wrong_matrices, "warning", "self-check", "matrix units stay off", "another release");
     assert!(!wrong_matrices.exits_with(0).contains("XMX"));
 

@@ -1,0 +1,36 @@
+// The last step of FLASH_ATTN_EXT when its keys are split: combines the splits' means of V, in a fixed order. A group
+// takes one head of one token. An item first has the weight of one split, and then a `float4` of a slice of the splits.
+#include "common/reduce.h"
+#include "quant/q8_1.h"
+
+CONSTANT(uint, V_HEAD_SIZE);
+
+KERNEL flash_attn_combine(global const float4 *restrict split_means, global const float *restrict split_log_weights,
+                          global float *dst,
+                          NULLABLE global BlockQ8_1 *dst_q8_1, // the result once more, for the matmul that follows
+                          uint n_splits                        // at most GROUP_SIZE
+) {
+    local float weights[MAX_GROUP_SIZE], max_slots[REDUCTION_SLOTS], total_slots[REDUCTION_SLOTS];
+    local float4 slice_sums[MAX_GROUP_SIZE];
+
+    const size_t row = get_group_id(0);
+    const float log_weight = LOCAL_ID < n_splits ? split_log_weights[row * n_splits + LOCAL_ID] : -INFINITY;
+    const float weight = exp(log_weight - fmax(group_max(log_weight, max_slots), -FLT_MAX));
+    weights[LOCAL_ID] = weight;
+    const float total = group_sum(weight, total_slots);
+
+    const uint row_vectors = V_HEAD_SIZE / 4, n_slices = GROUP_SIZE / row_vectors, vector = LOCAL_ID % row_vectors;
+    float4 sum = 0;
+#pragma unroll 8
+    for (uint split = LOCAL_ID / row_vectors; split < n_splits; split += n_slices)
+        sum += weights[split] * split_means[(row * n_splits + split) * row_vectors + vector];
+    slice_sums[LOCAL_ID] = sum;
+    barrier(CLK_LOCAL_MEM_FENCE);
+
+    // Whole sub-groups stay, since all their lanes take part in quantizing.
+    if (LOCAL_ID - LANE >= row_vectors) return;
+    sum = 0;
+    for (uint slice = 0; slice < n_slices; slice++) sum += slice_sums[slice * row_vectors + vector];
+    store4_and_quantize(dst, dst_q8_1, row * row_vectors + vector, total == 0 ? 0 : sum / total,
+                        LOCAL_ID < row_vectors);
+}
