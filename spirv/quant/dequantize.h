@@ -1,4 +1,5 @@
-// Reads rows as floats, whichever format the module is built for. Without FORMAT, the type is a constant.
+// Reads rows as floats, whichever format the module is built for. Without FORMAT, the rows are floats of the given
+// type.
 #ifndef DEQUANTIZE_H
 #define DEQUANTIZE_H
 #include "quant/format.h"
@@ -12,7 +13,7 @@ INLINE Row matrix_row(ConstBytes matrix, Strides strides, uint row, bool reorder
 }
 
 // Values `first` to `first + 7`, where `first` is a multiple of 8 below `length`.
-INLINE float8 row_values(Row row, uint first, uint length, uint type, bool vectorized) {
+INLINE float8 row_values(Row row, uint first, uint length, Type type, bool vectorized) {
     return dequantize8(unpack(nth_block(row, first / BLOCK_VALUES), first % BLOCK_VALUES / SUB_BLOCK_VALUES), first);
 }
 
@@ -20,14 +21,14 @@ INLINE float8 row_values(Row row, uint first, uint length, uint type, bool vecto
 
 typedef struct {
     ConstBytes start;
-    ulong step;
+    ulong step; // bytes between neighbouring values
 } Row;
 
 INLINE Row matrix_row(ConstBytes matrix, Strides strides, uint row, bool reordered) {
     return (Row){matrix + row * strides.y, strides.x};
 }
 
-INLINE float8 row_values(Row row, uint first, uint length, uint type, bool vectorized) {
+INLINE float8 row_values(Row row, uint first, uint length, Type type, bool vectorized) {
     return load8(row.start, row.step, first, length, type, vectorized);
 }
 

@@ -1,14 +1,13 @@
-//! The gain that fits each row of quantized weights into F16, for the matrix units. Finding it means reading the row, so
-//! the gains of a reordered weight are kept for as long as it stays reordered: its bytes cannot change until then.
+//! The gain that fits each row of quantized weights into F16, for MUL_MAT and MUL_MAT_ID on the matrix units. Finding it
+//! means reading the row, so the gains of a reordered weight are kept for as long as it stays reordered: its bytes cannot
+//! change until then.
 
 use super::{Memory, Weights};
 use crate::driver::DeviceSpan;
 use crate::error::Result;
 use crate::ggml::Tensor;
-use crate::kernels::{Call, Extent, Kernel, MAX_ITEMS};
-
-/// As in `spirv/row_gains.cl`.
-const ROW_ITEMS: u64 = 8;
+use crate::kernels::kernel::row_gains::ROW_ITEMS;
+use crate::kernels::{Call, Extent, Grid, Launcher, MAX_ITEMS, kernel};
 
 /// A byte for each row of some weights.
 #[derive(Clone, Copy)]
@@ -19,29 +18,32 @@ pub struct RowGains {
 }
 
 impl RowGains {
-    pub const MOST_ROWS: u64 = MAX_ITEMS / ROW_ITEMS;
+    pub const MAX_ROWS: u64 = MAX_ITEMS / ROW_ITEMS;
 
-    /// The call that writes the gains of all the rows to `span`, in their order.
+    /// The call that writes the gains of all the rows to `span`, in their order, and the gains that it leaves there.
     pub fn measure(tensor: &Tensor, weights: Weights, span: DeviceSpan) -> (Call, Self) {
-        let [length, rows, inner, outer] = tensor.shape;
-        let call = weights.pass_to(Call::new(Kernel::RowGains)).sizes([length]).pointer(span);
-        (call.over(Extent([ROW_ITEMS, rows, inner, outer])), Self { span, strides: [0, 1, rows, rows * inner] })
+        let [row_length, n_rows, inner, outer] = tensor.shape;
+        let extent = Extent([ROW_ITEMS, n_rows, inner, outer]);
+        let arguments = kernel::RowGains { weights: weights.argument(), row_length, gains: span, extent };
+        let call = arguments.launch(kernel::RowGainsConsts {}, Grid::of_items(extent.count()));
+        (call, Self { span, strides: [0, 1, n_rows, n_rows * inner] })
     }
 }
 
 impl Memory {
     /// Nothing unless the view is read as reordered, and the device has room.
     pub(super) fn gains_of_reordered(&mut self, view: &Tensor) -> Result<Option<RowGains>> {
-        let Some(whole) = self.layouts.reordered_around(view).filter(|whole| whole.rows() <= RowGains::MOST_ROWS)
-        else {
+        let Some(whole) = self.layouts.reordered_around(view) else { return Ok(None) };
+        if whole.rows() > RowGains::MAX_ROWS {
             return Ok(None);
-        };
+        }
         if !self.layouts.gains.contains_key(&whole.location) {
             let Some(area) = self.take_from_device(whole.rows())? else { return Ok(None) };
             let all_rows = Tensor::contiguous(whole.kind, [whole.shape[0], whole.rows(), 1, 1], whole.location);
             let reordered_rows = self.layouts.reordered_rows(&all_rows);
-            let weights = Weights::reordered(all_rows, reordered_rows, |range| self.raw(range))?;
-            self.kernels.run(RowGains::measure(&all_rows, weights, area.span).0)?;
+            let weights = Weights::reordered(all_rows, self.raw(&all_rows.range())?, reordered_rows);
+            let (call, _) = RowGains::measure(&all_rows, weights, area.span);
+            self.kernels.run(call)?;
             self.layouts.gains.insert(whole.location, area);
         }
         let in_rows = |bytes: u64| bytes / whole.row_bytes();

@@ -1,18 +1,19 @@
-//! Which bytes are reordered, and the changes from one layout to the other.
+//! Which bytes are reordered, and the changes from one layout to the other. `spirv/quant/block.h` describes both.
 //!
 //! A change is queued like any other work, so what was queued before it still sees the old layout. It bumps the epoch,
 //! so no plan that was made before it runs after it.
 
 use super::scratch::Area;
-use super::{Addresses, Memory, STRIP_ROWS, Scratch};
+use super::{Addresses, Memory, Scratch};
 use crate::driver::DeviceSpan;
 use crate::error::{Error, Result, if_room};
 use crate::ggml::{Location, Tensor};
-use crate::kernels::{Call, Constant, Extent, Kernel};
+use crate::kernels::kernel::block::STRIP_ROWS;
+use crate::kernels::{Extent, Grid, Launcher, kernel};
 use std::{collections::BTreeMap, ops::Range};
 use tracing::debug;
 
-/// The most scratch that a change uses, unless one strip is larger.
+/// The limit of the scratch that a change uses, unless one strip is larger.
 const CHUNK_BYTES: u64 = 16 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -22,14 +23,20 @@ enum State {
     StaysPlain,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Direction {
+    ToReordered,
+    ToPlain,
+}
+
 /// Why bytes are needed in ggml's layout.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Use {
-    /// The host reads them once. The next product may reorder them again.
+    /// The app reads them once. The next matmul may reorder them again.
     Read,
-    /// The host overwrites every one of them.
+    /// The app overwrites every one of them.
     Overwrite,
-    /// The host overwrites some of them.
+    /// The app overwrites some of them.
     Change,
     /// A kernel reads or writes them, and will again when its graph repeats.
     InGraph,
@@ -39,7 +46,7 @@ pub enum Use {
 pub struct Layouts {
     /// Whole tensors that do not overlap, by their first byte.
     tensors: BTreeMap<Location, (Tensor, State)>,
-    /// Of those reordered ones that the matrix units have read.
+    /// The row gains of the reordered tensors that the matrix units have read, by their first byte.
     pub(super) gains: BTreeMap<Location, Area>,
 }
 
@@ -52,6 +59,10 @@ impl Layouts {
     fn overlapping(&self, range: &Range<Location>) -> impl Iterator<Item = (Tensor, State)> {
         let before_end = self.tensors.range(..range.end).rev().map(|(_, entry)| *entry);
         before_end.take_while(|(tensor, _)| !range.is_empty() && tensor.range().end > range.start)
+    }
+
+    fn has_any_in(&self, range: &Range<Location>) -> bool {
+        self.overlapping(range).next().is_some()
     }
 
     pub fn forget(&mut self, range: &Range<Location>) {
@@ -81,11 +92,12 @@ impl Layouts {
             return 0;
         }
         let available = rows_in_strips(&whole).saturating_sub(offset / row_bytes);
-        match view.rows() == view.shape[1] {
-            true => available.min(view.shape[1]),
-            false if range.end - range.start <= available * row_bytes => view.shape[1],
-            false => 0,
+        let is_one_matrix = view.rows() == view.shape[1];
+        if is_one_matrix {
+            return available.min(view.shape[1]);
         }
+        // One count must hold for all the matrices, so they are reordered in full or not at all.
+        if range.end - range.start <= available * row_bytes { view.shape[1] } else { 0 }
     }
 }
 
@@ -103,7 +115,7 @@ impl Memory {
             if !is_replaced {
                 debug!("restoring {tensor:?}");
                 let scratch = self.room_to_restore(&tensor)?;
-                self.change_layout(&tensor, scratch, false)?;
+                self.change_layout(&tensor, scratch, Direction::ToPlain)?;
             }
             self.layouts.tensors.remove(&tensor.location);
             self.layouts.gains.remove(&tensor.location);
@@ -118,7 +130,7 @@ impl Memory {
     /// Keeps the bytes that a graph writes from being reordered, by that graph or a later one.
     pub fn keep_plain(&mut self, written: &Tensor) -> Result<()> {
         self.resolve(&written.range(), Use::InGraph)?;
-        if self.layouts.overlapping(&written.range()).next().is_none() {
+        if !self.layouts.has_any_in(&written.range()) {
             self.layouts.tensors.insert(written.location, (*written, State::StaysPlain));
         }
         Ok(())
@@ -129,17 +141,21 @@ impl Memory {
         // With several matrices, no strip may straddle two.
         let fits_strips = tensor.shape[1].is_multiple_of(STRIP_ROWS) || tensor.rows() == tensor.shape[1];
         let is_weight = tensor.is_persistent_leaf && tensor.kind.is_quantized() && tensor.is_contiguous();
-        let is_free = || self.layouts.overlapping(&tensor.range()).next().is_none();
         let is_aligned = tensor.location.is_multiple_of(16);
-        if !(is_weight && fits_strips && rows_in_strips(tensor) > 0 && is_aligned && is_free())
-            || self.buffer(&tensor.range())?.1.is_imported
-        {
+        if !(is_weight && fits_strips && rows_in_strips(tensor) > 0 && is_aligned) {
+            return Ok(());
+        }
+        if self.layouts.has_any_in(&tensor.range()) {
+            return Ok(());
+        }
+        let (_, buffer) = self.buffer(&tensor.range())?;
+        if buffer.is_imported {
             return Ok(());
         }
         let state = match if_room(self.scratch(Scratch::Transfers, chunk_bytes(tensor)))? {
             Some(scratch) => {
                 debug!("reordering {tensor:?}");
-                self.change_layout(tensor, scratch, true)?;
+                self.change_layout(tensor, scratch, Direction::ToReordered)?;
                 State::Reordered
             }
             None => {
@@ -157,28 +173,27 @@ impl Memory {
 
     /// Restoring cannot be skipped, so it makes do with one strip at a time, and with the staging slots' memory.
     fn room_to_restore(&mut self, tensor: &Tensor) -> Result<DeviceSpan> {
-        if_room(self.scratch(Scratch::Transfers, chunk_bytes(tensor)))?.map_or_else(
-            || {
-                self.staging.release();
-                self.scratch(Scratch::Transfers, STRIP_ROWS * tensor.row_bytes())
-            },
-            Ok,
-        )
+        if let Some(scratch) = if_room(self.scratch(Scratch::Transfers, chunk_bytes(tensor)))? {
+            return Ok(scratch);
+        }
+        self.staging.release();
+        self.scratch(Scratch::Transfers, STRIP_ROWS * tensor.row_bytes())
     }
 
-    fn change_layout(&mut self, tensor: &Tensor, scratch: DeviceSpan, interleave: bool) -> Result<()> {
+    /// The kernel cannot work in place, so each chunk of strips is first copied to `scratch`.
+    fn change_layout(&mut self, tensor: &Tensor, scratch: DeviceSpan, direction: Direction) -> Result<()> {
+        let consts = kernel::ReorderConsts { format: tensor.kind, to_reordered: direction == Direction::ToReordered };
         let strips = self.raw(&tensor.range())?.part(0, rows_in_strips(tensor) * tensor.row_bytes());
         for (offset, chunk) in strips.chunks(scratch.size()) {
-            let extent = Extent([STRIP_ROWS, tensor.blocks()[0], chunk.size() / (STRIP_ROWS * tensor.row_bytes()), 1]);
-            let call = Call::new(Kernel::Reorder).format(tensor.kind).constant(Constant::Reordered, interleave);
-            let queued = self
-                .gpu
-                .copy(scratch, chunk)
-                .and_then(|()| self.kernels.run(call.pointer(scratch).pointer(chunk).over(extent)));
-            queued.map_err(|error| match offset {
-                0 => error,
-                _ => Error::Faulty(format!("{tensor:?} is left in two layouts: {error}")),
-            })?;
+            let n_strips = chunk.size() / (STRIP_ROWS * tensor.row_bytes());
+            let extent = Extent([STRIP_ROWS, tensor.blocks()[0], n_strips, 1]);
+            let arguments = kernel::Reorder { src: scratch, dst: chunk, extent };
+            let call = arguments.launch(consts, Grid::of_items(extent.count()));
+            match self.gpu.copy(scratch, chunk).and_then(|()| self.kernels.run(call)) {
+                Ok(()) => {}
+                Err(error) if offset == 0 => return Err(error),
+                Err(error) => return Err(Error::Faulty(format!("{tensor:?} is left in two layouts: {error}"))),
+            }
         }
         Ok(())
     }
@@ -201,7 +216,7 @@ mod tests {
     }
 
     #[test]
-    fn only_views_that_start_at_a_strip_are_read_interleaved() {
+    fn only_views_that_start_at_a_strip_are_read_as_reordered() {
         let whole = q8_0([64, 70, 1, 1], 0);
         let layouts = Layouts { tensors: [(whole.location, (whole, State::Reordered))].into(), ..Layouts::default() };
         for (view, rows) in [

@@ -18,7 +18,7 @@ mod weights;
 pub use gains::RowGains;
 pub use staging::Download;
 pub use transfer::Rows;
-pub use weights::{STRIP_ROWS, WeightPart, Weights};
+pub use weights::{WeightPart, Weights};
 
 use crate::config;
 use crate::driver::{DeviceSpan, ExternalBytes, Gpu};
@@ -207,7 +207,7 @@ impl Addresses for Memory {
     fn weights(&mut self, tensor: &Tensor) -> Result<Weights> {
         match self.layouts.reordered_rows(tensor) {
             0 => Ok(Weights::plain(*tensor, self.plain(tensor)?)),
-            rows => Weights::reordered(*tensor, rows, |range| self.raw(range)),
+            rows => Ok(Weights::reordered(*tensor, self.raw(&tensor.range())?, rows)),
         }
     }
 

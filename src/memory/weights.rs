@@ -1,13 +1,9 @@
 //! Weights together with their layout. The address cannot be had without the layout: both go into the call at once.
 
 use crate::driver::DeviceSpan;
-use crate::error::Result;
-use crate::ggml::{Location, Tensor};
+use crate::ggml::Tensor;
+use crate::kernels::kernel::block::STRIP_ROWS;
 use crate::kernels::{self, Call, Constant, MixedWeights};
-use std::ops::Range;
-
-/// Rows that are reordered with each other, as in `spirv/quant/block.h`.
-pub const STRIP_ROWS: u64 = 16;
 
 #[derive(Clone, Copy)]
 pub struct Weights {
@@ -31,36 +27,21 @@ impl Weights {
         Self { tensor, span, reordered_rows: 0 }
     }
 
-    pub(super) fn reordered(
-        tensor: Tensor,
-        rows: u64,
-        raw: impl Fn(&Range<Location>) -> Result<DeviceSpan>,
-    ) -> Result<Self> {
-        Ok(Self { tensor, span: raw(&tensor.range())?, reordered_rows: rows })
+    pub(super) fn reordered(tensor: Tensor, span: DeviceSpan, reordered_rows: u64) -> Self {
+        Self { tensor, span, reordered_rows }
     }
 
+    /// The reordered rows and then the plain ones, each if there are any.
     pub fn parts(self) -> impl Iterator<Item = WeightPart> {
-        let part = move |rows: Range<u64>, is_reordered| {
-            (!rows.is_empty()).then_some(WeightPart {
-                first_row: rows.start,
-                rows: rows.end - rows.start,
-                is_reordered,
-                weights: self,
-            })
-        };
-        [part(0..self.reordered_rows, true), part(self.reordered_rows..self.tensor.shape[1], false)]
-            .into_iter()
-            .flatten()
+        let plain_rows = self.tensor.shape[1] - self.reordered_rows;
+        let reordered = WeightPart { first_row: 0, rows: self.reordered_rows, is_reordered: true, weights: self };
+        let plain = WeightPart { first_row: self.reordered_rows, rows: plain_rows, is_reordered: false, weights: self };
+        [reordered, plain].into_iter().filter(|part| part.rows > 0)
     }
 
     /// For a kernel that finds out the layout row by row.
     pub fn argument(self) -> MixedWeights {
         MixedWeights::new(&self.tensor, self.span, self.reordered_rows)
-    }
-
-    /// Passes the pointer, the strides and the number of reordered rows, to a kernel that decides row by row.
-    pub fn pass_to(self, call: Call) -> Call {
-        call.format(self.tensor.kind).strided(self.span, self.tensor.strides).sizes([self.reordered_rows])
     }
 }
 
@@ -78,13 +59,13 @@ impl WeightPart {
         kernels::Weights::new(&tensor, span.after(self.first_row * tensor.strides[1]), self.is_reordered)
     }
 
-    /// Passes only the pointer, to a call that already knows this format and has weights in this layout.
+    // Legacy.
     pub fn pass_beside(self, call: Call) -> Call {
         assert_eq!(call.variant.constant(Constant::Reordered), u32::from(self.is_reordered));
         call.pointer(self.weights.span.after(self.first_row * self.weights.tensor.strides[1]))
     }
 
-    /// Passes the pointer and the strides, to a kernel that is specialized for this part's layout.
+    // Legacy.
     pub fn pass_to(self, call: Call) -> Call {
         let Weights { tensor, span, .. } = self.weights;
         call.format(tensor.kind)

@@ -4,14 +4,12 @@ use super::{is_vectorizable, vector_strides};
 use crate::driver::{DeviceProfile, DeviceSpan};
 use crate::error::{Error, Result};
 use crate::ggml::{Location, Tensor, Type};
+use crate::kernels::kernel::q8_1::{Q8_1_BYTES, Q8_1_VALUES};
 use crate::kernels::kernel::{OptionalStrided, Strided};
-use crate::kernels::{Call, Constant, Extent, Kernel};
+use crate::kernels::{Call, Extent, Grid, Launcher, kernel};
 use crate::memory::{Addresses, Scratch};
 use std::ops::Range;
 
-/// `Activation` in `spirv/quant/q8_1.h`: 32 values in 48 bytes.
-pub const SUB_BLOCK_VALUES: u64 = 32;
-const UNIT_BYTES: u64 = 48;
 const MOST_CALLS: usize = 1 << 18;
 
 /// What a product's input is converted to.
@@ -151,7 +149,7 @@ impl<'a> Binder<'a> {
     }
 
     fn quantized_area(&mut self, tensor: &Tensor) -> Result<(DeviceSpan, bool)> {
-        self.area_for(&canonical(tensor), Form::Quantized, tensor.elements() / SUB_BLOCK_VALUES * UNIT_BYTES)
+        self.area_for(&canonical(tensor), Form::Quantized, tensor.elements() / Q8_1_VALUES * Q8_1_BYTES)
     }
 
     /// Whether the caller must sort these ids now. Inputs in an earlier order are then of no more use.
@@ -163,27 +161,25 @@ impl<'a> Binder<'a> {
         is_new
     }
 
-    /// A product's input as `Activation`s, with their strides. It is quantized now unless it has been.
-    pub(super) fn quantized(&mut self, input: &Tensor) -> Result<(DeviceSpan, [u64; 4])> {
-        let (activations, is_there) = self.quantized_area(input)?;
+    /// The src1 of a MUL_MAT or MUL_MAT_ID as blocks of `spirv/quant/q8_1.h`, with their strides. It is quantized now
+    /// unless it has been.
+    pub(super) fn quantized(&mut self, src1: &Tensor) -> Result<(DeviceSpan, [u64; 4])> {
+        let (blocks, is_there) = self.quantized_area(src1)?;
         if !is_there {
-            let call = Call::new(Kernel::Quantize)
-                .constant(Constant::SourceType, input.kind.0)
-                .constant(Constant::SourceWide, is_vectorizable(input, 4))
-                .strided(self.input(input)?, input.strides)
-                .over(Extent::in_vectors(input.shape, 4))
-                .pointer(activations);
-            self.push(call)?;
+            let extent = Extent::in_vectors(src1.shape, 4);
+            let arguments = kernel::QuantizeQ81 { src: self.strided(src1)?, extent, dst: blocks };
+            let consts = kernel::QuantizeQ81Consts { src_type: src1.kind, vectorized: is_vectorizable(src1, 4) };
+            self.push(arguments.launch(consts, Grid::of_items(extent.count())))?;
         }
-        let [length, columns, inner, _] = input.shape;
-        let column = length / SUB_BLOCK_VALUES * UNIT_BYTES;
-        Ok((activations, [UNIT_BYTES, column, column * columns, column * columns * inner]))
+        let [length, n_columns, inner, _] = src1.shape;
+        let column_bytes = length / Q8_1_VALUES * Q8_1_BYTES;
+        Ok((blocks, [Q8_1_BYTES, column_bytes, column_bytes * n_columns, column_bytes * n_columns * inner]))
     }
 
     /// Where the kernel that computes `result` must also write its quantized form, if that is wanted and its rows
     /// are whole blocks. The launches that get it must be pushed before anything else is converted.
     pub(super) fn quantized_output(&mut self, result: &Tensor) -> Result<Option<DeviceSpan>> {
-        let is_wanted = self.feeds_matmul && result.is_contiguous() && result.shape[0].is_multiple_of(SUB_BLOCK_VALUES);
+        let is_wanted = self.feeds_matmul && result.is_contiguous() && result.shape[0].is_multiple_of(Q8_1_VALUES);
         if !is_wanted {
             return Ok(None);
         }

@@ -29,7 +29,7 @@ fn largest_scratch(call: &Call) -> u64 {
 #[test]
 fn the_matrix_units_take_over_at_nine_columns_unless_precision_forbids() {
     let dense = |kind, columns| product(tensor(kind, [256, 4096, 1, 1], 1), tensor(Type::F32, [256, columns, 1, 1], 2));
-    assert_eq!(kernels(dense(Q4_0, 8)), [Kernel::Quantize, Kernel::MatVec]);
+    assert_eq!(kernels(dense(Q4_0, 8)), [Kernel::QuantizeQ81, Kernel::MatVec]);
     for kind in [Q4_0, Type::F16, Type::BF16] {
         let gains: &[_] = if kind == Q4_0 { &[Kernel::RowGains] } else { &[] };
         assert_eq!(kernels(dense(kind, 9)), [&[Kernel::ToHalves], gains, &[Kernel::MatrixProduct]].concat());

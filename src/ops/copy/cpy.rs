@@ -1,7 +1,6 @@
 //! CPY, DUP and CONT: the same elements, in order, in another shape, layout or type.
 
 use super::pieces::{Pieces, simplified, widest_join};
-use super::rows::{GetRows, SetRows};
 use super::*;
 use crate::ggml::Type;
 use crate::kernels::{Call, Constant, Extent, Kernel};

@@ -1,12 +1,14 @@
 //! Ops that move values without computing on them, and their gradients.
 
 mod cpy;
+mod get_rows;
 mod pieces;
 mod rearrange;
-mod rows;
+mod set_rows;
 mod sums;
 
-pub use rows::{GetRows, SetRows};
+pub use get_rows::GetRows;
+pub use set_rows::SetRows;
 
 use super::grid::{group_for_each, push_over};
 use super::*;

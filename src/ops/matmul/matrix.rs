@@ -37,7 +37,7 @@ impl MulMat {
             Type::BF16 => allows(PRECISION_BF16) && self.input_precision != PRECISION_F16,
             _ => (kind == Type::F16 || kind.is_quantized()) && allows(PRECISION_F16),
         };
-        is_precise && !self.has_few_columns() && self.weights.rows() <= RowGains::MOST_ROWS
+        is_precise && !self.has_few_columns() && self.weights.rows() <= RowGains::MAX_ROWS
     }
 
     pub(super) fn tile_columns(&self, units: MatrixUnits) -> u64 {

@@ -4,9 +4,9 @@ use super::routing::Routing;
 use super::{GluMulMat, MulMat};
 use crate::driver::DeviceProfile;
 use crate::ggml::Type;
+use crate::kernels::kernel::{block::STRIP_ROWS, sub_block::SUB_BLOCK_VALUES};
 use crate::kernels::{Call, LegacyTile};
-use crate::memory::{STRIP_ROWS, WeightPart};
-use crate::ops::binder::SUB_BLOCK_VALUES;
+use crate::memory::WeightPart;
 
 /// As in `spirv/mat_mat_float.cl`.
 pub const FLOAT_TILE: u64 = 64;

@@ -19,8 +19,8 @@ pub fn topk_moe(schedule: &Schedule, position: usize) -> Option<Match> {
 
     only_if(soft_max.is_bare() && n_experts <= TopkMoe::MAX_EXPERTS)?;
     only_if(argsort.is_descending && are_same(&argsort.src0, &probabilities) && ids.shape == logits.shape)?;
-    only_if(get_rows.source.shape == [1, n_experts, n_tokens, 1] && are_same(&get_rows.source, &probabilities))?;
-    only_if(is_contiguous_f32(&get_rows.result))?;
+    only_if(get_rows.src.shape == [1, n_experts, n_tokens, 1] && are_same(&get_rows.src, &probabilities))?;
+    only_if(is_contiguous_f32(&get_rows.dst))?;
     // GET_ROWS must look up the first few of each token's sorted ids.
     let first_ids = Tensor { shape: [n_experts_used, n_tokens, 1, 1], ..ids }.permuted([3, 0, 1, 2]);
     only_if(used_ids.shape == first_ids.shape && n_experts_used <= n_experts && are_same(&used_ids, &first_ids))?;
@@ -28,7 +28,7 @@ pub fn topk_moe(schedule: &Schedule, position: usize) -> Option<Match> {
     only_if(schedule.flow.readers(schedule.last_node(sort)?).count() > 1)?;
 
     let mut members = vec![position, sort, lookup];
-    let mut fused = TopkMoe { logits, ids, weights: get_rows.result, sum_limits: None };
+    let mut fused = TopkMoe { logits, ids, weights: get_rows.dst, sum_limits: None };
     if let Some(found) = normalization(schedule, lookup, &fused.weights, [n_experts_used, n_tokens, 1, 1]) {
         members.extend(found.members);
         fused.weights = found.dst;

@@ -41,7 +41,7 @@ fn fuse_if_safe(members: Vec<usize>, fusion: QkvNormRope) -> Option<Match> {
 
 /// How a SET_ROWS indexes its cache, if it writes whole heads of the fusion's tokens.
 fn cache_indexing(write: &SetRows, fusion: &QkvNormRope) -> Option<DstIndexing> {
-    let (src, cache, ids) = (write.source, write.target, write.ids?);
+    let (src, cache, ids) = (write.src, write.dst, write.ids?);
     only_if(is_contiguous_f32(&src) && cache.kind.is_float() && cache.has_contiguous_rows())?;
     only_if(ids.kind == Type::I64 && ids.is_contiguous())?;
     let (head_size, n_tokens) = (fusion.head_size(), fusion.n_tokens());
@@ -58,10 +58,10 @@ fn cache_indexing(write: &SetRows, fusion: &QkvNormRope) -> Option<DstIndexing> 
 pub fn rope_with_cache_write(schedule: &Schedule, step: usize) -> Option<Match> {
     let operation @ Operation::Rope(rope) = schedule.operation(step)? else { return None };
     let (next, Operation::SetRows(write)) = schedule.next(step)? else { return None };
-    only_if(are_same(&write.source, &rope.dst))?;
+    only_if(are_same(&write.src, &rope.dst))?;
     let mut fusion = as_fusion(operation)?;
     fusion.projections[0].indexing = cache_indexing(write, &fusion)?;
-    fusion.projections[0].dst = write.target;
+    fusion.projections[0].dst = write.dst;
     fuse_if_safe(vec![step, next], fusion)
 }
 
@@ -99,8 +99,8 @@ pub fn ropes_with_v_cache_write(schedule: &Schedule, step: usize) -> Option<Matc
     })?;
     let indexing = cache_indexing(write, &fusion)?;
     let (head_size, n_tokens) = (fusion.head_size(), fusion.n_tokens());
-    let n_heads = write.source.elements() / (head_size * n_tokens);
-    let src = Tensor::contiguous(Type::F32, [head_size, n_heads, n_tokens, 1], write.source.location);
-    fusion.projections.push(Projection { src, norm: None, has_rope: false, dst: write.target, indexing });
+    let n_heads = write.src.elements() / (head_size * n_tokens);
+    let src = Tensor::contiguous(Type::F32, [head_size, n_heads, n_tokens, 1], write.src.location);
+    fusion.projections.push(Projection { src, norm: None, has_rope: false, dst: write.dst, indexing });
     fuse_if_safe(vec![step, other], fusion)
 }
