@@ -26,8 +26,8 @@ pub fn report(open_devices: bool) -> String {
 
 /// An application makes these checks at its first prompt. They are those of a quantized model.
 fn check_matrix_units(device: &OpenDevice, profile: DeviceProfile) -> Result<()> {
-    let product = |is_narrow| Path::MulMat { weights: Q8_0, is_narrow };
-    let mut paths = vec![product(true), product(false)];
+    let mul_mat = |is_narrow| Path::MulMat { weights: Q8_0, is_narrow };
+    let mut paths = vec![mul_mat(true), mul_mat(false)];
     if config::get().flash_attention {
         paths.push(Path::Attention);
     }

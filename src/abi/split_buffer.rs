@@ -69,10 +69,12 @@ pub unsafe extern "C" fn buffer_type(main_device: c_int, proportions: *const f32
         if count == 1 {
             return Ok(entry.buffer_type());
         }
-        // SAFETY: the caller's promise.
-        let proportions =
-            if proportions.is_null() { &[] } else { unsafe { slice::from_raw_parts(proportions, count) } };
-        let shares = Shares::new(proportions);
+        let shares = if proportions.is_null() {
+            Shares::new(&[])
+        } else {
+            // SAFETY: the caller's promise.
+            Shares::new(unsafe { slice::from_raw_parts(proportions, count) })
+        };
         let mut types = SPLIT_TYPES.lock();
         if let Some(known) = types.iter().find(|known| known.main_device == main_device && known.shares == shares) {
             return Ok(known.object.pointer());

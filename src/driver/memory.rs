@@ -184,11 +184,6 @@ impl PinnedMemory {
         change(unsafe { slice::from_raw_parts_mut(self.part(offset, size).address as *mut u8, size as usize) })
     }
 
-    pub fn read(&self, offset: u64, bytes: &mut [u8]) {
-        // SAFETY: both callers own the memory, and have finished the queue.
-        unsafe { self.inspect(offset, bytes.len() as u64, |ours| bytes.copy_from_slice(ours)) }
-    }
-
     /// # Safety
     /// No other code may use these bytes during the call. A queued copy to them may overwrite the fill.
     pub unsafe fn fill(&self, offset: u64, size: u64, byte: u8) {

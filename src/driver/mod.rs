@@ -98,15 +98,30 @@ pub enum Argument {
     Value(SmallVec<[u8; 32]>),
 }
 
+/// A kernel with its arguments and its grid. Queuing it checks that its memory is still allocated.
 pub struct Launch {
-    pub program: Arc<dyn Program>,
-    pub arguments: Vec<Argument>,
-    pub groups: [u32; 3],
-    pub group_size: u32,
-    pub work: Work,
+    program: Arc<dyn Program>,
+    arguments: Vec<Argument>,
+    groups: [u32; 3],
+    group_size: u32,
+    work: Work,
 }
 
 impl Launch {
+    /// # Safety
+    /// A kernel gets bare pointers, so with wrong sizes, strides or groups it reads and writes anywhere, which on an
+    /// integrated GPU or the CPU device includes this process. With these arguments and this grid, the kernel must stay
+    /// inside the allocations of its spans, and must not write to imported memory.
+    pub unsafe fn new(
+        program: Arc<dyn Program>,
+        arguments: Vec<Argument>,
+        groups: [u32; 3],
+        group_size: u32,
+        work: Work,
+    ) -> Self {
+        Self { program, arguments, groups, group_size, work }
+    }
+
     fn spans(&self) -> impl Iterator<Item = DeviceSpan> {
         self.arguments.iter().filter_map(|argument| match argument {
             Argument::Pointer(span) => *span,

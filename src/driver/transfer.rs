@@ -3,6 +3,7 @@
 use super::live_memory::{Access, LiveMemory};
 use super::{Allocation, DeviceSpan, Gpu, PinnedMemory, work};
 use crate::error::{Result, catching};
+use bytemuck::Pod;
 use std::mem;
 
 /// Longer copies and fills are cut into pieces of this size. The backlog can be limited only between pieces, and at
@@ -42,6 +43,15 @@ impl Gpu {
 
     pub fn download(&self, to: &PinnedMemory, offset: u64, from: DeviceSpan) -> Result<()> {
         self.copy(to.part(offset, from.size), from)
+    }
+
+    /// Waits for all queued work, and gives the span's contents. It pins memory for each call, so it suits only checks.
+    pub fn read<T: Pod>(&self, from: DeviceSpan) -> Result<Vec<T>> {
+        let pinned = self.allocate_pinned(from.size)?;
+        self.download(&pinned, 0, from)?;
+        self.finish()?;
+        // SAFETY: nothing else knows this memory, and the copy has finished.
+        Ok(unsafe { pinned.inspect(0, from.size, bytemuck::pod_collect_to_vec) })
     }
 
     /// Waits for the copy.

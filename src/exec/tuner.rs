@@ -1,5 +1,5 @@
-//! Times each tile of each matmul and attention of a graph that has just run. It reads the graph's weights and whatever inputs
-//! were left behind, and writes only to memory of its own.
+//! Times each tile of each matmul and attention of a graph that has just run. It reads the graph's weights and whatever
+//! inputs were left behind, and writes only to memory of its own.
 
 use super::tuning::Tuning;
 use crate::driver::{Allocation, DeviceSpan, Gpu, Launch, Recording};
@@ -132,15 +132,10 @@ impl<'a> Trial<'a> {
     }
 
     fn result_of(&self, launch: &Launch) -> Result<Vec<f32>> {
-        let (mut values, pinned) =
-            (vec![0f32; self.checked.size() as usize / 4], self.gpu.allocate_pinned(self.checked.size())?);
         // NaN, so that a tile which skips some of the result cannot pass with what another left.
         self.gpu.fill(self.checked, 0xff)?;
         self.gpu.launch(launch)?;
-        self.gpu.download(&pinned, 0, self.checked)?;
-        self.gpu.finish()?;
-        pinned.read(0, bytemuck::cast_slice_mut(&mut values));
-        Ok(values)
+        self.gpu.read(self.checked)
     }
 }
 

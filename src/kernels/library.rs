@@ -47,7 +47,10 @@ impl Library {
             let work = call.work();
             let Call { variant, arguments, groups, .. } = call;
             let group_size = variant.group_size();
-            Launch { program: self.programs[&variant].clone(), arguments, groups, group_size, work }
+            // SAFETY: this is where the library trusts its planning, which no type can check. Whoever makes a call
+            // takes its sizes, strides and grid from the same tensors as its spans, and `Memory::check` has found those
+            // inside their buffers, with results outside imported ones. The simulated driver's guard pages test this.
+            unsafe { Launch::new(self.programs[&variant].clone(), arguments, groups, group_size, work) }
         };
         Ok(calls.into_iter().map(launch).collect())
     }

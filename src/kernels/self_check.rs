@@ -14,14 +14,10 @@ fn expected(item: u32, sub_group: u32) -> [f32; 4] {
 }
 
 pub fn self_check(gpu: &Gpu, library: &mut Library, sub_group: u64) -> Result<()> {
-    let mut answers = [[0f32; 4]; ITEMS as usize];
-    let size = size_of_val(&answers) as u64;
-    let (on_device, on_host) = (gpu.allocate(size)?, gpu.allocate_pinned(size)?);
+    let on_device = gpu.allocate(size_of::<[[f32; 4]; ITEMS as usize]>() as u64)?;
     let arguments = kernel::SelfCheck { answers: on_device.span(), bytes: BYTES.into() };
     library.run(arguments.launch(kernel::SelfCheckConsts {}, Grid::linear(1, ITEMS.into())))?;
-    gpu.download(&on_host, 0, on_device.span())?;
-    gpu.finish()?;
-    on_host.read(0, bytemuck::bytes_of_mut(&mut answers));
+    let answers: Vec<[f32; 4]> = gpu.read(on_device.span())?;
 
     let expectations = (0..ITEMS).map(|item| expected(item, sub_group as u32));
     match answers.into_iter().zip(expectations).find(|(answer, expectation)| answer != expectation) {

@@ -35,7 +35,7 @@ use tracing::warn;
 /// Scratch areas that are in use at the same time. Each is as large as its largest use so far.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Scratch {
-    /// Products' quantized inputs.
+    /// Matmuls' quantized inputs.
     Activations,
     OtherActivations,
     /// What one kernel of an op hands to the next.
