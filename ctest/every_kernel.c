@@ -72,6 +72,7 @@ static void add_the_other_kernels(void) {
         ggml_rms_norm_back(c, x, x, 1e-6f),
         ggml_cumsum(c, row),
         ggml_soft_max(c, x),
+        ggml_soft_max_ext_back(c, x, x, 1, 0),
         ggml_gelu(c, x),
         ggml_solve_tri(c, x, x, true, true, false),
         ggml_sum_rows(c, x),

@@ -6,8 +6,9 @@ use super::{Addresses, Memory, Scratch};
 use crate::config;
 use crate::driver::{Allocation, DeviceSpan, PinnedMemory};
 use crate::error::{Result, if_room};
-use crate::ggml::Location;
-use crate::kernels::{Call, Constant, Extent, Kernel};
+use crate::ggml::{Location, Type};
+use crate::kernels::kernel::chunk::MAX_CHUNK_BYTES;
+use crate::kernels::{Call, Extent, Launcher, Region, kernel};
 use std::ops::Range;
 
 /// Equally spaced runs of bytes, on the device and in host memory.
@@ -64,12 +65,20 @@ impl Rows {
         self.count > 1 && self.device_stride != self.size
     }
 
-    /// Copies these rows between two spans, which have the given strides.
+    /// Copies these rows between two spans, which have the given strides. The whole transfer begins at `start`.
     fn copy(&self, to: (DeviceSpan, u64), from: (DeviceSpan, u64), start: Location) -> Call {
-        let unit = 1 << (start | self.size | self.device_stride | 16).trailing_zeros();
-        let extent = Extent([self.size / unit, self.count, 1, 1]);
-        let call = Call::new(Kernel::Copy).constant(Constant::Depth, unit).strided(from.0, [unit, from.1, 0, 0]);
-        call.extent(extent).strided(to.0, [unit, to.1, 0, 0]).sizes([0; 4]).over(extent)
+        let chunk_bytes = 1 << (start | self.size | self.device_stride | MAX_CHUNK_BYTES).trailing_zeros();
+        let strided = |(data, row_stride)| kernel::Strided { data, strides: [chunk_bytes, row_stride, 0, 0] };
+        let extent = Extent([self.size / chunk_bytes, self.count, 1, 1]);
+        let arguments = kernel::Cpy { src: strided(from), src_shape: extent, dst: strided(to) };
+        let consts = kernel::CpyConsts {
+            chunk_bytes,
+            src_type: Type::F32,
+            dst_type: Type::F32,
+            vectorized: false,
+            reshapes: false,
+        };
+        arguments.launch(consts, Region { origin: [0; 4], extent })
     }
 }
 

@@ -4,7 +4,7 @@ use super::cost::LONGEST_LAUNCH;
 use super::tests::{Q4_0, calls_on, node, product};
 use crate::driver::DeviceProfile;
 use crate::ggml::{Node, Tensor, Type};
-use crate::kernels::{Call, Constant, Kernel};
+use crate::kernels::{Call, Constant, Constants, Kernel, kernel};
 
 const UHD: DeviceProfile = DeviceProfile::XE_LP.with_cores(2);
 const ARC_A310: DeviceProfile = DeviceProfile::XE_HPG.with_cores(6);
@@ -64,9 +64,9 @@ fn products_of_every_kind_are_cut_by_the_speed_of_the_device() {
 fn a_convolution_is_cut() {
     let (filter, image) = (tensor(Type::F16, [3, 3, 256, 256], 1), tensor(Type::F32, [1024, 1024, 256, 1], 2));
     let convolution = node("CONV_2D", Tensor { location: 3 << 36, ..image }, &[filter, image]);
-    let tile = [Constant::GroupSize, Constant::Rows, Constant::Columns];
-    assert_is_cut(UHD, with_parameters(convolution, &[1; 6]), Kernel::Convolve, filter.elements() << 20, |call| {
-        groups(call) * constants(call, &tile) * 9 * 256
+    assert_is_cut(UHD, with_parameters(convolution, &[1; 6]), Kernel::Conv, filter.elements() << 20, |call| {
+        let tile = kernel::ConvConsts::of(&call.variant).unwrap();
+        groups(call) * u64::from(call.variant.group_size()) * tile.item_rows * tile.item_columns * 9 * 256
     });
 }
 
@@ -75,7 +75,7 @@ fn a_depthwise_convolution_and_an_outer_product_are_cut() {
     let (filter, image) = (tensor(Type::F32, [15, 15, 1, 1024], 1), tensor(Type::F32, [1024, 1024, 1024, 1], 2));
     let depthwise = node("CONV_2D_DW", Tensor { location: 3 << 36, ..image }, &[filter, image]);
     let depthwise = with_parameters(depthwise, &[1, 1, 7, 7, 1, 1]);
-    assert_is_cut(UHD, depthwise, Kernel::Window, 225 << 30, |call| groups(call) * 256 * 225);
+    assert_is_cut(UHD, depthwise, Kernel::PoolConvDw, 225 << 30, |call| groups(call) * 256 * 225);
 
     let square = |place| tensor(Type::F32, [8192, 8192, 1, 1], place);
     let outer = node("OUT_PROD", square(3), &[square(1), square(2)]);

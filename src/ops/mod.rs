@@ -109,14 +109,9 @@ pub fn select(node: &Node, settings: &Settings) -> Selection<Operation> {
         require(!tensor.kind.is_quantized() || tensor.has_contiguous_rows(), "quantized blocks are not adjacent")?;
     }
     require(!node.result.is_aliased(), "the result overlaps itself")?;
-    if let Some(selection) = copy::select(node) {
-        return selection;
-    }
-    if node.tensors().any(Tensor::is_empty) {
+    let takes_empty_sources = matches!(node.op, "SET_ROWS" | "CONCAT" | "SET" | "ACC" | "PAD");
+    if !takes_empty_sources && node.tensors().any(Tensor::is_empty) {
         return elementwise::sum_of_nothing(node);
-    }
-    if let Some(selection) = conv::select(node) {
-        return selection;
     }
     match node.op {
         "MUL_MAT" | "MUL_MAT_ID" => matmul::MulMat::select(node).map(Operation::MulMat),
@@ -144,10 +139,43 @@ pub fn select(node: &Node, settings: &Settings) -> Selection<Operation> {
         "DSV4_HC_COMB" => elementwise::dsv4_hc_comb(node),
         "SOLVE_TRI" => algebra::solve_triangle(node),
         "OUT_PROD" => algebra::outer_product(node),
-        "SOFT_MAX_BACK" | "RMS_NORM_BACK" => train::row_gradient(node),
-        "CROSS_ENTROPY_LOSS" => train::cross_entropy(node),
-        "CROSS_ENTROPY_LOSS_BACK" => train::cross_entropy_gradient(node),
-        "OPT_STEP_ADAMW" | "OPT_STEP_SGD" => train::optimizer_step(node),
+
+        "CPY" | "DUP" | "CONT" => copy::cpy(node),
+        "GET_ROWS" => copy::GetRows::select(node).map(Operation::GetRows),
+        "SET_ROWS" => copy::SetRows::select(node),
+        "CONCAT" => copy::concat(node),
+        "SET" | "ACC" => copy::set_or_acc(node),
+        "PAD" => copy::pad(node),
+        "PAD_REFLECT_1D" => copy::pad_reflect_1d(node),
+        "REPEAT" => copy::repeat(node),
+        "ROLL" => copy::roll(node),
+        "WIN_PART" => copy::win_part(node),
+        "WIN_UNPART" => copy::win_unpart(node),
+        "GET_REL_POS" => copy::get_rel_pos(node),
+
+        "IM2COL" => conv::im2col(node),
+        "IM2COL_3D" => conv::im2col_3d(node),
+        "IM2COL_BACK" => conv::im2col_back(node),
+        "COL2IM_1D" => conv::col2im_1d(node),
+        "CONV_2D" => conv::conv_2d(node),
+        "CONV_3D" => conv::conv_3d(node),
+        "CONV_TRANSPOSE_1D" | "CONV_TRANSPOSE_2D" => conv::conv_transpose(node),
+        "CONV_2D_DW" => conv::conv_2d_dw(node),
+        "POOL_1D" | "POOL_2D" => conv::pool(node),
+        "POOL_2D_BACK" => conv::pool_2d_back(node),
+        "UPSCALE" => conv::upscale(node),
+
+        "SOFT_MAX_BACK" => train::soft_max_back(node),
+        "RMS_NORM_BACK" => train::rms_norm_back(node),
+        "REPEAT_BACK" => train::repeat_back(node),
+        "GET_ROWS_BACK" => train::get_rows_back(node),
+        "CROSS_ENTROPY_LOSS" => train::cross_entropy_loss(node),
+        "CROSS_ENTROPY_LOSS_BACK" => train::cross_entropy_loss_back(node),
+        "OPT_STEP_ADAMW" => train::opt_step_adamw(node),
+        "OPT_STEP_SGD" => train::opt_step_sgd(node),
+
+        "ADD_REL_POS" => elementwise::add_rel_pos(node),
+        "TIMESTEP_EMBEDDING" => elementwise::timestep_embedding(node),
         "TRI" | "DIAG" | "DIAG_MASK_INF" | "DIAG_MASK_ZERO" => elementwise::tri(node),
         "ARANGE" => elementwise::arange(node),
         "ADD_ID" => moe::add_id(node),

@@ -48,7 +48,7 @@ fn a_linked_host_can_use_every_function_and_slot() {
         let outcome = on("sim:lnl,dg2", host).with([&format!("ZE_SIM_API_VERSION={driver}"), &program]).succeeds();
         assert_eq!(outcome.stdout, "passed\n");
         assert!(outcome.sim().launches_on(0) > 0 && outcome.sim().launches_on(1) > 0);
-        assert!(outcome.sim().launches_of("copy") >= 8, "the 2D slots did not run");
+        assert!(outcome.sim().launches_of("cpy") >= 8, "the 2D slots did not run");
         for reason in ["there is no device 2", "a parameter is unknown", "outside this device's buffers"] {
             assert!(outcome.log().says(reason), "{}", outcome.stderr);
         }

@@ -65,7 +65,7 @@ fn convolutions_pass_on_the_matrix_units() {
     let program = ["test-backend-ops", "-b", "SYCL0", "-o", "CONV_2D,CONV_3D", "-p", cases];
     let outcome = on("sim:dg2", NEWEST).with(program).succeeds();
     assert_eq!(outcome.cases().passed.len(), 5, "{}", outcome.stdout);
-    assert!(outcome.sim().launches_of("im2col") > 20 && outcome.sim().launches_of("convolve") == 0);
+    assert!(outcome.sim().launches_of("im2col") > 20 && outcome.sim().launches_of("conv") == 0);
 }
 
 /// The lines that `ctest/random_nodes.c` prints, one for each node.

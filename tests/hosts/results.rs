@@ -58,7 +58,7 @@ fn attention_takes_any_size_and_sink_and_ignores_hidden_cells() {
 
 #[test]
 fn convolutions_keep_the_precision_of_f16_at_any_size() {
-    extremes("convolutions", 2, &["peak", "matrix_product"]);
+    extremes("convolutions", 2, &["abs_max", "matrix_product"]);
 }
 
 #[test]

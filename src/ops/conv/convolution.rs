@@ -1,115 +1,164 @@
-//! The convolutions that mix channels, as products with patches. `patches` has their way to the matrix units.
+//! CONV_2D, CONV_3D, CONV_TRANSPOSE_1D and CONV_TRANSPOSE_2D, as matmuls of the filters with the image's patches.
+//! The kernel `conv` takes all that `matrix_units` does not.
 
-use super::geometry::{Sliding, Volume, one_pixel_high};
+use super::geometry::{Volume, one_pixel_high};
 use super::*;
 use crate::driver::DeviceProfile;
-use crate::ggml::Type;
-use crate::kernels::{Call, Constant, Extent, Kernel, LegacyTile};
+use crate::kernels::kernel::Sliding;
+use crate::kernels::kernel::conv::GROUP_SIDE;
 
-/// A group of `spirv/convolve.cl` is a square of items with this side.
-const SIDE: u64 = 16;
 /// The most groups in a grid's second dimension that every device takes.
 const MAX_ROW_GROUPS: u64 = 65535;
 
 pub struct Convolution {
-    /// Its channels are the image's, and its images the target's channels.
+    /// One filter for each of dst's channels, each with as many channels as the image.
     pub filter: Volume,
     pub image: Volume,
-    pub target: Volume,
+    pub dst: Volume,
     pub sliding: Sliding,
-    /// For a transposed convolution, its stride across and down.
+    /// For a transposed convolution, the phases of its stride, across and down.
     pub phases: Option<[u64; 2]>,
 }
 
-pub fn planar(node: &Node) -> Selection<Operation> {
+pub fn conv_2d(node: &Node) -> Selection<Operation> {
     let [filter, image] = operands(node, 2, 6)?;
-    let [filter, image, target] = [filter, image, node.result].map(Volume::planar);
-    Convolution { filter, image, target, sliding: Sliding::of(node, 2, 2)?, phases: None }.select(node)
+    let [filter, image, dst] = [filter, image, node.result].map(Volume::from_2d);
+    Convolution { filter, image, dst, sliding: Sliding::of(node, 2)?, phases: None }.select(node)
 }
 
-pub fn spatial(node: &Node) -> Selection<Operation> {
-    let ([filter, image], inputs, outputs) = (operands(node, 2, 12)?, node.parameters[9], node.parameters[11]);
-    let (filter, image) = (Volume::spatial(filter, inputs)?, Volume::spatial(image, inputs)?);
-    let target = Volume::spatial(node.result, outputs)?;
-    Convolution { filter, image, target, sliding: Sliding::of(node, 3, 3)?, phases: None }.select(node)
+pub fn conv_3d(node: &Node) -> Selection<Operation> {
+    let [filter, image] = operands(node, 2, 12)?;
+    let (in_channels, out_channels) = (node.parameters[9], node.parameters[11]);
+    let filter = Volume::from_3d(filter, in_channels)?;
+    let image = Volume::from_3d(image, in_channels)?;
+    let dst = Volume::from_3d(node.result, out_channels)?;
+    Convolution { filter, image, dst, sliding: Sliding::of(node, 3)?, phases: None }.select(node)
 }
 
-pub fn transposed(node: &Node) -> Selection<Operation> {
-    let (is_flat, stride) = (node.op == "CONV_TRANSPOSE_1D", u64::from(node.parameters[0]));
-    let ([mut filter, mut image], mut target) = (operands(node, 2, if is_flat { 3 } else { 1 })?, node.result);
-    if is_flat {
-        require(node.parameters[1..3] == [0, 1], "a parameter is unknown")?;
-        (filter, image, target) = (one_pixel_high(filter)?, one_pixel_high(image)?, one_pixel_high(target)?);
+pub fn conv_transpose(node: &Node) -> Selection<Operation> {
+    let is_1d = node.op == "CONV_TRANSPOSE_1D";
+    let [mut filter, mut image] = operands(node, 2, if is_1d { 3 } else { 1 })?;
+    let mut dst = node.result;
+    if is_1d {
+        let (padding, dilation) = (node.parameters[1], node.parameters[2]);
+        require(padding == 0 && dilation == 1, "a parameter is unknown")?;
+        (filter, image, dst) = (one_pixel_high(filter)?, one_pixel_high(image)?, one_pixel_high(dst)?);
     }
+    let stride = u64::from(node.parameters[0]);
     require((1..=MAX_ITEMS).contains(&stride), "a step is not positive")?;
-    let [filter, image, target] = [filter.permuted([0, 1, 3, 2]), image, target].map(Volume::planar);
-    let sliding = Sliding { stride: [1; 4], padding: [0; 4], dilation: [-1; 4] };
-    let phases = Some([0, 1].map(|d| stride.min(target.shape[d])));
-    Convolution { filter, image, target, sliding, phases }.select(node)
+    // ggml stores these filters with their output channels before their input channels.
+    let [filter, image, dst] = [filter.permuted([0, 1, 3, 2]), image, dst].map(Volume::from_2d);
+    let backwards = Sliding { stride: [1; 4], padding: [0; 4], dilation: [-1; 4] };
+    let phases = Some([stride.min(dst.size[0]), stride.min(dst.size[1])]);
+    Convolution { filter, image, dst, sliding: backwards, phases }.select(node)
 }
 
-fn count(extent: Extent) -> u64 {
-    cost::product_of(extent.0)
+/// The three dimensions of the matmul, as the kernel's parameters of these names describe them.
+#[derive(Clone, Copy)]
+struct MatmulShape {
+    taps: Extent,
+    positions: Extent,
+    rows: Extent,
+}
+
+/// The results that one item computes.
+#[derive(Clone, Copy)]
+struct ItemTile {
+    rows: u64,
+    columns: u64,
+}
+
+impl ItemTile {
+    const LARGE_TO_SMALL: [Self; 3] =
+        [Self { rows: 8, columns: 8 }, Self { rows: 4, columns: 8 }, Self { rows: 4, columns: 4 }];
+    const FALLBACK: Self = Self { rows: 1, columns: 4 };
+
+    /// The largest that fits in the registers, has rows for half of a group or more, and leaves a group for every core.
+    fn choose(shape: MatmulShape, device: &DeviceProfile) -> Self {
+        for tile in Self::LARGE_TO_SMALL {
+            let fits_registers = tile.rows * tile.columns <= device.item_limits.conv_sums;
+            let has_rows = 2 * shape.rows.count() >= tile.rows * GROUP_SIDE;
+            let fills_device = tile.column_groups(shape) * tile.row_groups(shape) >= device.cores;
+            if fits_registers && has_rows && fills_device {
+                return tile;
+            }
+        }
+        Self::FALLBACK
+    }
+
+    fn column_groups(self, shape: MatmulShape) -> u64 {
+        shape.positions.count().div_ceil(GROUP_SIDE * self.columns)
+    }
+
+    fn row_groups(self, shape: MatmulShape) -> u64 {
+        shape.rows.count().div_ceil(GROUP_SIDE * self.rows)
+    }
 }
 
 impl Convolution {
     fn select(self, node: &Node) -> Selection<Operation> {
         require_floats(node)?;
         require(node.result.kind == Type::F32, "the result is not F32")?;
-        let [filter, image, target] = [self.filter, self.image, self.target].map(|volume| volume.shape);
-        require(filter[3] == image[3] && filter[4] == target[3] && image[4] == target[4], "the shapes do not fit")?;
-        let [taps, positions, rows] = self.extents().map(count);
-        require(taps.max(positions) <= MAX_ITEMS && rows <= MAX_ROW_GROUPS * SIDE, "the result is too large")?;
+        let Self { filter, image, dst, .. } = &self;
+        let fits = filter.channels() == image.channels() && filter.count == dst.channels() && image.count == dst.count;
+        require(fits, "the shapes do not fit")?;
+        let MatmulShape { taps, positions, rows } = self.matmul_shape();
+        let fits_grid = taps.count().max(positions.count()) <= MAX_ITEMS && rows.count() <= MAX_ROW_GROUPS * GROUP_SIDE;
+        require(fits_grid, "the result is too large")?;
         unfused(move |binder| self.bind(binder))
     }
 
-    /// The taps, positions and rows of the product.
-    fn extents(&self) -> [Extent; 3] {
-        let [across, down] = self.phases.unwrap_or([1, 1]);
-        let each_phase = |[width, height, depth, ..]: [u64; 5], last| {
-            Extent([width.div_ceil(across), height.div_ceil(down), depth, last])
+    fn matmul_shape(&self) -> MatmulShape {
+        let [phases_across, phases_down] = self.phases.unwrap_or([1, 1]);
+        let one_phase = |[width, height, depth, _]: [u64; 4], last: u64| {
+            Extent([width.div_ceil(phases_across), height.div_ceil(phases_down), depth, last])
         };
-        let (filter, target) = (self.filter.shape, self.target.shape);
-        [each_phase(filter, filter[3]), each_phase(target, target[4]), Extent([across, down, target[3], 1])]
-    }
-
-    /// The largest tile that has the registers and the rows for it, and leaves work for every core.
-    fn tile(&self, device: DeviceProfile) -> LegacyTile {
-        let [_, positions, all_rows] = self.extents().map(count);
-        let tile = |(rows, columns): (u64, u64)| {
-            let groups = [positions.div_ceil(SIDE * columns), all_rows.div_ceil(SIDE * rows), 1];
-            LegacyTile { groups, items: SIDE * SIDE, rows, columns, ..LegacyTile::default() }
-        };
-        let suits = |tile: &LegacyTile| {
-            let has_registers = tile.rows * tile.columns <= device.item_limits.conv_sums;
-            has_registers && 2 * all_rows >= tile.rows * SIDE && tile.groups.iter().product::<u64>() >= device.cores
-        };
-        [(8, 8), (4, 8), (4, 4)].map(tile).into_iter().find(suits).unwrap_or(tile((1, 4)))
+        MatmulShape {
+            taps: one_phase(self.filter.size, self.filter.channels()),
+            positions: one_phase(self.dst.size, self.dst.count),
+            rows: Extent([phases_across, phases_down, self.dst.channels(), 1]),
+        }
     }
 
     fn bind(&self, binder: &mut Binder) -> Result<()> {
-        if let Some((units, lines)) = binder.device.matrix_units.zip(self.lines_at_once()) {
-            return self.bind_on(units, lines, binder);
+        if let Some(units) = binder.device.matrix_units
+            && self.suits_matrix_units()
+        {
+            return self.bind_on_matrix_units(binder, units);
         }
-        let Self { filter, image, target, .. } = self;
-        let call = Call::new(Kernel::Convolve)
-            .constant(Constant::Mode, self.phases.is_some())
-            .constant(Constant::SourceType, image.tensor.kind.0)
-            .constant(Constant::SecondType, filter.tensor.kind.0);
-        let call = filter.pass_to(call, binder.input(&filter.tensor)?);
-        let call = image.pass_to(call, binder.input(&image.tensor)?);
-        let call = target.pass_to(call, binder.output(&target.tensor)?);
-        let call = self.sliding.pass_to(self.extents().into_iter().fold(call, Call::extent));
+        let Self { filter, image, dst, .. } = self;
+        let shape = self.matmul_shape();
+        let tile = ItemTile::choose(shape, &binder.device);
+        let arguments = kernel::Conv {
+            filter: filter.strided(binder.span(&filter.tensor)?),
+            image: image.strided(binder.span(&image.tensor)?),
+            dst: dst.strided(binder.span(&dst.tensor)?),
+            taps: shape.taps,
+            positions: shape.positions,
+            rows: shape.rows,
+            sliding: self.sliding,
+            first_group: 0,
+        };
+        let consts = kernel::ConvConsts {
+            transposed: self.phases.is_some(),
+            filter_type: filter.tensor.kind,
+            image_type: image.tensor.kind,
+            item_rows: tile.rows,
+            item_columns: tile.columns,
+        };
 
-        let (tile, [taps, ..]) = (self.tile(binder.device), self.extents().map(count));
-        let [across, down, _] = tile.groups;
-        // Finding a tap in the image takes about as long as the multiplications with it.
-        let column_work = cost::arithmetic(cost::product_of([2, taps, tile.items * tile.rows * tile.columns, down]));
-        let at_once = cost::most_in_a_launch(across, column_work, &binder.device);
-        for first in (0..across).step_by(at_once as usize) {
-            let groups = [at_once.min(across - first), down, 1];
-            let work = cost::repeated(column_work, groups[0]);
-            binder.push(call.clone().sizes([first]).tiled(LegacyTile { groups, ..tile }).costing(work))?;
+        // Launches are cut between columns of groups. Finding a tap in the image takes about as long as the
+        // multiplications with it, so each counts twice.
+        let (column_groups, row_groups) = (tile.column_groups(shape), tile.row_groups(shape));
+        let group_size = GROUP_SIDE * GROUP_SIDE;
+        let group_results = group_size * tile.rows * tile.columns;
+        let column_work = cost::arithmetic(cost::product_of([2, shape.taps.count(), group_results, row_groups]));
+        let columns_a_launch = cost::most_in_a_launch(column_groups, column_work, &binder.device);
+        for first_group in (0..column_groups).step_by(columns_a_launch as usize) {
+            let columns = columns_a_launch.min(column_groups - first_group);
+            let grid = Grid::new([columns, row_groups, 1], group_size);
+            let call = kernel::Conv { first_group, ..arguments }.launch(consts, grid);
+            binder.push(call.costing(cost::repeated(column_work, columns)))?;
         }
         Ok(())
     }

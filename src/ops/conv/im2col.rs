@@ -1,65 +1,75 @@
 //! IM2COL and IM2COL_3D, from which ggml builds most of its convolutions.
 
-use super::geometry::{Sliding, Volume, one_patch_high, one_pixel_high};
+use super::geometry::{Volume, one_patch_high, one_pixel_high};
 use super::*;
-use crate::driver::{DeviceSpan, Work};
-use crate::kernels::{Call, Constant, Extent, Kernel};
+use crate::driver::Work;
+use crate::kernels::kernel::Sliding;
+use crate::kernels::kernel::im2col::ITEM_PATCHES;
 
-/// The patches that an item takes: neighbours share their arithmetic and their cache lines.
-const PATCHES_EACH: u64 = 8;
+const ITEM_WORK: Work = Work { operations: 16 * ITEM_PATCHES, matrix_operations: 0, bytes: 8 * ITEM_PATCHES };
 
-pub fn select(node: &Node) -> Selection<Operation> {
+pub struct Im2col {
+    pub image: Volume,
+    /// Width, height, depth and channels.
+    pub patch: [u64; 4],
+    pub sliding: Sliding,
+    /// Taps, patches across, patches down, and the layers of patches of all images.
+    pub dst: Tensor,
+}
+
+pub fn im2col(node: &Node) -> Selection<Operation> {
     let [filter, image] = operands(node, 2, 7)?;
-    if node.parameters[6] == 0 {
-        let image = Volume::planar(one_pixel_high(image)?);
-        return unfold(image, [filter.shape[0], 1, 1], Sliding::of(node, 2, 1)?, one_patch_high(node.result)?);
+    let [width, height, ..] = filter.shape;
+    let is_2d = node.parameters[6] != 0;
+    if is_2d {
+        select(Volume::from_2d(image), [width, height, 1], Sliding::of(node, 2)?, node.result)
+    } else {
+        let image = Volume::from_2d(one_pixel_high(image)?);
+        select(image, [width, 1, 1], Sliding::across_only(node)?, one_patch_high(node.result)?)
     }
-    unfold(Volume::planar(image), [filter.shape[0], filter.shape[1], 1], Sliding::of(node, 2, 2)?, node.result)
 }
 
-pub fn select_3d(node: &Node) -> Selection<Operation> {
-    let [Tensor { shape: [width, height, depth, _], .. }, image] = operands(node, 2, 10)?;
-    unfold(Volume::spatial(image, node.parameters[9])?, [width, height, depth], Sliding::of(node, 3, 3)?, node.result)
+pub fn im2col_3d(node: &Node) -> Selection<Operation> {
+    let [filter, image] = operands(node, 2, 10)?;
+    let [width, height, depth, _] = filter.shape;
+    let channels = node.parameters[9];
+    select(Volume::from_3d(image, channels)?, [width, height, depth], Sliding::of(node, 3)?, node.result)
 }
 
-fn unfold(image: Volume, [width, height, depth]: [u64; 3], sliding: Sliding, target: Tensor) -> Selection<Operation> {
-    require(image.tensor.kind.is_float() && target.kind.is_float(), "the types have no kernel")?;
-    let ([.., channels, images], [values, .., layers]) = (image.shape, target.shape);
-    let patch = [width, height, depth, channels];
-    require(patch.iter().product::<u64>() == values && layers.is_multiple_of(images), "the shapes do not fit")?;
+fn select(image: Volume, [width, height, depth]: [u64; 3], sliding: Sliding, dst: Tensor) -> Selection<Operation> {
+    require(image.tensor.kind.is_float() && dst.kind.is_float(), "the types have no kernel")?;
+    let patch = [width, height, depth, image.channels()];
+    let [taps, _, _, layers] = dst.shape;
+    require(patch.iter().product::<u64>() == taps && layers.is_multiple_of(image.count), "the shapes do not fit")?;
 
     unfused(move |binder| {
-        let spans = [binder.input(&image.tensor)?, binder.output(&target)?];
-        push(binder, &image, patch, sliding, &target, spans, None)
+        let (image_data, dst_data) = (binder.span(&image.tensor)?, binder.span(&dst)?);
+        Im2col { image, patch, sliding, dst }.bind(binder, image_data, dst_data, None)
     })
 }
 
-/// `spans` are the image's and the target's. With the image's `peak`, the values get the gain that fits them into F16.
-pub fn push(
-    binder: &mut Binder,
-    image: &Volume,
-    patch: [u64; 4],
-    sliding: Sliding,
-    target: &Tensor,
-    spans: [DeviceSpan; 2],
-    peak: Option<DeviceSpan>,
-) -> Result<()> {
-    let ([.., images], [values, across, down, layers]) = (image.shape, target.shape);
-    let call = Call::new(Kernel::Im2col)
-        .constant(Constant::SourceType, image.tensor.kind.0)
-        .constant(Constant::TargetType, target.kind.0)
-        .constant(Constant::Rows, PATCHES_EACH);
-    let call = (image.pass_to(call, spans[0]))
-        .strided(spans[1], target.strides)
-        .sizes([across])
-        .extent(Extent(patch))
-        .extent(Extent([layers / images, images, 1, 1]))
-        .pointer(peak);
-    let work = Work { operations: 16 * PATCHES_EACH, matrix_operations: 0, bytes: 8 * PATCHES_EACH };
-    push_over_costing(
-        binder,
-        sliding.pass_to(call),
-        Extent([values, across.div_ceil(PATCHES_EACH), down, layers]),
-        work,
-    )
+impl Im2col {
+    /// Given the image's `abs_max`, the values get the gain that fits them into F16.
+    pub fn bind(
+        &self,
+        binder: &mut Binder,
+        image_data: DeviceSpan,
+        dst_data: DeviceSpan,
+        abs_max: Option<DeviceSpan>,
+    ) -> Result<()> {
+        let Self { image, dst, .. } = self;
+        let [taps, patches_across, patches_down, layers] = dst.shape;
+        let arguments = kernel::Im2col {
+            image: image.strided(image_data),
+            dst: kernel::Strided { data: dst_data, strides: dst.strides },
+            patches_across,
+            patch: Extent(self.patch),
+            layers: Extent([layers / image.count, image.count, 1, 1]),
+            abs_max,
+            sliding: self.sliding,
+        };
+        let consts = kernel::Im2colConsts { image_type: image.tensor.kind, dst_type: dst.kind };
+        let items = Extent([taps, patches_across.div_ceil(ITEM_PATCHES), patches_down, layers]);
+        binder.push_over_costing(arguments, consts, items, ITEM_WORK)
+    }
 }

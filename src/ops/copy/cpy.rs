@@ -1,91 +1,113 @@
 //! CPY, DUP and CONT: the same elements, in order, in another shape, layout or type.
 
-use super::pieces::{Pieces, simplified, widest_join};
+use super::chunks::{Chunked, ChunkedCopy, max_join};
 use super::*;
-use crate::ggml::Type;
-use crate::kernels::{Call, Constant, Extent, Kernel};
+use crate::kernels::kernel::transpose::TILE_SIDE;
 
-/// `SIDE` in `spirv/transpose.cl`, and the items of its groups.
-const TILE_SIDE: u64 = 64;
-const TILE_ITEMS: u64 = 256;
-/// Below this side, most of a tile would be idle.
-const LEAST_TRANSPOSED: u64 = 16;
+const TRANSPOSE_GROUP_SIZE: u64 = 256;
+/// With a shorter side, most of a tile would be idle.
+const MIN_TRANSPOSED_SIDE: u64 = 16;
+/// A tile in SLM has a `uint` for each chunk.
+const MAX_TRANSPOSED_CHUNK_BYTES: u64 = 4;
 
-pub fn select(node: &Node) -> Selection<Operation> {
-    let ([source], result) = (operands(node, 2, 0)?, node.result);
-    require(source.elements() == result.elements(), "the sizes differ")?;
+pub fn cpy(node: &Node) -> Selection<Operation> {
+    let [src] = operands(node, 2, 0)?;
+    require(src.elements() == node.result.elements(), "the sizes differ")?;
+    let dst = reshaped_if_contiguous(node.result, src.shape);
+    let src = reshaped_if_contiguous(src, dst.shape);
 
-    // A contiguous tensor has any shape that is wanted.
-    let reshaped = |tensor: Tensor, like: &Tensor| match like.shape[0].is_multiple_of(tensor.kind.block_values()) {
-        true if tensor.is_contiguous() && tensor.shape != like.shape => {
-            Tensor::contiguous(tensor.kind, like.shape, tensor.location)
+    if src.kind != dst.kind {
+        if src.kind.is_quantized() {
+            return GetRows::new(src, None, dst).map(Operation::GetRows);
         }
-        _ => tensor,
-    };
-    let result = reshaped(result, &source);
-    let source = reshaped(source, &result);
-
-    if source.kind != result.kind {
-        if source.kind.is_quantized() {
-            return GetRows::new(source, None, result).map(Operation::GetRows);
+        if dst.kind.is_quantized() {
+            return SetRows::new(src, None, dst).map(Operation::SetRows);
         }
-        if result.kind.is_quantized() {
-            return SetRows::new(source, None, result).map(Operation::SetRows);
-        }
-        require([source, result].iter().all(|t| t.kind.is_float() || t.kind == Type::I32), "the types have no kernel")?;
+        let is_convertible = |kind: Type| kind.is_float() || kind == Type::I32;
+        require(is_convertible(src.kind) && is_convertible(dst.kind), "the types have no kernel")?;
     }
-    let pieces = Pieces::of(&result).shape.into_iter().fold(1, u64::saturating_mul);
-    require(source.shape == result.shape || pieces <= MAX_ITEMS, "a tensor has too many elements")?;
-    unfused(move |binder| bind(binder, &source, &result))
+    // A copy between two shapes cannot be cut into regions.
+    let n_chunks = Extent(Chunked::of(&dst).shape).count();
+    require(src.shape == dst.shape || n_chunks <= MAX_ITEMS, "a tensor has too many elements")?;
+    unfused(move |binder| bind(binder, &src, &dst))
 }
 
-fn in_order(source: &Tensor, target: &Tensor) -> [Pieces; 2] {
-    let pair = [source, target].map(Pieces::of);
-    if source.shape == target.shape { simplified(pair) } else { pair }
+/// A contiguous tensor can take any shape whose rows are whole blocks.
+fn reshaped_if_contiguous(tensor: Tensor, shape: [u64; 4]) -> Tensor {
+    if tensor.is_contiguous() && tensor.shape != shape && shape[0].is_multiple_of(tensor.kind.block_values()) {
+        Tensor::contiguous(tensor.kind, shape, tensor.location)
+    } else {
+        tensor
+    }
 }
 
-/// The order of dimensions for `spirv/transpose.cl`, if the two have their neighbours in different ones.
-fn transposition([from, to]: [Pieces; 2]) -> Option<[usize; 4]> {
-    let is_long = |d: usize| to.shape[d] >= LEAST_TRANSPOSED;
-    let suits = from.shape == to.shape && from.bytes <= 4 && from.strides[0] != from.bytes && is_long(0);
-    let orders = [[0, 1, 2, 3], [0, 2, 1, 3], [0, 3, 1, 2]];
-    orders.into_iter().find(|order| suits && from.strides[order[1]] == from.bytes && is_long(order[1]))
+/// The copy with its dimensions in the order that `transpose` wants, if that kernel suits: `src` is contiguous along
+/// another dimension than the first, and both of those are long enough.
+fn as_transposition(copy: ChunkedCopy) -> Option<ChunkedCopy> {
+    let ChunkedCopy { src, dst } = copy;
+    let is_long = |d: usize| dst.shape[d] >= MIN_TRANSPOSED_SIDE;
+    let src_is_contiguous_along = |d: usize| src.strides[d] == src.chunk_bytes;
+    let has_kernel = src.shape == dst.shape && src.chunk_bytes <= MAX_TRANSPOSED_CHUNK_BYTES;
+    if !has_kernel || src_is_contiguous_along(0) || !is_long(0) {
+        return None;
+    }
+    for order in [[0, 1, 2, 3], [0, 2, 1, 3], [0, 3, 1, 2]] {
+        if src_is_contiguous_along(order[1]) && is_long(order[1]) {
+            return Some(copy.permuted(order));
+        }
+    }
+    None
 }
 
-pub fn transposes(source: &Tensor, target: &Tensor) -> bool {
-    transposition(in_order(source, target)).is_some()
+/// Whether [`bind`] would take the kernel `transpose`.
+pub fn transposes(src: &Tensor, dst: &Tensor) -> bool {
+    as_transposition(ChunkedCopy::new(src, dst)).is_some()
 }
 
-pub fn bind(binder: &mut Binder, source: &Tensor, target: &Tensor) -> Result<()> {
-    if source.is_empty() {
+pub fn bind(binder: &mut Binder, src: &Tensor, dst: &Tensor) -> Result<()> {
+    if src.is_empty() {
         return Ok(());
     }
-    let (input, output, pair) = (binder.input(source)?, binder.output(target)?, in_order(source, target));
-    let converts = source.kind != target.kind;
-    let call = |kernel, bytes: u64| match converts {
-        true => Call::new(kernel)
-            .constant(Constant::SourceType, source.kind.0)
-            .constant(Constant::TargetType, target.kind.0),
-        false => Call::new(kernel).constant(Constant::Depth, bytes),
-    };
+    let (src_data, dst_data) = (binder.span(src)?, binder.span(dst)?);
+    let copy = ChunkedCopy::new(src, dst);
+    let converts = src.kind != dst.kind;
+    // Copies that convert nothing share their variants, whatever their type.
+    let (src_type, dst_type) = if converts { (src.kind, dst.kind) } else { (Type::F32, Type::F32) };
 
-    if let Some(order) = transposition(pair) {
-        let [from, to] = pair.map(|one| one.permuted(order));
-        let [across, down, inner, outer] = to.shape;
-        let call = call(Kernel::Transpose, to.bytes).strided(input, from.strides).strided(output, to.strides);
-        let tiles = [across.div_ceil(TILE_SIDE), down.div_ceil(TILE_SIDE), inner, outer];
-        return binder.push(group_for_each(call.sizes([across, down]), tiles, TILE_ITEMS));
+    if let Some(copy) = as_transposition(copy) {
+        let [ne0, ne1, ne2, ne3] = copy.dst.shape;
+        let tiles = Extent([ne0.div_ceil(TILE_SIDE), ne1.div_ceil(TILE_SIDE), ne2, ne3]);
+        let arguments = kernel::Transpose {
+            src: copy.src.strided(src_data),
+            dst: copy.dst.strided(dst_data),
+            size: [ne0, ne1],
+            tiles,
+        };
+        let chunk_bytes = if converts { 0 } else { copy.dst.chunk_bytes };
+        let consts = kernel::TransposeConsts { chunk_bytes, src_type, dst_type };
+        return binder.push(arguments.launch(consts, Grid::linear(tiles.count(), TRANSPOSE_GROUP_SIZE)));
     }
 
-    let is_vectorizable =
-        converts && source.kind.is_float() && target.kind.is_float() && pair.iter().all(|one| one.can_join(4));
-    let count = if converts { if is_vectorizable { 4 } else { 1 } } else { widest_join(&pair, 0) };
-    let [from, to] = pair.map(|one| one.joined(count));
-    let call = call(Kernel::Copy, to.bytes)
-        .constant(Constant::SourceWide, is_vectorizable)
-        .constant(Constant::Mode, from.shape != to.shape)
-        .strided(input, from.strides)
-        .extent(Extent(from.shape))
-        .strided(output, to.strides);
-    push_over(binder, call, Extent(to.shape))
+    let converts_floats = converts && src.kind.is_float() && dst.kind.is_float();
+    let vectorized = converts_floats && copy.src.can_join(4) && copy.dst.can_join(4);
+    let copy = if vectorized {
+        copy.joined(4)
+    } else if converts {
+        copy
+    } else {
+        copy.joined(max_join(&[copy.src, copy.dst], 0))
+    };
+    let arguments = kernel::Cpy {
+        src: copy.src.strided(src_data),
+        src_shape: Extent(copy.src.shape),
+        dst: copy.dst.strided(dst_data),
+    };
+    let consts = kernel::CpyConsts {
+        chunk_bytes: if converts { 0 } else { copy.dst.chunk_bytes },
+        src_type,
+        dst_type,
+        vectorized,
+        reshapes: copy.src.shape != copy.dst.shape,
+    };
+    binder.push_over(arguments, consts, Extent(copy.dst.shape))
 }

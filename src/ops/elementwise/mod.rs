@@ -6,12 +6,16 @@
 //!   EXP, EXPM1, SOFTPLUS, XIELU, FLOOR, CEIL, ROUND and TRUNC;
 //! - of GLU: REGLU, GEGLU, GEGLU_ERF, GEGLU_QUICK, SWIGLU, SWIGLU_CLAMP and SWIGLU_OAI.
 
+mod add_rel_pos;
 mod arange;
 mod hyper_connections;
+mod timestep_embedding;
 mod tri;
 
+pub use add_rel_pos::add_rel_pos;
 pub use arange::arange;
 pub use hyper_connections::{dsv4_hc_comb, dsv4_hc_post, dsv4_hc_pre};
+pub use timestep_embedding::timestep_embedding;
 pub use tri::tri;
 
 use super::*;

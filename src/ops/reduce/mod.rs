@@ -1,5 +1,7 @@
 //! SUM_ROWS, MEAN, SUM, CUMSUM, ARGMAX and COUNT_EQUAL.
 
+pub mod abs_max;
+
 use super::*;
 use crate::ggml::Generation;
 use crate::memory::Scratch;
