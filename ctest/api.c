@@ -11,7 +11,7 @@ static float *pattern, *seen;
 static void names_are_upstreams(void) {
     ggml_backend_reg_t registry = ggml_backend_sycl_reg();
     CHECK(strcmp(ggml_backend_reg_name(registry), GGML_SYCL_NAME) == 0);
-    CHECK(ggml_backend_init() == NULL); // or a host that also scans would have us twice
+    CHECK(ggml_backend_init() == NULL); // or a host that also scans would register it twice
     CHECK(ggml_backend_sycl_get_device_count() == 2 && ggml_backend_reg_dev_count(registry) == 2);
     CHECK(strcmp(ggml_backend_name(backends[1]), "SYCL1") == 0);
     CHECK(strcmp(ggml_backend_buft_name(ggml_backend_sycl_buffer_type(0)), "SYCL0") == 0);
@@ -49,7 +49,7 @@ static void bad_requests_are_refused(void) {
     CHECK(free == 0 && total == 0);
     CHECK(!ggml_backend_sycl_init(-1) && !ggml_backend_sycl_init(2) && !ggml_backend_sycl_buffer_type(2));
 
-    // Behind RPC, nobody asks before sending a node. Its failure leaves the device usable for the tests that follow.
+    // An RPC server computes nodes without asking `supports_op`. Such a node fails, and must leave the device usable.
     struct ggml_context *context = new_context();
     struct ggml_tensor *node = ggml_scale_inplace(context, tensors[0], 2);
     CHECK(ggml_backend_view_init(node) == GGML_STATUS_SUCCESS && ggml_backend_supports_op(backends[0], node));

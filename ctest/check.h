@@ -42,7 +42,7 @@ static inline enum ggml_type type_named(const char *name) {
     return type;
 }
 
-// Types that need to know each value's importance are told that all matter alike.
+// A type that needs an importance matrix gets one of all ones.
 static inline void quantize_on_host(const struct ggml_tensor *tensor, const float *values, void *bytes) {
     float *importance = ggml_quantize_requires_imatrix(tensor->type) ? malloc(tensor->ne[0] * sizeof(float)) : NULL;
     for (int64_t i = 0; importance && i < tensor->ne[0]; i++) importance[i] = 1;

@@ -4,7 +4,7 @@
 #include "check.h"
 #include <ctype.h>
 
-// `unit_scale` opens a block so that the host's values are the codebook's whole numbers.
+// A block that starts with the bytes `unit_scale` has a scale of 1, so it dequantizes to the codebook's own integers.
 static void print_codebook(const char *name, enum ggml_type type, const void *unit_scale, size_t scale_bytes) {
     uint8_t block[32] = {0};
     memcpy(block, unit_scale, scale_bytes);

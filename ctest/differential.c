@@ -11,8 +11,8 @@ typedef enum { REFERENCE, WHOLE, WITH_CALLBACK, SPLIT, WAYS } Way;
 static const char *const WAY_NAMES[] = {"on the CPU", "whole", "with a callback", "split with the CPU"};
 enum { RUNS = 3 };
 
-// Of the squared error, relative to the squared values. Each quantized matmul adds about 1e-4 on the CPU, a graph has
-// dozens, and a step that reads or writes the wrong bytes gives about 1.
+// The bound on the normalized squared error. Each quantized matmul adds about 1e-4 on the CPU and a graph has dozens,
+// while a step that reads or writes the wrong bytes gives about 1.
 static const double TOLERANCE = 1e-2;
 
 static ggml_backend_t device, cpu;
@@ -27,7 +27,8 @@ static long compared, device_nodes;
 
 static Recipe random_recipe(uint64_t seed) {
     reseed(seed);
-    // From 33 tokens on a wide value is too large for the ring, and from 5 on the results of eight wide experts.
+    // Fusion keeps small results in a ring buffer. The widest values do not fit it from 33 tokens on, and those of
+    // eight experts from 5 tokens on.
     Recipe recipe = {.seed = seed, .tokens = ONE_OF(1, 1, 5, 5, 12, 40, 40)};
     recipe.width = ONE_OF(NARROW, NARROW, WIDE);
     recipe.count = 3 + below(recipe.tokens > 12 ? 7 : MOST_PIECES - 2);
@@ -94,7 +95,7 @@ static void build(Graph *g, const Recipe *recipe, Weights *weights) {
         for (int v = first_value; v < g->value_count; v++) emit(g, g->values[v]);
         for (int o = first_output; o < g->output_count; o++) emit(g, g->outputs[o]);
     }
-    // Hosts read what nothing else reads, and do not always flag it.
+    // A host may read any result that no node reads, even without flagging it as an output.
     reseed(recipe->seed);
     for (int v = 0; v < g->value_count; v++) {
         if (g->is_read[v]) continue;
@@ -138,7 +139,7 @@ static Tensor in_reference(const Graph *g, Tensor tensor) {
     return (Tensor)((char *)ggml_get_mem_buffer(graphs[REFERENCE].c) + ((char *)tensor - (char *)ggml_get_mem_buffer(g->c)));
 }
 
-// The same nodes in every run, so that the parts between them repeat.
+// Chooses the same nodes in every run, so that the subgraphs between them repeat and are replayed.
 static bool is_chosen(const Graph *g, Tensor node, int one_of) {
     reseed(g->recipe->seed + ((char *)node - (char *)ggml_get_mem_buffer(g->c)));
     return one_in(one_of);
@@ -156,7 +157,7 @@ static bool inspect(Tensor node, bool is_asking, void *graph) {
     return true;
 }
 
-// A node that writes into another tensor must run where that lies.
+// A node that writes into another tensor must run on the backend that holds that tensor.
 static ggml_backend_t backend_for(const Graph *g, Way way, Tensor node) {
     Tensor owner = node->view_src ? node->view_src : node;
     if (owner->op == GGML_OP_NONE) return owner->buffer ? device : cpu;
@@ -166,7 +167,7 @@ static ggml_backend_t backend_for(const Graph *g, Way way, Tensor node) {
 static void allocate(Graph *g, Way way) {
     for (int i = 0; i < ggml_graph_n_nodes(g->nodes); i++) {
         Tensor node = ggml_graph_node(g->nodes, i);
-        // An output keeps its memory, and no fusion of the CPU's leaves it out.
+        // The allocator never reuses an output's memory, and the CPU backend never fuses an output away.
         if (way == REFERENCE) ggml_set_output(node);
         else CHECK(ggml_backend_supports_op(device, node));
         device_nodes += way == WHOLE;
@@ -265,7 +266,7 @@ int main(int argc, char **argv) {
     const uint64_t first = strtoull(argv[1], NULL, 10), count = strtoull(argv[2], NULL, 10);
     int failures = 0;
     for (uint64_t seed = first; seed < first + count; seed++) {
-        // A crash leaves this as the last line.
+        // After a crash, this last line tells which seed caused it.
         fprintf(stderr, "seed %lu\n", seed);
         Recipe recipe = random_recipe(seed);
         if (!passes(&recipe, false)) failures++, shrink(&recipe);

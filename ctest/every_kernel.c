@@ -99,7 +99,7 @@ int main(void) {
     ggml_backend_buffer_t buffer = ggml_backend_alloc_ctx_tensors(c, backend);
     CHECK(buffer && ggml_backend_graph_compute(backend, graph) == GGML_STATUS_SUCCESS);
 
-    // A layer brings the kernels that only fusions use.
+    // A whole layer reaches the kernels that only fusions use.
     Layer layer = new_layer(backend, (Form){GGML_TYPE_F16, GGML_TYPE_F16, 1, 256, .head_norms = true, .experts = true});
     allocate_layer(&layer);
     CHECK(ggml_backend_graph_compute(backend, layer.graph) == GGML_STATUS_SUCCESS);

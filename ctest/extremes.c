@@ -8,7 +8,7 @@
 
 typedef struct ggml_tensor *Tensor;
 
-// That of ggml's own tests for these ops.
+// The tolerance that test-backend-ops has for these ops.
 static const double TOLERANCE = 5e-4;
 
 static ggml_backend_t device;
@@ -36,7 +36,7 @@ static void run(Tensor result, float *values) {
     ggml_backend_tensor_get(result, values, 0, ggml_nbytes(result));
 }
 
-// Also ends the case's tensors.
+// Also frees the case's tensors.
 static void compute(Tensor result, float *values) {
     run(result, values);
     ggml_backend_buffer_free(buffer);
@@ -73,7 +73,7 @@ static const RowSizes ROW_SIZES[] = {
 };
 enum { SIZES_FOR_EVERY_TYPE = 6 };
 
-// Against the size that the sum has on average, since a single one may cancel.
+// The error is relative to the sum's expected magnitude, since one sum's terms may cancel to nearly zero.
 static double error_of_sum(float ours, const float *weights, const float *input) {
     double sum = 0, size = 1e-70;
     for (int i = 0; i < LENGTH; i++) sum += (double)weights[i] * input[i], size += pow(weights[i], 2) / 3;
@@ -221,7 +221,7 @@ static void attend(Scene scene, enum ggml_type type, int tokens, int heads) {
     double worst = 0;
     for (int row = 0; row < tokens * heads; row++) {
         const int token = row / heads;
-        // The other sequence must not be told that all is well.
+        // The sequence that sees an infinite value of V must not get a finite result.
         if (token % 2 && isinf(scene.one_v.other)) worst = worse(worst, isfinite(result[row][0]));
         if (token % 2 && (scene.one_k.other || isinf(scene.one_v.other))) continue;
         double sums[HEAD] = {0}, total = scene.sink ? exp(scene.sink) : 0, error = 0, size = 0;

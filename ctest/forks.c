@@ -1,4 +1,4 @@
-// Forks, prints how the child ended, and checks that the parent's device is none the worse.
+// Forks, prints how the child ended, and checks that the parent's device still works.
 //
 // usage: forks CASE
 //   unloaded  the child is forked before the backend is loaded, and computes
@@ -14,7 +14,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-// So many that an upload is shared out among threads.
+// With this many rows, the library splits an upload among threads.
 enum { ROWS = 4096 };
 
 static const char *chosen;

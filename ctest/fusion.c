@@ -6,7 +6,7 @@
 
 enum { DEVICE, CPU, SIDES, MOST_WATCHED = 3 };
 
-// That of ggml's own tests for one quantized matmul.
+// The tolerance that test-backend-ops has for one quantized matmul.
 static const double TOLERANCE = 5e-4;
 
 static ggml_backend_t backends[SIDES];
@@ -26,7 +26,7 @@ static void on_both(void (*step)(Layer *)) {
 static void watch_intermediates(Layer *layer) {
     const int nodes = ggml_graph_n_nodes(layer->graph);
     for (int index = 0; index < watched_count; index++) {
-        // The routing is few nodes, which a uniform choice would seldom hit.
+        // MoE routing has only a few nodes, which a uniform choice would seldom hit.
         const bool wants_soft_max = layer->form.experts && !below(4);
         struct ggml_tensor *node;
         do node = ggml_graph_node(layer->graph, below(nodes));
@@ -60,7 +60,7 @@ static void change_addresses(Layer *layer) {
     layer->v_cache->data = k;
 }
 
-// Writing part of a weight leaves it in ggml's layout for good, so fused neighbours then differ in theirs.
+// A partial write leaves a weight in ggml's layout for good, so the matmuls of one fusion then have different layouts.
 static void change_layouts(Layer *layer) {
     for (struct ggml_tensor *t = ggml_get_first_tensor(layer->kept); t; t = ggml_get_next_tensor(layer->kept, t)) {
         if (ggml_is_quantized(t->type) && below(2)) ggml_backend_tensor_memset(t, 0, 0, ggml_nbytes(t) / 4);
@@ -69,7 +69,7 @@ static void change_layouts(Layer *layer) {
 
 static void episode(int number) {
     const int tokens[] = {1, 1, 5, 12};
-    // The first episode is a plain Llama layer that nobody watches.
+    // The first episode is a plain Llama layer, with no further outputs or readers.
     Form form = {GGML_TYPE_Q4_0, GGML_TYPE_Q4_0, .tokens = 1, .keys = 256};
     if (number > 0) {
         form = (Form){GGML_TYPE_Q4_0, below(3) ? GGML_TYPE_Q4_0 : GGML_TYPE_F16, tokens[below(COUNT(tokens))],

@@ -42,11 +42,11 @@ static void corrupt(Node *node) {
         t->ne[d] = other_size;
         pack(t);
     } else if (kind < 8) {
-        // The same change throughout gets past more checks.
+        // Changing all of a node's tensors alike gets past more of the library's checks.
         for (t = result; t <= last; pack(t++))
             for (int e = 0; e < 4; e++) t->ne[e] = t->ne[e] == size && (size > 1 || e == d) ? other_size : t->ne[e];
     } else if (kind < 10) {
-        // The values of a result stay apart, or they would depend on who writes last.
+        // A result's elements must not overlap, or their values would depend on which work-item writes last.
         const int factor = t == result ? 2 : ONE_OF(0, 2, 3);
         for (int e = d; e < (t == result ? 4 : d + 1); e++) t->nb[e] *= factor;
     } else if (kind < 13) {

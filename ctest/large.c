@@ -48,7 +48,7 @@ static double dot(const float *a, const float *b, int64_t length) {
     return sum;
 }
 
-// Holds `values` to test-backend-ops' bound for matmuls, where `expected` repeats after `period`.
+// Checks `values` with test-backend-ops' tolerance for matmuls. `expected` repeats after `period`.
 static void check_close(const float *values, int64_t count, const double *expected, int64_t period) {
     double error = 0, size = 0;
     for (int64_t i = 0, j = 0; i < count; i++, j = j + 1 == period ? 0 : j + 1) {
@@ -130,7 +130,7 @@ static void clear(void) {
     release();
 }
 
-// Rows and columns repeat after primes, so that no power of two maps one onto its like.
+// The periods of the rows and the columns are primes, so an index that wraps at a power of two reads other values.
 static void matmul(enum ggml_type type, int64_t length, int64_t rows, int64_t columns) {
     enum { ROW_PERIOD = 61, COLUMN_PERIOD = 7 };
     Tensor weights = ggml_new_tensor_2d(c, type, length, rows);
@@ -149,7 +149,7 @@ static void matmul(enum ggml_type type, int64_t length, int64_t rows, int64_t co
     release();
 }
 
-// More than 2^32 weights and bytes, with one column and with a prompt's.
+// More than 2^32 weights and bytes, for decode and for prefill.
 static void weights(void) {
     matmul(GGML_TYPE_Q8_0, 32768, 132000, 1);
     matmul(GGML_TYPE_Q8_0, 32768, 132000, 9);

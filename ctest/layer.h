@@ -136,7 +136,7 @@ static inline void allocate_layer(Layer *layer) {
     }
 }
 
-// New random tokens, at a random place in the cache, that see all before them.
+// New random tokens at a random position in the cache. Each attends to all cells before it.
 static inline void set_tokens(Layer *layer) {
     const Form form = layer->form;
     const int first = below(form.keys - form.tokens + 1);

@@ -47,7 +47,7 @@ static struct ggml_tensor *view_matmul(struct ggml_context *context, Side *side,
     return times_columns(context, view, choice.columns);
 }
 
-// The first matmul would like the weight reordered, and the second may need it plain.
+// The first matmul reorders the weight, while the second may need it in ggml's layout.
 static struct ggml_tensor *both_matmuls(struct ggml_context *context, Side *side, Choice choice) {
     struct ggml_tensor *whole = matmul(context, side, choice), *part = view_matmul(context, side, choice);
     return ggml_add(context, ggml_view_3d(context, whole, part->ne[0], part->ne[1], part->ne[2], whole->nb[1], whole->nb[2], 0), part);
@@ -168,7 +168,7 @@ static void act(enum Action action) {
     }
 }
 
-// Every action opens some episode, right after a matmul has reordered the weight.
+// Each action comes first in some episode, right after a matmul has reordered the weight.
 static void episode(enum ggml_type type, enum Action opening) {
     // Whole strips; strips and a plain tail; experts; experts that cannot be reordered.
     const int64_t shapes[][2] = {{48, 1}, {41, 1}, {32, 4}, {48, 1}, {41, 1}, {32, 4}, {24, 2}};

@@ -70,7 +70,7 @@ static void full(struct ggml_context *context, size_t left) {
     compute(backend, matmuls[0]);
     CHECK(agree(matmuls[0], matmuls[1], 5e-4));
 
-    // What the pools took of the rest, they give back. Reading the weights restores them all the same.
+    // Take the memory that the pools give back too. Reading the weights must still restore their layout.
     ggml_backend_buffer_t rest = ggml_backend_alloc_buffer(backend, left);
     CHECK(rest && free_bytes() == 0);
     const size_t bytes = ggml_nbytes(matmuls[0]->src[0]);
@@ -126,7 +126,7 @@ static void move(struct ggml_context *context, size_t bytes) {
     const size_t count = bytes / sizeof(int32_t);
     struct ggml_tensor *first = ggml_new_tensor_1d(context, GGML_TYPE_I32, count), *second = ggml_dup_tensor(context, first);
     ggml_backend_buffer_t buffer = ggml_backend_alloc_ctx_tensors(context, backend);
-    // Any other memory of the host's would pass through the staging slots, in small pieces.
+    // The memory is pinned, since pageable memory would be staged in small pieces.
     ggml_backend_buffer_t pinned = ggml_backend_buft_alloc_buffer(ggml_backend_dev_host_buffer_type(ggml_backend_get_device(backend)), bytes);
     CHECK(buffer && pinned);
     uint32_t *words = ggml_backend_buffer_get_base(pinned);

@@ -45,7 +45,7 @@ int main(int argc, char **argv) {
     ggml_backend_t backend = ggml_backend_init_by_name("SYCL0", NULL);
     CHECK(backend);
     const int columns = atoi(argv[1]);
-    // A small layer brings the kernels between the matmuls.
+    // A small layer reaches the kernels that run between the matmuls.
     Layer layer = new_layer(backend, (Form){GGML_TYPE_F16, GGML_TYPE_F16, columns, columns > 256 ? columns : 256, .head_norms = true, .transposed_v = true, .experts = true});
     allocate_layer(&layer);
     CHECK(ggml_backend_graph_compute(backend, layer.graph) == GGML_STATUS_SUCCESS);

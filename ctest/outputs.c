@@ -34,7 +34,7 @@ static void print_logits(struct llama_model *model, const char *adapter_file) {
         CHECK(adapter && llama_set_adapters_lora(context, &adapter, 1, &(float){1}) == 0);
     }
     const int vocabulary = llama_vocab_n_tokens(llama_model_get_vocab(model));
-    // From 32 tokens on, the host moves experts that it keeps itself to the device.
+    // From 32 tokens on, llama.cpp copies experts from host memory to the device and multiplies them there.
     const int batches[] = {40, 1, 1, 1, 1, 33};
     for (size_t batch = 0; batch < COUNT(batches); batch++) {
         llama_token tokens[40];

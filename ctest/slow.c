@@ -8,7 +8,7 @@
 
 static ggml_backend_t backend;
 
-// Adds without the kernel that the ballast has taken.
+// Adds without the element-wise kernel, which ZE_SIM_WRONG_KERNEL has turned off.
 static struct ggml_tensor *count(struct ggml_context *context, struct ggml_tensor *counter, struct ggml_tensor *one) {
     return ggml_sum_rows(context, ggml_concat(context, counter, one, 0));
 }
@@ -38,8 +38,8 @@ int main(int argc, char **argv) {
     for (int run = 0; run < runs; run++) {
         float value = 1000 * run;
         ggml_backend_tensor_set(start, &value, 0, sizeof value);
-        // As in a pipeline, the read is queued once the device is under way. It is then in time even where the graph is
-        // not, and its success passes for the graph's.
+        // As in a pipeline, the read is queued after the device has started. It may then meet its deadline although the
+        // graph was cancelled, and its success would hide that.
         CHECK(ggml_backend_graph_compute_async(backend, lead) == GGML_STATUS_SUCCESS);
         ggml_backend_event_record(has_begun, backend);
         CHECK(ggml_backend_graph_compute_async(backend, graph) == GGML_STATUS_SUCCESS);

@@ -95,7 +95,7 @@ static inline Batch new_batch(const Toy *toy, Streams *streams, int tokens) {
 
 static inline bool submit(Batch *batch) {
     if (!batch->is_allocated) return false;
-    // A stale answer would pass for a right one.
+    // Otherwise the previous run's answer would pass for a right one.
     ggml_backend_buffer_clear(batch->pinned, 0);
     ggml_backend_tensor_memset(batch->out, 0, 0, ggml_nbytes(batch->out));
     ggml_backend_tensor_set(batch->in, input, 0, ggml_nbytes(batch->in));

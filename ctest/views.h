@@ -34,7 +34,7 @@ static inline enum ggml_status compute_node(Compute *compute, ggml_backend_t bac
     return status;
 }
 
-// Half of the views keep the alignment that wide loads need.
+// Half of the views keep the alignment that vectorized loads need.
 static inline void randomize_layout(struct ggml_tensor *view) {
     enum { OFFSET, CONTIGUOUS_ROWS, ANYTHING } freedom = below(ggml_is_quantized(view->type) ? 2 : 3);
     const size_t block = ggml_type_size(view->type), gap = block * (below(2) ? 16 : 1);

@@ -233,7 +233,8 @@ static void recurrence(Graph *g) {
     offer(g, normed(g, ggml_view_2d(c, both, NARROW, tokens, NARROW * sizeof(float), 0)));
 }
 
-// A norm whose readers come only after another branch, as beside a shared expert. To fuse them is to pass that branch.
+// A norm whose readers come only after another branch, as beside a shared expert. Fusing them moves work across that
+// branch.
 static void parallel_branches(Graph *g) {
     void (*const branches[])(Graph *) = {matmul, matmul, feed_forward, feed_forward, pointwise, short_convolution};
     Tensor x = emit(g, normed(g, take(g, 0)));

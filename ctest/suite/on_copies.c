@@ -10,7 +10,7 @@ static bool is_declined_by_cpu(ggml_backend_t backend, const struct ggml_tensor 
            !ggml_backend_dev_supports_op(ggml_backend_get_device(backend), node);
 }
 
-// The CPU declines this for types that it cannot quantize into, but does it right.
+// The CPU backend declines this for types that it cannot quantize into, although it computes it correctly.
 static bool only_moves_blocks(const struct ggml_tensor *node) {
     return node->op == GGML_OP_CPY && node->src[0]->type == node->type;
 }

@@ -67,7 +67,7 @@ class Kernel:
 
 
 def main_loop(assembly: str) -> list[str]:
-    """The instructions between a label and a jump back to it that hold the most products."""
+    """The instructions between a label and a jump back to it that have the most dpas or dp4a."""
     instructions: list[str] = []
     labels: dict[str, int] = {}
     loops: list[list[str]] = []
@@ -78,8 +78,8 @@ def main_loop(assembly: str) -> list[str]:
             instructions.append(line)
             targets = re.findall(r"\bL\d+\b", line) if re.search("jmpi|goto|while", line) else []
             loops += [instructions[labels[target] :] for target in targets if target in labels]
-    product = "dpas" if "dpas" in assembly else "dp4a"
-    return max(loops, key=lambda loop: ("".join(loop).count(product), -len(loop)), default=[])
+    multiply = "dpas" if "dpas" in assembly else "dp4a"
+    return max(loops, key=lambda loop: ("".join(loop).count(multiply), -len(loop)), default=[])
 
 
 def disassemble(chip: str, variant: str, cached: Path) -> Kernel:

@@ -78,7 +78,7 @@ fn survives(toy: &Toy, place: &str, driver: &str, rule: &str) -> Ending {
 fn failing_any_call_gives_the_right_answer_or_a_report() {
     let toy = Toy::build();
     let mut cases = Vec::new();
-    // The older driver brings sysman into the sweep.
+    // With the older driver the library asks sysman for free memory, so those calls are failed too.
     for (place, driver) in [("sim:bmg", "ZE_SIM_API_VERSION=1.14"), ("sim:dg2,bmg", "ZE_SIM_API_VERSION=1.15")] {
         let points = failure_points(&toy, place, driver);
         println!("{place}: {} failure points", points.len());
@@ -156,7 +156,7 @@ fn a_card_that_hangs_in_a_copy_from_another_keeps_that_memory_alive() {
 
 #[test]
 fn a_slow_device_is_not_taken_for_a_lost_one() {
-    // This outlasts the pause between two checks for a reset.
+    // The latency is longer than the interval at which the library checks for a reset.
     let program = c_program("waiting", NEWEST, &[]);
     let settings = ["ZE_SIM_LATENCY_MS=6000", "GGML_SYCL_TIMEOUT=30", "GGML_SYCL_SELF_CHECK=0"];
     let outcome = on("sim:bmg", NEWEST).with(settings).with([&program]).succeeds();

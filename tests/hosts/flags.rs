@@ -14,7 +14,7 @@ fn each_flag_has_its_effect_and_the_default_has_the_opposite() {
         ("GGML_SYCL_SELF_CHECK='no'", |run| run.sim().launches_of("self_check") == 0),
         ("GGML_SYCL_ENABLE_OPT=\"OFF\"\r", |run| run.sim().launches_of("reorder") == 0),
         ("GGML_SYCL_DISABLE_OPT= 1 ", |run| run.sim().launches_of("reorder") == 0),
-        // Only a replay runs more than was appended.
+        // Without replay, each launch that was appended to a list runs just once.
         ("GGML_SYCL_DISABLE_GRAPH=yes", |run| {
             run.sim().launches() == run.sim().calls("zeCommandListAppendLaunchKernel")
         }),

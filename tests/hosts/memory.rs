@@ -108,7 +108,7 @@ fn a_driver_that_would_copy_4_gib_wrongly_is_not_asked_for_them() {
 
 #[test]
 fn an_integrated_gpu_has_what_the_host_has_available() {
-    // Its sysman says that 1 MiB is free, and its total is more than any host has.
+    // The simulated device reports 1 MiB free, of a total that no machine has. The library must believe neither.
     let settings = "ZE_SIM_API_VERSION=1.14 ZE_SIM_MEMORY_MIB=100000000";
     let outcome = memory("sim:lnl", settings, ["ask", "8"]);
     let total = first_number(&fs::read_to_string("/proc/meminfo").unwrap()) / 1024.0;

@@ -52,7 +52,7 @@ fn the_cases_that_the_cpu_declines_pass_against_copies() {
 #[test]
 fn every_op_is_right_on_the_views_that_it_takes() {
     let near = suite("cpu", NEWEST, 2, &["--views", "near"]);
-    // That op has no source.
+    // ARANGE has no source that could be a view.
     assert_eq!(near.ops_without_views(), ["ARANGE"]);
     let far = suite("cpu", NEWEST, 1, &["--views", "far"]);
     assert!(far.views() > far.passed(), "{far:?}");

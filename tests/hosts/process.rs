@@ -12,7 +12,7 @@ fn signals_are_the_hosts_on(place: &str, result: &str, cases: &[(&str, i32, u32)
     let program = c_program("signals", DEBIAN, &["-pthread"]);
     for &(mode, signal, handled) in cases {
         let cache = TempDir::new().unwrap();
-        // Intel's driver has a cache too.
+        // The kernels must be compiled anew, so Intel's own cache is off too.
         let outcome = on(place, DEBIAN)
             .with([
                 "GGML_SYCL_DEBUG=1",

@@ -1,8 +1,8 @@
-//! Results that a suite of single ops does not check: whole random graphs, extreme values, and what hosts read unasked.
+//! Results that a suite of single ops does not check: whole random graphs, extreme values, and unflagged outputs.
 
 use harness::{DEBIAN, NEWEST, Outcome, Run, c_program, is_long, on};
 
-/// Each place takes seeds of its own.
+/// Each place starts at another seed, so together they cover more graphs.
 fn random_graphs(place: &str, first_seed: u64, long_count: u32) -> Outcome {
     let program = c_program("differential", DEBIAN, &["-O2"]);
     let count = if is_long() { long_count } else { 100 };

@@ -143,7 +143,7 @@ fn a_model_on_two_rpc_servers_matches_the_cpu_with_reordered_weights() {
     assert_eq!(reordered, 7 * model.layers + 1);
 }
 
-/// Each token with the lead of its logit over the next one's.
+/// Each generated token, with the margin of its logit over the second best.
 fn greedy(server: &Server, prompt: &str, slot: usize) -> Vec<(u64, f64)> {
     let request =
         json!({"prompt": prompt, "n_predict": 2 + prompt.len() % 3, "temperature": 0, "n_probs": 2, "id_slot": slot});

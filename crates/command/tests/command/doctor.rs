@@ -284,9 +284,9 @@ fn i915_is_blamed_only_for_a_much_shorter_limit_than_its_default() {
 #[test]
 fn intels_driver_without_its_compiler_is_refused_before_it_can_abort() {
     let host = Host::scanning();
-    // The program's folder is searched first.
+    // The dynamic linker searches the program's folder first.
     ["libigc.so.1", "libigc.so.2"].iter().for_each(|name| write(host.folder.join(name), ""));
-    // Nor may the compiler lie beside the driver.
+    // The driver also looks for its compiler beside itself, so it is copied elsewhere.
     let driver = host.root.join("libze_intel_gpu.so.1.15.39122");
     fs::copy(in_lab("sid-links/gpu/libze_intel_gpu.so.1"), &driver).unwrap();
 
@@ -397,7 +397,7 @@ fn kernels_are_compiled_again_for_another_compiler_driver_or_build_option() {
         fs::copy(file, &copy).unwrap();
         copy
     };
-    // The program's folder is searched first.
+    // The dynamic linker searches the program's folder first.
     let (command, library) = (copy(COMMAND.as_ref()), copy(&library()));
     let [compiler, driver] =
         ["libigc.so.2", "libze_intel_gpu.so.1"].map(|name| copy(&in_lab("sid-links/gpu").join(name)));

@@ -150,7 +150,7 @@ fn behind_vulkan_people_are_told_how_to_reach_sycl0() {
     assert_has(&loaded_last.env("OTHER_BACKEND_ADDRESS", address).exits_with(0), warning);
     assert!(!loaded_last.env("OTHER_BACKEND_ADDRESS", "0000:99:00.0").exits_with(0).contains(warning));
 
-    // In the host's folder we come first.
+    // Installed in the host's folder, the library loads before Vulkan.
     assert!(!ggml_sycl("install", &host.root).exits_with(0).contains("Vulkan"));
     assert!(devices(&host.list_devices().exits_with(0))[0].starts_with(SIMULATED));
 
@@ -201,7 +201,7 @@ fn hosts_that_cannot_be_served_are_refused_untouched() {
 #[test]
 fn a_host_that_does_not_load_the_library_is_put_back() {
     let host = Host::scanning();
-    // It has ggml, and never scans.
+    // This program links ggml, but never scans for backends.
     fs::copy("/bin/true", host.program()).unwrap();
     for change in [["--add-needed", "libggml-base.so.1"], ["--set-rpath", "$ORIGIN"]] {
         program("patchelf").args(change).arg(host.program()).exits_with(0);

@@ -85,17 +85,17 @@ impl Host {
         Self { root, folder, _temporary: temporary }
     }
 
-    /// As in the projects' CPU and Vulkan releases.
+    /// A host that scans its folder for backends, as llama.cpp's CPU and Vulkan releases do.
     pub fn scanning() -> Self {
         Self::copied("build/bin", &[newest_host()])
     }
 
-    /// As a build from source is by default, and conda-forge's.
+    /// A host with the CPU backend linked in, as a default build from source and conda-forge's are.
     pub fn with_cpu_linked() -> Self {
         Self::copied("build/bin", &[newest_host(), in_lab("linked-cpu")])
     }
 
-    /// As in their SYCL releases.
+    /// A host that is linked against upstream's SYCL library, as llama.cpp's SYCL releases are.
     pub fn linked() -> Self {
         Self::copied("build/bin", &[newest_host(), in_lab("linked")])
     }

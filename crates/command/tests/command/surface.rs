@@ -4,7 +4,7 @@ use crate::support::*;
 use harness::{Run, assert_has, program, script};
 use serde_json::Value;
 
-/// Those that take a switch or a number.
+/// The flags that take a switch or a number.
 const FLAGS: [&str; 23] = [
     "GGML_OP_OFFLOAD_MIN_BATCH",
     "GGML_SYCL_BMG_VRAM_CHECK",
@@ -31,7 +31,7 @@ const FLAGS: [&str; 23] = [
     "GGML_SYCL_UPLOAD_STAGING_SLOTS",
 ];
 
-/// Upstream's others, after `GGML_SYCL_`.
+/// Upstream's flags that have no effect here, without their prefix `GGML_SYCL_`.
 const TOLERATED: &str = "\
     DEVICE DEVICE_ARCH DEV_DEBUG DISABLE_DNN DNN DYNAMIC_PRECISION DYNAMIC_REQUIRED_PRECISION ENABLE_DNN \
     ENABLE_ESIMD ENABLE_LEVEL_ZERO ENABLE_MKL_FA ENABLE_XMX_ESIMD F16 FA_DPAS FA_ONEDNN FA_ONEDNN_MAX_KV GET_MEM_API \
@@ -62,7 +62,7 @@ const SCRIPTS: [(&str, &[&str]); 12] = [
     ("test", &["--long", "--op"]),
 ];
 
-/// A flag that has gone, or that is merely tolerated, would not judge its value.
+/// Only a flag that is still read complains about an invalid value.
 #[test]
 fn every_flag_is_still_read() {
     let log = unaided("sim:bmg", COMMAND).arg("devices").envs(FLAGS.map(|name| (name, "purple"))).exits_with(0);
