@@ -6,7 +6,7 @@
 #include "common/vec4.h"
 #include "quant/dequantize.h"
 
-FORMATS(float, q4_0, q4_1, q5_0, q5_1, q8_0, iq4_nl);
+FORMATS(float, COMMON_CACHE_FORMATS);
 CONSTANT(Type, K_TYPE);
 CONSTANT(Type, MASK_TYPE);
 CONSTANT(Bool, Q_VECTORIZED);

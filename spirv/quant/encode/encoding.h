@@ -63,7 +63,7 @@ INLINE float codebook_entry(uint4 codebook, uint index) {
 }
 
 typedef struct {
-    uint index;
+    float index; // as an integer, it makes longer code
     float value;
 } CodebookEntry;
 
