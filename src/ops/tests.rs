@@ -104,11 +104,11 @@ fn a_product_that_asks_for_precision_keeps_its_input_in_floats() {
 
 #[test]
 fn an_input_is_quantized_again_only_after_it_has_changed() {
-    use Kernel::{Elementwise, MatVec, Quantize};
+    use Kernel::{Elementwise, MatVec, QuantizeQ81};
     let input = Tensor::contiguous(Type::F32, [64, 1, 1, 1], 2 << 30);
     let product = product(Tensor::contiguous(Q4_0, [64, 16, 1, 1], 1 << 30), input);
     let nodes = [product.clone(), product.clone(), node("SQR", input, &[input]), product];
-    assert_eq!(kernels(&nodes), [Quantize, MatVec, MatVec, Elementwise, Quantize, MatVec]);
+    assert_eq!(kernels(&nodes), [QuantizeQ81, MatVec, MatVec, Elementwise, QuantizeQ81, MatVec]);
 }
 
 #[test]
