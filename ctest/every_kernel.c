@@ -86,6 +86,10 @@ static void add_the_other_kernels(void) {
     for (size_t i = 0; i < COUNT(nodes); i++) add(nodes[i]);
 }
 
+static bool has_kernels(enum ggml_type type) {
+    return type == GGML_TYPE_F16 || (is_weight_type(type) && ggml_is_quantized(type));
+}
+
 int main(void) {
     ggml_backend_load_all();
     ggml_backend_t backend = ggml_backend_init_by_name("SYCL0", NULL);
@@ -93,17 +97,20 @@ int main(void) {
     c = ggml_init((struct ggml_init_params){.mem_size = 4096 * ggml_tensor_overhead(), .no_alloc = true});
     graph = ggml_new_graph(c);
     for (enum ggml_type type = 0; type < GGML_TYPE_COUNT; type++) {
-        if (type == GGML_TYPE_F16 || (is_weight_type(type) && ggml_is_quantized(type))) add_kernels_of(type, backend);
+        if (has_kernels(type)) add_kernels_of(type, backend);
     }
     add_the_other_kernels();
     ggml_backend_buffer_t buffer = ggml_backend_alloc_ctx_tensors(c, backend);
     CHECK(buffer && ggml_backend_graph_compute(backend, graph) == GGML_STATUS_SUCCESS);
 
-    // A whole layer reaches the kernels that only fusions use.
-    Layer layer = new_layer(backend, (Form){GGML_TYPE_F16, GGML_TYPE_F16, 1, 256, .head_norms = true, .experts = true});
-    allocate_layer(&layer);
-    CHECK(ggml_backend_graph_compute(backend, layer.graph) == GGML_STATUS_SUCCESS);
-    free_layer(&layer);
+    // Layers bring the kernels that only fusions use.
+    for (enum ggml_type type = 0; type < GGML_TYPE_COUNT; type++) {
+        if (!has_kernels(type)) continue;
+        Layer layer = new_layer(backend, (Form){type, type, 1, 256, .head_norms = true, .experts = true});
+        allocate_layer(&layer);
+        CHECK(ggml_backend_graph_compute(backend, layer.graph) == GGML_STATUS_SUCCESS);
+        free_layer(&layer);
+    }
     ggml_backend_buffer_free(buffer);
     ggml_free(c);
     ggml_backend_free(backend);

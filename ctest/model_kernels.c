@@ -22,12 +22,13 @@ static void large_feed_forward(ggml_backend_t backend, enum ggml_type type, int 
     run(backend, c, ggml_mul_mat(c, ggml_new_tensor_2d(c, type, LARGE_HIDDEN, LARGE_WIDTH), x));
 }
 
-// With a V in Q6_K, which shares a launch with Q and K where they are Q4_K or Q5_K.
+// Q and V, which share a launch. Beside Q4_K and Q5_K, V is in Q6_K, as in the models of those names.
 static void large_projections(ggml_backend_t backend, enum ggml_type type, int columns) {
     struct ggml_context *c = new_context();
     struct ggml_tensor *x = ggml_new_tensor_2d(c, GGML_TYPE_F32, LARGE_WIDTH, columns);
     struct ggml_tensor *q = ggml_mul_mat(c, ggml_new_tensor_2d(c, type, LARGE_WIDTH, LARGE_WIDTH), x);
-    struct ggml_tensor *v = ggml_new_tensor_2d(c, GGML_TYPE_Q6_K, LARGE_WIDTH, LARGE_HEAD * LARGE_KV_HEADS);
+    const enum ggml_type v_type = type == GGML_TYPE_Q4_K || type == GGML_TYPE_Q5_K ? GGML_TYPE_Q6_K : type;
+    struct ggml_tensor *v = ggml_new_tensor_2d(c, v_type, LARGE_WIDTH, LARGE_HEAD * LARGE_KV_HEADS);
     run(backend, c, ggml_concat(c, q, ggml_mul_mat(c, v, x), 0));
 }
 
@@ -54,7 +55,7 @@ int main(int argc, char **argv) {
     for (int argument = 2; argument < argc; argument++) {
         const enum ggml_type type = type_named(argv[argument]);
         large_feed_forward(backend, type, columns);
-        if (type == GGML_TYPE_Q4_K || type == GGML_TYPE_Q5_K) large_projections(backend, type, columns);
+        large_projections(backend, type, columns);
         if (type != GGML_TYPE_F16 && type != GGML_TYPE_Q8_0 && type != GGML_TYPE_Q4_0) continue;
         large_attention(backend, type, columns, 256);
         large_attention(backend, type, columns, 8192);

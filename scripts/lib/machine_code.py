@@ -34,20 +34,20 @@ class Kernel:
         return sum(bool(re.search(pattern, line)) for line in self.main_loop)
 
     def weight_bytes(self) -> int:
-        """What one thread reads in a turn of `mat_vec`'s main loop."""
+        """What one thread reads in a turn of `mul_mat_vec_q`'s main loop."""
         header = (ROOT / "spirv/quant/formats" / f"{self.variant.split()[1]}.h").read_text()
         values, size = map(int, re.findall(r"#define \w+_BLOCK_(?:VALUES|BYTES) (\d+)", header))
-        # The compiler may have unrolled the loop, so DEPTH does not tell.
+        # The compiler may have unrolled the loop, so LOADS does not tell.
         row_values = DP4A_VALUES * self.count("dp4a") // self.constant("COLUMNS")
         return LANES * size * row_values // values
 
     def loaded_bytes(self) -> int:
-        """What a turn of the main loop reads, from memory or local memory."""
+        """What a turn of the main loop reads, from memory or SLM."""
         registers = re.findall(r"rd:(\d+); load", "\n".join(self.main_loop))
         return self.register_bytes * sum(map(int, registers))
 
     def vector_figures(self) -> list[str]:
-        if not self.variant.startswith("mat_vec "):
+        if not self.variant.startswith("mul_mat_vec_q"):
             return ["", "", ""]
         # Xe-LP's older messages do not show their width.
         wide_loads = self.count(r"load\.ugm\.d32x4\.") if self.count(r"load\.ugm") else ""

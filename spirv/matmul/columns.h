@@ -1,43 +1,57 @@
-// Which columns a work-group of a tiled product takes. With INDEXED they are (slot, token) pairs that share an expert,
-// and `ids` is what `sort_by_expert` wrote.
+// Which columns a work-group of a prefill matmul takes.
 #ifndef COLUMNS_H
 #define COLUMNS_H
 #include "matmul/mul_mat.h"
+#include "moe/sorted_pairs.h"
+
+// Whether the columns are (slot, token) pairs that share an expert. The kernel's SORTED_PAIRS then say which.
+CONSTANT(Bool, SORTED_BY_EXPERT);
 
 typedef struct {
-    Matrices matrices;
-    uint first, count, last;
-    global const int *order;
+    Operands operands;
+    uint first, count;
+    uint last; // of the whole matrix
+    global const uint *order;
 } Columns;
 
-INLINE Columns locate_columns(uint matrix, uint width, Strides weight_strides, Strides input_strides, uint4 size,
-                              uint4 batch, global const int *ids, uint4 routing) {
-    if (!INDEXED) {
-        const uint first = (uint)get_group_id(1) * width;
-        return (Columns){locate_matrices(matrix, weight_strides, input_strides, size, batch, 0, routing), first,
-                         min(size.z - first, width), size.z - 1, 0};
+INLINE Columns locate_columns(uint matrix, uint tile_columns, uint n_columns, Batch batch, Strides src0_strides,
+                              Strides src1_strides, global const uint4 *sorted_tiles, global const uint *sorted_order) {
+    if (!SORTED_BY_EXPERT) {
+        // A MUL_MAT_ID that is not sorted has one column, and so never comes here. Saying so spares the code for it.
+        batch.ids = 0;
+        const uint first = (uint)get_group_id(1) * tile_columns;
+        return (Columns){.operands = locate_operands(matrix, batch, src0_strides, src1_strides),
+                         .first = first,
+                         .count = min(n_columns - first, tile_columns),
+                         .last = n_columns - 1};
     }
-    const uint4 tile = ((global const uint4 *)ids)[get_group_id(1)];
-    // The tuner replays a product with whatever table was left behind, so no number in it is trusted.
-    const uint first = min(tile.y, size.z - 1);
-    const bool has_expert = tile.x < routing.z;
-    return (Columns){{has_expert ? tile.x * weight_strides.z : 0, 0, 0, has_expert}, first,
-                     min(tile.z, min(size.z - first, width)), size.z - 1, ids + 4 * get_num_groups(1)};
+    // The tuner replays a matmul with whatever table was left behind, so no number in it is trusted.
+    const ExpertTile tile = unpack_expert_tile(sorted_tiles[get_group_id(1)]);
+    const uint first = min(tile.first, n_columns - 1);
+    const bool has_expert = tile.expert < batch.n_experts;
+    return (Columns){.operands = {.src0 = has_expert ? tile.expert * src0_strides.z : 0, .has_expert = has_expert},
+                     .first = first,
+                     .count = min(tile.count, min(n_columns - first, tile_columns)),
+                     .last = n_columns - 1,
+                     .order = sorted_order};
 }
 
-#define LOCATE_COLUMNS(matrix, width)                                                                                  \
-    locate_columns(matrix, width, weight_strides, input_strides, size, batch, ids, routing)
+// With the kernel's own parameters.
+#define LOCATE_COLUMNS(matrix, tile_columns, src0_strides) \
+    locate_columns(matrix, tile_columns, n_columns, BATCH, src0_strides, src1_strides, sorted_tiles, sorted_order)
 
-// The result's column for one of the group's. Past the last one, the last is repeated.
-INLINE uint result_column(Columns columns, uint index) {
-    const uint place = columns.first + min(index, columns.count - 1);
-    return INDEXED ? min((uint)columns.order[place], columns.last) : place;
+// The column of dst for one of the group's. Past the last one, the last is repeated.
+INLINE uint dst_column(Columns columns, uint index) {
+    const uint position = columns.first + min(index, columns.count - 1);
+    return SORTED_BY_EXPERT ? min(columns.order[position], columns.last) : position;
 }
 
-INLINE ulong input_offset(Columns columns, uint index, Strides input_strides, uint4 batch) {
-    const uint column = result_column(columns, index);
-    if (INDEXED) return column % batch.x % batch.y * input_strides.z + column / batch.x * input_strides.w;
-    return columns.matrices.input + column * input_strides.y;
+// Where that column starts in src1, in bytes.
+INLINE ulong src1_offset(Columns columns, uint index, Batch batch, Strides src1_strides) {
+    const uint column = dst_column(columns, index);
+    if (!SORTED_BY_EXPERT) return columns.operands.src1 + column * src1_strides.y;
+    const uint slot = column % batch.ne2, token = column / batch.ne2;
+    return slot % batch.ne12 * src1_strides.z + token * src1_strides.w;
 }
 
 #endif

@@ -1,42 +1,61 @@
-// What the product kernels share: their parameters, and which matrices a work-group multiplies.
-// The grid is (row tiles, column tiles, matrices).
+// What the kernels of MUL_MAT and MUL_MAT_ID share. src0 is the weights, and each column of src1 is one token's
+// activations. The grid is (row tiles, column tiles, matrices).
 #ifndef MUL_MAT_H
 #define MUL_MAT_H
-#include "common/tensor.h"
+#include "quant/weights.h"
 
-// size:    values in a row, rows, columns, and the result's distance between columns
-// batch:   the result's and the input's size in dimension 2, then how many matrices share weights in dimensions 2 and 3
-// routing: the ids' strides in dimensions 2 and 3 of the result, and the number of experts; `ids` may be null
-// bias:  null, or what is added to the result, with its distance between columns
-#define PRODUCT_PARAMETERS                                                                                             \
-    ConstBytes restrict weights, Strides weight_strides, ConstBytes restrict input, Strides input_strides, global float *result, uint4 size,     \
-        uint4 batch, global const int *restrict ids, uint4 routing, global const float *bias, uint bias_stride
+// Up to this many columns, as in decode, a matmul is bound by reading its weights, and a `mul_mat_vec` kernel takes it.
+EXPORT(MAX_VEC_COLUMNS, 8);
+
+// Of one matrix of dst. A launch may take only some of its rows, so `dst_stride` may be more than `n_rows`.
+#define MUL_MAT_SHAPE GROUP(MulMatShape, shape, uint k, uint n_rows, uint n_columns, uint dst_stride)
+
+// What is added to dst: a bias, whose stride between columns is 0, or a residual. It may be dst itself.
+#define BIAS(name) GROUP(Bias, name, NULLABLE global const float *name, uint name##_stride)
+
+// Which matrices of src0 and src1 make each one of dst.
+//   ne2, ne12   the sizes of dst and src1 in dimension 2
+//   r2, r3      how many matrices of dst share one of src0, in dimensions 2 and 3
+//   ids         for MUL_MAT_ID, each matrix's expert. Dimension 2 is then the slot, and 3 the token
+#define MUL_MAT_BATCH \
+    GROUP(MulMatBatch, batch, uint ne2, uint ne12, uint r2, uint r3, NULLABLE global const int *restrict ids, \
+          uint ids_slot_stride, uint ids_token_stride, uint n_experts)
+
+// The parameters of MUL_MAT_BATCH, for functions.
+typedef struct {
+    uint ne2, ne12, r2, r3;
+    global const int *ids;
+    uint ids_slot_stride, ids_token_stride, n_experts;
+} Batch;
+
+#define BATCH ((Batch){ne2, ne12, r2, r3, ids, ids_slot_stride, ids_token_stride, n_experts})
 
 typedef struct {
-    ulong weights, input, result; // offsets
-    bool has_expert;              // without one, the result is zero
-} Matrices;
+    ulong src0, src1; // offsets in bytes
+    bool has_expert;  // false for an id that names none, whose result is zero
+} Operands;
 
-INLINE Matrices locate_matrices(uint matrix, Strides weight_strides, Strides input_strides, uint4 size, uint4 batch,
-                                global const int *ids, uint4 routing) {
-    if (!matrix && !ids) return (Matrices){0, 0, 0, true};
-    const uint outer = matrix / batch.x, inner = matrix - outer * batch.x;
-    Matrices found = {0, inner % batch.y * input_strides.z + outer * input_strides.w, (ulong)matrix * size.z * size.w,
-                      true};
-    if (ids) {
-        const uint expert = ids[inner * routing.x + outer * routing.y];
-        found.has_expert = expert < routing.z;
-        found.weights = found.has_expert ? expert * weight_strides.z : 0;
+INLINE Operands locate_operands(uint matrix, Batch batch, Strides src0_strides, Strides src1_strides) {
+    // Most matmuls have one matrix, and so save the divisions.
+    if (!matrix && !batch.ids) return (Operands){0, 0, true};
+
+    const uint i3 = matrix / batch.ne2, i2 = matrix - i3 * batch.ne2;
+    Operands found = {.src1 = i2 % batch.ne12 * src1_strides.z + i3 * src1_strides.w, .has_expert = true};
+    if (batch.ids) {
+        const uint expert = batch.ids[i2 * batch.ids_slot_stride + i3 * batch.ids_token_stride];
+        found.has_expert = expert < batch.n_experts;
+        found.src0 = found.has_expert ? expert * src0_strides.z : 0;
     } else {
-        found.weights = inner / batch.z * weight_strides.z + outer / batch.w * weight_strides.w;
+        found.src0 = i2 / batch.r2 * src0_strides.z + i3 / batch.r3 * src0_strides.w;
     }
     return found;
 }
 
+// Where a matrix of dst starts, in floats.
+INLINE ulong dst_offset(uint matrix, uint n_columns, uint dst_stride) { return (ulong)matrix * n_columns * dst_stride; }
+
 INLINE float bias_at(global const float *bias, uint stride, uint row, uint column) {
     return bias ? bias[(ulong)column * stride + row] : 0;
 }
-
-#define LOCATE_MATRICES() locate_matrices(get_group_id(2), weight_strides, input_strides, size, batch, ids, routing)
 
 #endif

@@ -1,4 +1,4 @@
-// An item's share of a row of weights in `mat_vec`, times a few columns of quantized src1.
+// An item's share of a row of weights in `mul_mat_vec_q`, times a few columns of quantized src1.
 #ifndef ROW_SLICE_H
 #define ROW_SLICE_H
 #include "matmul/vec_dot.h"

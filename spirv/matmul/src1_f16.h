@@ -1,17 +1,18 @@
-// A product's input as half floats, laid out for the matrix units: the first LINE_VALUES of every column, then the
-// next of every column, and so on, with zeros up to a whole number of stages.
+// A matmul's src1 in F16 or BF16, laid out for the matrix units: the first LINE_VALUES of every column, then the next
+// of every column, and so on. Columns are padded with zeros to a whole number of stages.
 #ifndef SRC1_F16_H
 #define SRC1_F16_H
 #include "common/matrix.h"
 
-#define STAGE_VALUES 128
+// How much of K the matmul takes between two barriers or prefetches.
+EXPORT(STAGE_VALUES, 128);
 #define LINE_VALUES (HAS_2D_LOADS ? 32 : 16)
 
-// Where the four values from `first` on go in their column. Lanes that share a row of weights read `run` values of it
-// in turn, and the input follows their order, since the order of a sum is free.
-INLINE uint place_in_column(uint first, uint run) {
-    const uint within = first % (run * ROW_LANES), part = within / run, in_run = within % run;
-    return first - within + in_run / (2 * PART) * 16 + part * 2 * PART + in_run % (2 * PART);
+// Where the four values from `first` on go in their column. The lanes that share a row of weights each read
+// `lane_values` of it in turn. src1 is permuted to match, which spares the weights any shuffle.
+INLINE uint permuted_index(uint first, uint lane_values) {
+    const uint within = first % (lane_values * ROW_LANES), lane = within / lane_values, in_lane = within % lane_values;
+    return first - within + in_lane / (2 * PART) * 16 + lane * 2 * PART + in_lane % (2 * PART);
 }
 
 #endif

@@ -1,11 +1,11 @@
 //! Proves each use of the matrix units on the user's device, before the first graph that needs it. A small case takes
-//! the way that a real one takes, and is compared with sums that the host makes.
+//! the way that a real one takes, and is compared with sums that the CPU makes.
 
 use super::plan;
 use crate::driver::{DeviceProfile, Gpu};
 use crate::error::{Error, Result};
 use crate::ggml::{Location, Node, Tensor, Type};
-use crate::kernels::{Call, Constant, Kernel};
+use crate::kernels::{Call, Constants, Kernel, kernel::MulMatXmxConsts};
 use crate::memory::{Memory, Rows};
 use half::{bf16, f16};
 
@@ -28,16 +28,11 @@ pub enum Path {
 
 impl Path {
     pub fn of(call: &Call) -> Option<Self> {
-        let variant = &call.variant;
-        match variant.kernel {
-            Kernel::FlashAttnXmx => Some(Self::Attention),
-            Kernel::MatrixProduct => {
-                let weights =
-                    if variant.format.is_quantized() { Q8_0 } else { Type(variant.constant(Constant::SourceType)) };
-                Some(Self::MulMat { weights, is_narrow: variant.constant(Constant::Columns) == 16 })
-            }
-            _ => None,
+        if let Some(consts) = MulMatXmxConsts::of(&call.variant) {
+            let weights = if consts.src0_type.is_quantized() { Q8_0 } else { consts.src0_type };
+            return Some(Self::MulMat { weights, is_narrow: consts.columns == 16 });
         }
+        (call.variant.kernel == Kernel::FlashAttnXmx).then_some(Self::Attention)
     }
 
     pub fn check(self, gpu: &Gpu, memory: &mut Memory, device: DeviceProfile) -> Result<()> {
@@ -92,7 +87,7 @@ impl Path {
         memory.kernels.launches(calls)?.iter().try_for_each(|launch| gpu.launch(launch))?;
         memory.read(whole(result), bytemuck::cast_slice_mut(&mut answers))?;
 
-        // The products are exact. Attention rounds its weights to half floats.
+        // The matmuls are exact. Attention rounds its weights to half floats.
         let is_right = |(answer, expected): &(f32, f32)| (answer - expected).abs() < 0.02;
         match answers.into_iter().zip(expected).find(|pair| !is_right(pair)) {
             Some((answer, expected)) => Err(Error::Invalid(format!("{op} computed {answer} instead of {expected}"))),

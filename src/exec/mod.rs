@@ -4,7 +4,7 @@
 
 pub mod matrix_check;
 mod plan;
-mod profile;
+mod profiler;
 mod tuner;
 mod tuning;
 

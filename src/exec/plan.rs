@@ -1,6 +1,6 @@
 //! The launches that compute one graph, at one epoch of the memory.
 
-use super::profile::{self, Label};
+use super::profiler::{self, Label};
 use crate::driver::{DeviceProfile, Gpu, Launch, Recording};
 use crate::error::{Result, if_room};
 use crate::ggml::{Graph, Node};
@@ -24,7 +24,7 @@ impl Plan {
         graph.iter().for_each(|node| debug!("node {node}"));
         debug!("planned {} nodes as {} launches", graph.len(), calls.len());
         calls.iter().for_each(|call| debug!("launch {} on {:?}", call.variant, call.groups));
-        let labels = profile::labels(&graph, &calls);
+        let labels = profiler::labels(&graph, &calls);
         Ok(Self { graph, launches: memory.kernels.launches(calls)?, recording: None, has_run: false, labels })
     }
 
@@ -36,7 +36,7 @@ impl Plan {
     /// Recording costs more than launching, so it waits until the graph has come a second time.
     pub fn submit(&mut self, gpu: &Gpu, may_record: bool) -> Result<()> {
         if let Some(labels) = &self.labels {
-            return profile::run(gpu, &self.launches, labels);
+            return profiler::run(gpu, &self.launches, labels);
         }
         if self.has_run && may_record && self.recording.is_none() && !self.launches.is_empty() {
             self.recording = if_room(gpu.record(&self.launches))?;

@@ -106,6 +106,11 @@ impl Weights {
     pub fn new(tensor: &Tensor, data: DeviceSpan, is_reordered: bool) -> Self {
         Self { data, strides: tensor.strides, format: tensor.kind, is_reordered }
     }
+
+    /// For a parameter that this launch does not read.
+    pub fn unread(self) -> Self {
+        Self { data: self.data.part(0, 0), ..self }
+    }
 }
 
 /// `MIXED_WEIGHTS` in `spirv/quant/weights.h`, for kernels that find out the layout row by row.

@@ -16,7 +16,7 @@ const MOST_CALLS: usize = 1 << 18;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Form {
     Quantized,
-    Halves { kind: Type, run: u64, is_sorted: bool },
+    F16 { kind: Type, lane_values: u64, is_sorted: bool },
 }
 
 pub struct Binder<'a> {
@@ -156,14 +156,14 @@ impl<'a> Binder<'a> {
     pub(super) fn needs_sorting(&mut self, ids: Tensor, experts: u64, tile_columns: u64) -> bool {
         let is_new = self.sorted.replace((ids, experts, tile_columns)) != self.sorted;
         for (_, held) in &mut self.converted {
-            held.take_if(|(_, form)| is_new && matches!(form, Form::Halves { is_sorted: true, .. }));
+            held.take_if(|(_, form)| is_new && matches!(form, Form::F16 { is_sorted: true, .. }));
         }
         is_new
     }
 
     /// The src1 of a MUL_MAT or MUL_MAT_ID as blocks of `spirv/quant/q8_1.h`, with their strides. It is quantized now
     /// unless it has been.
-    pub(super) fn quantized(&mut self, src1: &Tensor) -> Result<(DeviceSpan, [u64; 4])> {
+    pub(super) fn quantized(&mut self, src1: &Tensor) -> Result<Strided> {
         let (blocks, is_there) = self.quantized_area(src1)?;
         if !is_there {
             let extent = Extent::in_vectors(src1.shape, 4);
@@ -173,7 +173,8 @@ impl<'a> Binder<'a> {
         }
         let [length, n_columns, inner, _] = src1.shape;
         let column_bytes = length / Q8_1_VALUES * Q8_1_BYTES;
-        Ok((blocks, [Q8_1_BYTES, column_bytes, column_bytes * n_columns, column_bytes * n_columns * inner]))
+        let matrix_bytes = column_bytes * n_columns;
+        Ok(Strided { data: blocks, strides: [Q8_1_BYTES, column_bytes, matrix_bytes, matrix_bytes * inner] })
     }
 
     /// Where the kernel that computes `result` must also write its quantized form, if that is wanted and its rows

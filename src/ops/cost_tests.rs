@@ -4,7 +4,7 @@ use super::cost::LONGEST_LAUNCH;
 use super::tests::{Q4_0, calls_on, node, product};
 use crate::driver::DeviceProfile;
 use crate::ggml::{Node, Tensor, Type};
-use crate::kernels::{Call, Constant, Constants, Kernel, kernel};
+use crate::kernels::{Call, Constants, Kernel, kernel};
 
 const UHD: DeviceProfile = DeviceProfile::XE_LP.with_cores(2);
 const ARC_A310: DeviceProfile = DeviceProfile::XE_HPG.with_cores(6);
@@ -27,8 +27,8 @@ fn assert_is_cut(device: DeviceProfile, node: Node, kernel: Kernel, all: u64, mu
     assert!(calls.iter().all(|call| call.work().time_on(&device) <= LONGEST_LAUNCH), "{kernel:?}");
     let shares: Vec<_> = calls.iter().filter(|call| call.variant.kernel == kernel).map(multiplications).collect();
     let peak = match kernel {
-        Kernel::MatrixProduct => PEAK_MATRIX_MULTIPLICATIONS,
-        Kernel::MatMat => 4 * PEAK_MULTIPLICATIONS,
+        Kernel::MulMatXmx => PEAK_MATRIX_MULTIPLICATIONS,
+        Kernel::MulMatQ => 4 * PEAK_MULTIPLICATIONS,
         _ => PEAK_MULTIPLICATIONS,
     };
     assert!(all > 2 * peak * device.cores, "{kernel:?} needs no cutting");
@@ -52,11 +52,15 @@ fn products_of_every_kind_are_cut_by_the_speed_of_the_device() {
         Node { result: Tensor { location: 3 << 36, ..node.result }, ..node }
     };
     let all = length * rows * columns;
-    let tile = [Constant::GroupSize, Constant::Rows, Constant::Columns];
-    assert_is_cut(UHD, dense(Type::F16), Kernel::MatMatFloat, all, |call| groups(call) * 64 * 64 * length);
-    assert_is_cut(UHD, dense(Q4_0), Kernel::MatMat, all, |call| groups(call) * constants(call, &tile) * length);
-    assert_is_cut(ARC_A310, dense(Q4_0), Kernel::MatrixProduct, all, |call| {
-        groups(call) * constants(call, &tile) / 8 * length
+    let items = |call: &Call| groups(call) * u64::from(call.variant.group_size());
+    assert_is_cut(UHD, dense(Type::F16), Kernel::MulMatF, all, |call| groups(call) * 64 * 64 * length);
+    assert_is_cut(UHD, dense(Q4_0), Kernel::MulMatQ, all, |call| {
+        let tile = kernel::MulMatQConsts::of(&call.variant).unwrap();
+        items(call) * tile.item_rows * tile.columns * length
+    });
+    assert_is_cut(ARC_A310, dense(Q4_0), Kernel::MulMatXmx, all, |call| {
+        let tile = kernel::MulMatXmxConsts::of(&call.variant).unwrap();
+        items(call) / 8 * tile.sub_group_rows * tile.columns * length
     });
 }
 
@@ -79,7 +83,7 @@ fn a_depthwise_convolution_and_an_outer_product_are_cut() {
 
     let square = |place| tensor(Type::F32, [8192, 8192, 1, 1], place);
     let outer = node("OUT_PROD", square(3), &[square(1), square(2)]);
-    assert_is_cut(UHD, outer, Kernel::OuterProduct, 1 << 39, |call| groups(call) * 256 * 8 * 2 * 8192);
+    assert_is_cut(UHD, outer, Kernel::OutProd, 1 << 39, |call| groups(call) * 256 * 8 * 2 * 8192);
 }
 
 #[test]

@@ -5,7 +5,6 @@
 
 #![forbid(unsafe_code)]
 
-mod algebra;
 mod attention;
 mod binder;
 mod conv;
@@ -137,8 +136,8 @@ pub fn select(node: &Node, settings: &Settings) -> Selection<Operation> {
         "DSV4_HC_PRE" => elementwise::dsv4_hc_pre(node),
         "DSV4_HC_POST" => elementwise::dsv4_hc_post(node),
         "DSV4_HC_COMB" => elementwise::dsv4_hc_comb(node),
-        "SOLVE_TRI" => algebra::solve_triangle(node),
-        "OUT_PROD" => algebra::outer_product(node),
+        "SOLVE_TRI" => matmul::solve_tri(node),
+        "OUT_PROD" => matmul::out_prod(node),
 
         "CPY" | "DUP" | "CONT" => copy::cpy(node),
         "GET_ROWS" => copy::GetRows::select(node).map(Operation::GetRows),

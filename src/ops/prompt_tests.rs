@@ -4,7 +4,7 @@ use super::tests::{Q4_0, calls_on, node, product};
 use crate::driver::{Argument, DeviceProfile};
 use crate::ggml::{Node, Tensor, Type};
 use crate::kernels::kernel::FlashAttnVecConsts;
-use crate::kernels::{Call, Constant, Constants, Kernel};
+use crate::kernels::{Call, Constants, Kernel, kernel};
 
 const XMX: DeviceProfile = DeviceProfile::XE2;
 const TIGER_LAKE: DeviceProfile = DeviceProfile::XE_LP;
@@ -29,15 +29,15 @@ fn largest_scratch(call: &Call) -> u64 {
 #[test]
 fn the_matrix_units_take_over_at_nine_columns_unless_precision_forbids() {
     let dense = |kind, columns| product(tensor(kind, [256, 4096, 1, 1], 1), tensor(Type::F32, [256, columns, 1, 1], 2));
-    assert_eq!(kernels(dense(Q4_0, 8)), [Kernel::QuantizeQ81, Kernel::MatVec]);
+    assert_eq!(kernels(dense(Q4_0, 8)), [Kernel::QuantizeQ81, Kernel::MulMatVecQ]);
     for kind in [Q4_0, Type::F16, Type::BF16] {
         let gains: &[_] = if kind == Q4_0 { &[Kernel::RowGains] } else { &[] };
-        assert_eq!(kernels(dense(kind, 9)), [&[Kernel::ToHalves], gains, &[Kernel::MatrixProduct]].concat());
+        assert_eq!(kernels(dense(kind, 9)), [&[Kernel::Src1ToF16], gains, &[Kernel::MulMatXmx]].concat());
         let mut precise = dense(kind, 9);
         precise.parameters[3] = 10;
-        assert_eq!(kernels(precise), [Kernel::MatMatFloat]);
+        assert_eq!(kernels(precise), [Kernel::MulMatF]);
     }
-    assert_eq!(kernels(dense(Type::F32, 9)), [Kernel::MatMatFloat]);
+    assert_eq!(kernels(dense(Type::F32, 9)), [Kernel::MulMatF]);
 }
 
 #[test]
@@ -48,15 +48,20 @@ fn all_the_experts_share_one_launch() {
         tensor(Type::I32, [8, 512, 1, 1], 3),
     ];
     let experts = node("MUL_MAT_ID", tensor(Type::F32, [768, 8, 512, 1], 4), &sources);
-    assert_eq!(kernels(experts), [Kernel::SortByExpert, Kernel::ToHalves, Kernel::RowGains, Kernel::MatrixProduct]);
+    assert_eq!(kernels(experts), [Kernel::ExpertSort, Kernel::Src1ToF16, Kernel::RowGains, Kernel::MulMatXmx]);
 }
 
 #[test]
 fn a_huge_product_is_cut_into_pieces_of_bounded_scratch() {
     let huge = product(tensor(Q4_0, [16384, 4096, 1, 1], 1), tensor(Type::F32, [16384, 8192, 1, 1], 2));
     let calls = calls_on(XMX, &[huge]);
-    let products = calls.iter().filter(|call| call.variant.kernel == Kernel::MatrixProduct);
-    assert_eq!(products.map(|call| call.groups[1] * call.variant.constant(Constant::Columns)).sum::<u32>(), 8192);
+    let products = calls.iter().filter(|call| call.variant.kernel == Kernel::MulMatXmx);
+    assert_eq!(
+        products
+            .map(|call| u64::from(call.groups[1]) * kernel::MulMatXmxConsts::of(&call.variant).unwrap().columns)
+            .sum::<u64>(),
+        8192
+    );
     assert!(calls.iter().all(|call| largest_scratch(call) < 40 << 20));
 }
 

@@ -3,7 +3,7 @@
 use super::*;
 use crate::driver::{DeviceProfile, DeviceSpan};
 use crate::ggml::{Generation, Type};
-use crate::kernels::{Call, Constant, Kernel};
+use crate::kernels::{Constants, Kernel};
 use crate::memory::{Addresses, RowGains, Scratch, Weights};
 
 pub const Q4_0: Type = Type(2);
@@ -80,15 +80,23 @@ fn every_product_finds_a_kernel_that_takes_its_strides() {
                 let shape = [64, columns, 2, 3];
                 let input = Tensor::contiguous(Type::F32, order.map(|d| shape[d]), 2 << 30).permuted(order);
                 let calls = calls(&[product(Tensor::contiguous(kind, [64, 16, 1, 1], 1 << 30), input)]);
-                let (expected, wide) = match (kind == Q4_0, columns <= 8) {
-                    (true, true) => (Kernel::MatVec, Constant::SourceWide),
-                    (true, false) => (Kernel::MatMat, Constant::SourceWide),
-                    (false, true) => (Kernel::MatVecFloat, Constant::SecondWide),
-                    (false, false) => (Kernel::MatMatFloat, Constant::SecondWide),
+                let expected = match (kind == Q4_0, columns <= 8) {
+                    (true, true) => Kernel::MulMatVecQ,
+                    (true, false) => Kernel::MulMatQ,
+                    (false, true) => Kernel::MulMatVecF,
+                    (false, false) => Kernel::MulMatF,
                 };
                 let last = calls.last().unwrap();
                 assert_eq!((last.variant.kernel, last.groups[2]), (expected, 6), "{input:?}");
-                assert_eq!(calls[0].variant.constant(wide) == 1, input.strides[0] == 4, "{input:?}");
+
+                // The first launch is the one that reads the input.
+                let reader = &calls[0].variant;
+                let is_vectorized = match expected {
+                    Kernel::MulMatVecF => kernel::MulMatVecFConsts::of(reader).unwrap().src1_vectorized,
+                    Kernel::MulMatF => kernel::MulMatFConsts::of(reader).unwrap().src1_vectorized,
+                    _ => kernel::QuantizeQ81Consts::of(reader).unwrap().vectorized,
+                };
+                assert_eq!(is_vectorized, input.strides[0] == 4, "{input:?}");
             }
         }
     }
@@ -99,16 +107,16 @@ fn a_product_that_asks_for_precision_keeps_its_input_in_floats() {
     let mut node =
         product(Tensor::contiguous(Q4_0, [64, 16, 1, 1], 1 << 30), Tensor::contiguous(Type::F32, [64, 1, 1, 1], 0));
     node.parameters[3] = 10;
-    assert_eq!(kernels(&[node]), [Kernel::MatVecFloat]);
+    assert_eq!(kernels(&[node]), [Kernel::MulMatVecF]);
 }
 
 #[test]
 fn an_input_is_quantized_again_only_after_it_has_changed() {
-    use Kernel::{Elementwise, MatVec, QuantizeQ81};
+    use Kernel::{Elementwise, MulMatVecQ, QuantizeQ81};
     let input = Tensor::contiguous(Type::F32, [64, 1, 1, 1], 2 << 30);
     let product = product(Tensor::contiguous(Q4_0, [64, 16, 1, 1], 1 << 30), input);
     let nodes = [product.clone(), product.clone(), node("SQR", input, &[input]), product];
-    assert_eq!(kernels(&nodes), [QuantizeQ81, MatVec, MatVec, Elementwise, QuantizeQ81, MatVec]);
+    assert_eq!(kernels(&nodes), [QuantizeQ81, MulMatVecQ, MulMatVecQ, Elementwise, QuantizeQ81, MulMatVecQ]);
 }
 
 #[test]

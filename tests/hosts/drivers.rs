@@ -72,7 +72,7 @@ fn an_arc_a_keeps_its_matrix_units_under_a_driver_that_does_not_name_them() {
     let toy = Toy::build();
     for (place, has_units) in [("sim:dg2", true), ("sim:mtl", false)] {
         let outcome = toy.is_right(place, &["ZE_SIM_API_VERSION=1.3"]);
-        let [on_units, without] = ["matrix_product", "mat_mat"].map(|name| outcome.sim().launches_of(name));
+        let [on_units, without] = ["mul_mat_xmx", "mul_mat_q"].map(|name| outcome.sim().launches_of(name));
         assert_eq!((on_units > 0, without > 0), (has_units, !has_units), "{place}");
         assert_eq!(outcome.log().messages_with("the matrix units are turned off"), [""; 0]);
     }

@@ -173,7 +173,7 @@ fn old_and_odd_drivers_give_the_right_answer() {
         ("sim:bmg", &["ZE_SIM_FAIL=zeModuleGetNativeBinary:1+:unsupported", "SYCL_CACHE_DIR=/dev/null"]),
         ("sim:bmg", &["ZE_SIM_FAIL=zeMemAllocHost:1+:memory", "GGML_SYCL_SELF_CHECK=0"]),
     ] {
-        assert!(toy.is_right(place, settings).sim().launches_of("mat_vec") >= 12, "{settings:?}");
+        assert!(toy.is_right(place, settings).sim().launches_of("mul_mat_vec_q") >= 12, "{settings:?}");
     }
 }
 
@@ -184,9 +184,9 @@ fn a_kernel_that_does_not_build_gives_way_to_a_plainer_one_or_fails_its_graph_al
         |call: u64| with_failure(&toy, "sim:bmg", &[&format!("ZE_SIM_FAIL=zeModuleCreate:{call}:unsupported")]);
     let modules = refusing(0).sim().calls("zeModuleCreate");
     let plainer =
-        (2..modules).map(refusing).find(|outcome| outcome.stderr.contains("the kernel matrix_product did not build"));
+        (2..modules).map(refusing).find(|outcome| outcome.stderr.contains("the kernel mul_mat_xmx did not build"));
     let plainer = plainer.expect("prefill runs on the matrix units");
-    assert!(plainer.stdout == Toy::ALL_RIGHT && plainer.sim().launches_of("mat_mat") == 4, "{}", plainer.stderr);
+    assert!(plainer.stdout == Toy::ALL_RIGHT && plainer.sim().launches_of("mul_mat_q") == 4, "{}", plainer.stderr);
 
     let last = refusing(modules);
     assert_eq!(last.stdout, "loaded right failed right right\n");

@@ -19,7 +19,7 @@ fn each_flag_has_its_effect_and_the_default_has_the_opposite() {
             run.sim().launches() == run.sim().calls("zeCommandListAppendLaunchKernel")
         }),
         ("GGML_SYCL_ENABLE_FUSION=false", |run| run.sim().launches_of("elementwise") == 4 * 4),
-        ("GGML_SYCL_ENABLE_XMX=0", |run| run.sim().launches_of("matrix_product") == 0),
+        ("GGML_SYCL_ENABLE_XMX=0", |run| run.sim().launches_of("mul_mat_xmx") == 0),
         ("GGML_SYCL_ENABLE_VMM=Off", |run| run.sim().calls("zeVirtualMemMap") == 0),
         ("GGML_SYCL_UPLOAD_STAGING_SLOTS=0\r", |run| run.sim().get("bytes.pageable") > 0),
         ("GGML_SYCL_MEMTRACE=on", |run| run.stderr.matches("SYCL0 memory").count() == 1),
@@ -78,7 +78,7 @@ fn the_debug_log_has_upstreams_lines_and_keeps_names_as_text() {
     // The prompt and the first token are planned. The others are replayed.
     assert_eq!(lines_after(&outcome.stderr, "[SYCL][OP] call ggml_sycl_mul_mat done").len(), 2 * 4);
     let upload = format!("\n[SYCL] call ggml_backend_sycl_buffer_set_tensor: tensor={weights} size=36864 offset=0\n");
-    assert!(outcome.stderr.contains(&upload) && !outcome.log().launches_in("mat_vec", "q4_0").is_empty());
+    assert!(outcome.stderr.contains(&upload) && !outcome.log().launches_in("mul_mat_vec_q", "q4_0").is_empty());
 
     let views = on("sim:bmg", DEBIAN)
         .with(["GGML_SYCL_DEBUG=1", "test-backend-ops", "-b", "SYCL0", "-o", "CONT", "-p", "type=f32,ne=.2,3,5,7."])
@@ -92,13 +92,17 @@ fn the_profile_times_every_launch_through_both_drivers() {
     let path = folder.path().join("a \"trace\".json");
     for place in ["sim:bmg", "cpu"] {
         let outcome = toy.is_right(place, &[&format!("GGML_SYCL_PROFILE={}", path.display())]);
-        let row: Vec<_> =
-            lines_after(&outcome.stderr, "| mat_vec q4_0 ")[0].split('|').skip(1).take(5).map(first_number).collect();
+        let row: Vec<_> = lines_after(&outcome.stderr, "| mul_mat_vec_q q4_0 ")[0]
+            .split('|')
+            .skip(1)
+            .take(5)
+            .map(first_number)
+            .collect();
         let [calls, milliseconds, _, _, bandwidth] = row[..] else { panic!("{row:?}") };
         assert!(calls == 12.0 && milliseconds > 0.0, "{row:?}");
 
         let trace: Vec<Value> = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
-        let matmuls: Vec<_> = trace.iter().filter(|event| event["name"] == "mat_vec q4_0").collect();
+        let matmuls: Vec<_> = trace.iter().filter(|event| event["name"] == "mul_mat_vec_q q4_0").collect();
         let sum = |field: fn(&Value) -> &Value| matmuls.iter().map(|event| field(event).as_f64().unwrap()).sum::<f64>();
         let (microseconds, bytes) = (sum(|event| &event["dur"]), sum(|event| &event["args"]["bytes"]));
         assert!(matmuls.len() == 12 && matmuls.is_sorted_by_key(|event| event["ts"].as_f64()));
@@ -108,5 +112,8 @@ fn the_profile_times_every_launch_through_both_drivers() {
         );
     }
     let unwritten = toy.is_right("sim:bmg", &["GGML_SYCL_PROFILE=/absent/trace.json"]);
-    assert!(unwritten.stderr.contains("cannot write \"/absent/trace.json\"") && unwritten.stderr.contains("| mat_vec"));
+    assert!(
+        unwritten.stderr.contains("cannot write \"/absent/trace.json\"")
+            && unwritten.stderr.contains("| mul_mat_vec_q")
+    );
 }

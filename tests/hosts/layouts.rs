@@ -7,7 +7,7 @@ const SEED: &str = "20261225";
 fn survives_any_order_of_use(types: &[&str]) {
     let program = c_program("layouts", NEWEST, &[]);
     // Chips with and without matrix units have different kernels for prefill. In the short run they take turns.
-    let places = [("sim:mtl", "mat_mat"), ("sim:bmg", "matrix_product")];
+    let places = [("sim:mtl", "mul_mat_q"), ("sim:bmg", "mul_mat_xmx")];
     for (index, kind) in types.iter().enumerate() {
         let chosen = if is_long() { &places[..] } else { &[places[index % 2]] };
         for (place, prefill_kernel) in chosen {
@@ -26,7 +26,7 @@ fn assert_both_layouts_were_read(outcome: &Outcome, kind: &str, prefill_kernel: 
     assert!(reordered >= 20 && restored >= 20, "{kind} was reordered {reordered} and restored {restored} times");
     assert_eq!(outcome.sim().launches_of("reorder"), reordered + restored);
 
-    for kernel in ["mat_vec", prefill_kernel] {
+    for kernel in ["mul_mat_vec_q", prefill_kernel] {
         let launches = outcome.log().launches_in(kernel, kind);
         let on_reordered = launches.iter().filter(|launch| launch.variant.has("REORDERED", 1)).count();
         assert!(0 < on_reordered && on_reordered < launches.len(), "{kernel} {kind} missed a layout");

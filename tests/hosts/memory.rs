@@ -27,7 +27,7 @@ fn a_full_device_reorders_through_the_host_or_not_at_all() {
         let outcome = memory("sim:bmg", &settings, ["full", kibibytes_left]);
         assert_eq!(outcome.stdout, "passed\n");
         assert_eq!(outcome.sim().launches_of("reorder") >= 3, is_reordered, "{settings}");
-        assert_eq!(outcome.sim().launches_of("mat_vec"), 2);
+        assert_eq!(outcome.sim().launches_of("mul_mat_vec_q"), 2);
         for warning in [skipped, scratch_on_host, through_host] {
             // The program ends by filling the device and restoring the weights, which goes through the host even
             // where reordering did not.

@@ -104,12 +104,23 @@ fn a_second_prompt_reads_the_reordered_weights_rightly() {
     outcome.assert_ran_smollm2_on_the_device();
     assert_each_weight_changed_once(&outcome, 30 * 7 + 1);
     let second = Log::new(outcome.stderr.split("starting a prompt").nth(2).unwrap());
-    assert!(second.reordered().is_empty() && !second.launches_in("matrix_product", "q8_0").is_empty());
-    for kernel in ["mat_vec", "mat_vec_float", "mat_mat", "mat_mat_float", "matrix_product"] {
+    assert!(second.reordered().is_empty() && !second.launches_in("mul_mat_xmx", "q8_0").is_empty());
+    for kernel in [
+        "mul_mat_vec_q",
+        "mul_mat_vec_q_qkv",
+        "mul_mat_vec_q_glu",
+        "mul_mat_vec_f",
+        "mul_mat_q",
+        "mul_mat_f",
+        "mul_mat_xmx",
+    ] {
         let launches = outcome.log().launches_of(kernel);
         assert!(launches.iter().all(|launch| launch.variant.has("REORDERED", 1)), "{launches:#?}");
     }
-    assert!(outcome.sim().launches_of("mat_vec") >= 2 * 5 * 30 * 4, "both prompts decode five tokens on the device");
+    for (kernel, in_a_layer) in [("mul_mat_vec_q", 2), ("mul_mat_vec_q_qkv", 1), ("mul_mat_vec_q_glu", 1)] {
+        // Both prompts decode five tokens on the device.
+        assert!(outcome.sim().launches_of(kernel) >= 2 * 5 * 30 * in_a_layer, "{kernel}");
+    }
 }
 
 #[test]
@@ -124,6 +135,13 @@ fn whisper_transcribes_real_speech() {
     );
     assert!(outcome.stderr.contains("using SYCL0 backend"), "{}", outcome.stderr);
     assert_eq!(outcome.log().declined(), [""; 0]);
-    outcome.sim().assert_ran(&["im2col", "flash_attn_vec", "flash_attn_xmx", "matrix_product", "mat_vec", "get_rows"]);
+    outcome.sim().assert_ran(&[
+        "im2col",
+        "flash_attn_vec",
+        "flash_attn_xmx",
+        "mul_mat_xmx",
+        "mul_mat_vec_q",
+        "get_rows",
+    ]);
     assert_each_weight_changed_once(&outcome, 4 * 6 + 4 * 10 + 1);
 }

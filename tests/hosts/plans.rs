@@ -22,9 +22,10 @@ fn fused_and_replayed_layers_match_the_cpu_whatever_is_watched_or_changed() {
 
     let log = outcome.log();
     for (launches, constant, value, fusion) in [
-        (log.launches_of("mat_vec"), "INDEXED", "3", "the MoE reduction"),
-        (log.launches_in("mat_vec", "q4_k"), "SECOND_TYPE", "14", "a Q6_K V beside Q4_K"),
-        (log.launches_in("mat_vec", "q5_k"), "SECOND_TYPE", "14", "a Q6_K V beside Q5_K"),
+        (log.launches_of("mul_mat_vec_q_glu"), "GLU", "SWIGLU", "gate and up"),
+        (log.launches_of("mul_mat_vec_q_moe_down"), "USED_EXPERTS", "3", "the MoE reduction"),
+        (log.launches_in("mul_mat_vec_q_qkv", "q4_k"), "V_IS_Q6_K", "1", "a Q6_K V beside Q4_K"),
+        (log.launches_in("mul_mat_vec_q_qkv", "q5_k"), "V_IS_Q6_K", "1", "a Q6_K V beside Q5_K"),
         (log.launches_of("norm"), "HAS_ROUTER", "1", "the router"),
     ] {
         assert!(launches.iter().any(|launch| launch.variant.has(constant, value)), "{fusion} was never fused");
@@ -56,23 +57,24 @@ fn the_tuner_checks_its_tiles_and_later_runs_use_what_it_stored() {
     let tuned = random_layers(NEWEST, &[&folder, "GGML_SYCL_TUNE=1"], 1);
     let tiles = tuned.log().timed_tiles();
     assert!(tiles.len() > 10 && !tuned.log().says("gives another result"));
-    for choice in [" lanes=32", " dot=float"] {
-        assert!(tiles.iter().any(|tile| tile.ends_with(choice)), "{choice} was not timed");
+    for choice in ["SUB_GROUP_OVERRIDE=32", "FLOAT_DOT=1"] {
+        assert!(tiles.iter().any(|tile| tile.contains(choice)), "{choice} was not timed");
     }
 
     let files = fs::read_dir(cache.path().join("ggml-sycl")).unwrap().map(|entry| entry.unwrap().path());
     let file = files.into_iter().find(|path| path.extension().unwrap() == "txt").unwrap();
     let stored = fs::read_to_string(&file).unwrap();
-    let output = stored.lines().find(|line| line.starts_with("mat_vec q4_0 REORDERED=1 512x512x1x1: ")).unwrap();
-    let edited = format!("{}: items=128 rows=32 columns=1 depth=2", output.split_once(':').unwrap().0);
+    let output =
+        stored.lines().find(|line| line.starts_with("mul_mat_vec_q q4_0 COLUMNS=1 REORDERED=1 512x512x1x1: ")).unwrap();
+    let edited = format!("{}: GROUP_SIZE=128 LOADS=2 ROWS=32", output.split_once(':').unwrap().0);
     fs::write(&file, stored.replace(output, &edited)).unwrap();
 
     let later = random_layers(NEWEST, &[&folder], 1);
-    let edited_tile = [("GROUP_SIZE", 128), ("REORDERED", 1), ("COLUMNS", 1), ("ROWS", 32), ("DEPTH", 2)];
+    let edited_tile = [("GROUP_SIZE", 128), ("REORDERED", 1), ("COLUMNS", 1), ("ROWS", 32), ("LOADS", 2)];
     let has_edited_tile = |launch: &Launch| {
         launch.groups[0] == 16 && edited_tile.iter().all(|(constant, value)| launch.variant.has(constant, value))
     };
-    assert!(later.log().launches_in("mat_vec", "q4_0").iter().any(has_edited_tile));
+    assert!(later.log().launches_in("mul_mat_vec_q", "q4_0").iter().any(has_edited_tile));
     assert_eq!(later.log().compiled(), [], "a second start compiles nothing");
 }
 
@@ -108,7 +110,9 @@ fn no_decode_kernel_spills_on_intels_compiler() {
     for chip in chips {
         for columns in batches {
             let kernels = machine_code(chip, *columns, types);
-            assert!(kernels.iter().any(|code| code.variant.is("mat_vec") && code.variant.has_format("q4_k")));
+            for kernel in ["mul_mat_vec_q", "mul_mat_vec_q_qkv", "mul_mat_vec_q_glu"] {
+                assert!(kernels.iter().any(|code| code.variant.is(kernel) && code.variant.has_format("q4_k")));
+            }
             assert!(kernels.iter().any(|code| code.variant.is("flash_attn_vec")));
         }
     }

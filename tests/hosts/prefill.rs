@@ -70,14 +70,14 @@ fn ops_pass_with_the_chips_kernels(chip: &str, has_matrix_units: bool) {
     let is_prefill = |case: &str| number(case, ",n") > 8.0 && number(case, ",m") > 0.0;
 
     let quantized = Sample::run(chip, "MUL_MAT", 8, |case| is_prefill(case) && is_quantized(case));
-    check(&quantized, "matrix_product", "mat_mat");
+    check(&quantized, "mul_mat_xmx", "mul_mat_q");
     let halves = Sample::run(chip, "MUL_MAT", 4, |case| is_prefill(case) && is_half(case));
-    check(&halves, "matrix_product", "mat_mat_float");
+    check(&halves, "mul_mat_xmx", "mul_mat_f");
 
     let shares_experts = |case: &str| number(case, ",n") * number(case, "n_used") >= 2.0 * number(case, "n_mats");
     let moe = Sample::run(chip, "MUL_MAT_ID", 4, |case| is_prefill(case) && is_quantized(case) && shares_experts(case));
-    check(&moe, "matrix_product", "mat_mat");
-    moe.assert_ran("sort_by_expert", "mat_vec");
+    check(&moe, "mul_mat_xmx", "mul_mat_q");
+    moe.assert_ran("expert_sort", "mul_mat_vec_q");
 
     let fits_f16 = |case: &str| !["type_K=f32", "type_K=bf16", "type_V=f32"].iter().any(|kind| case.contains(kind));
     let is_wanted = |case: &str| number(case, ",nb") > 8.0 && number(case, "hsk") % 8.0 == 0.0 && fits_f16(case);
@@ -103,9 +103,9 @@ fn ops_pass_without_xmx() {
 fn check_prefill(chip: &str, settings: &[&str], uses_matrix_units: bool) -> Outcome {
     let run = on(&format!("sim:{chip}"), DEBIAN).with(settings).with(["GGML_SYCL_DEBUG=1"]);
     let outcome = Perplexity::new(DEBIAN, "q8_0", &[]).matches_the_cpu(run, 128);
-    assert_eq!(outcome.log().has_launched("matrix_product"), uses_matrix_units, "{chip}");
+    assert_eq!(outcome.log().has_launched("mul_mat_xmx"), uses_matrix_units, "{chip}");
     assert_eq!(outcome.log().has_launched("flash_attn_xmx"), uses_matrix_units, "{chip}");
-    assert_eq!(outcome.log().has_launched("mat_mat"), !uses_matrix_units, "{chip}");
+    assert_eq!(outcome.log().has_launched("mul_mat_q"), !uses_matrix_units, "{chip}");
     outcome
 }
 
@@ -141,7 +141,7 @@ fn a_real_prefill_has_dpas_just_where_the_chip_has_it() {
     for (chip, has_dpas) in [("bmg", true), ("dg2", true), ("mtl", false)] {
         let kernels = machine_code(chip, 512, &[&model("smol-q4_k_m.gguf")]);
         let (matmul, attention) =
-            if has_dpas { ("matrix_product", "flash_attn_xmx") } else { ("mat_mat", "flash_attn_vec") };
+            if has_dpas { ("mul_mat_xmx", "flash_attn_xmx") } else { ("mul_mat_q", "flash_attn_vec") };
         let mut variants = variants_of(&kernels, attention, None);
         for format in ["q5_0", "q8_0", "q4_k", "q6_k"] {
             variants.extend(variants_of(&kernels, matmul, Some(format)));
@@ -173,7 +173,7 @@ fn the_matmuls_main_loops_have_at_most_eight_other_instructions_per_dpas() {
     let formats = ["q4_0", "q4_k", "q8_0"];
     let kernels = machine_code("bmg", 512, &formats);
     for format in formats {
-        for code in variants_of(&kernels, "matrix_product", Some(format)) {
+        for code in variants_of(&kernels, "mul_mat_xmx", Some(format)) {
             assert!(code.others_per_dpas.is_some_and(|others| others <= 8.0), "{code:?}");
         }
     }

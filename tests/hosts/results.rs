@@ -12,7 +12,8 @@ fn random_graphs(place: &str, first_seed: u64, long_count: u32) -> Outcome {
     outcome
 }
 
-const FUSED_AND_RECURRENT: [&str; 6] = ["qkv_norm_rope", "topk_moe", "moe_reduce", "ssm_conv", "recurrence", "mat_vec"];
+const FUSED_AND_RECURRENT: [&str; 6] =
+    ["qkv_norm_rope", "topk_moe", "moe_reduce", "ssm_conv", "recurrence", "mul_mat_vec_q"];
 
 #[test]
 fn random_graphs_match_the_cpu_through_opencl() {
@@ -23,14 +24,14 @@ fn random_graphs_match_the_cpu_through_opencl() {
 fn random_graphs_match_the_cpu_with_matrix_units() {
     let outcome = random_graphs("sim:bmg", 10_000, 2000);
     outcome.sim().assert_ran(&FUSED_AND_RECURRENT);
-    outcome.sim().assert_ran(&["matrix_product", "flash_attn_xmx"]);
+    outcome.sim().assert_ran(&["mul_mat_xmx", "flash_attn_xmx"]);
 }
 
 #[test]
 fn random_graphs_match_the_cpu_without_matrix_units() {
     let outcome = random_graphs("sim:mtl", 20_000, 4000);
     outcome.sim().assert_ran(&FUSED_AND_RECURRENT);
-    outcome.sim().assert_ran(&["mat_mat", "flash_attn_vec"]);
+    outcome.sim().assert_ran(&["mul_mat_q", "flash_attn_vec"]);
 }
 
 /// On both widths of XMX, whose kernels differ, and with `--long` without XMX too.
@@ -48,7 +49,7 @@ fn extremes(kind: &str, cases: u32, kernels: &[&str]) {
 
 #[test]
 fn weights_of_any_size_are_multiplied_rightly() {
-    extremes("matmul", 95, &["row_gains", "matrix_product", "mat_vec"]);
+    extremes("matmul", 95, &["row_gains", "mul_mat_xmx", "mul_mat_vec_q"]);
 }
 
 #[test]
@@ -58,7 +59,7 @@ fn attention_takes_any_size_and_sink_and_ignores_hidden_cells() {
 
 #[test]
 fn convolutions_keep_the_precision_of_f16_at_any_size() {
-    extremes("convolutions", 2, &["abs_max", "matrix_product"]);
+    extremes("convolutions", 2, &["abs_max", "mul_mat_xmx"]);
 }
 
 #[test]
@@ -66,7 +67,7 @@ fn embeddings_that_an_old_llama_cpp_does_not_flag_are_there_to_read() {
     let program = c_program("unflagged", NEWEST, &[]);
     let outcome = on("sim:bmg", NEWEST).with([&program]).outcome();
     assert_eq!((outcome.code(), &*outcome.stdout), (0, "passed\n"), "{}", outcome.stderr);
-    outcome.sim().assert_ran(&["norm", "mat_vec"]);
+    outcome.sim().assert_ran(&["norm", "mul_mat_vec_q"]);
 }
 
 #[test]

@@ -136,7 +136,7 @@ fn a_model_on_two_rpc_servers_matches_the_cpu_with_reordered_weights() {
         let (counters, text) = (server.idle_counters(), server.log());
         let log = Log::new(&text);
         assert!(counters.launches() > 40 && counters.launches_of("reorder") > 0 && log.restored().is_empty());
-        let launches = log.launches_in("mat_vec", "q8_0");
+        let launches = log.launches_in("mul_mat_vec_q", "q8_0");
         assert!(!launches.is_empty() && launches.iter().all(|launch| launch.variant.has("REORDERED", 1)));
         reordered += log.reordered().len() as u64;
     }
@@ -202,7 +202,7 @@ fn llama_server_stays_right_and_flat_through_cancellations_and_saved_slots() {
             }
         });
     });
-    assert!(server.idle_counters().launches_of("mat_vec") > 100 && server.log().contains("cancel task"));
+    assert!(server.idle_counters().launches_of("mul_mat_vec_q") > 100 && server.log().contains("cancel task"));
 }
 
 #[test]
@@ -247,5 +247,5 @@ fn whisper_server_stays_right_and_flat() {
             assert!(text.contains("ask not what your country can do for you"), "{text}");
         }
     });
-    assert!(server.idle_counters().launches_of("mat_vec") > 100);
+    assert!(server.idle_counters().launches_of("mul_mat_vec_q") > 100);
 }

@@ -119,8 +119,8 @@ impl Schedule {
         for place in 0..self.steps.len() {
             let wish = |reader: usize| match self.operation(self.places[reader]) {
                 Some(Operation::GluMulMat(_) | Operation::MoeDown(_) | Operation::QkvMulMat(_)) => Feeds::FewColumns,
-                Some(Operation::MulMat(product)) if product.is_integer_vector() => Feeds::FewColumns,
-                Some(Operation::MulMat(product)) if product.is_integer() => Feeds::ManyColumns,
+                Some(Operation::MulMat(product)) if product.suits_mul_mat_vec_q() => Feeds::FewColumns,
+                Some(Operation::MulMat(product)) if product.can_quantize_src1() => Feeds::ManyColumns,
                 _ => Feeds::None,
             };
             let results = self.steps[place].iter().flat_map(|step| &step.writes);

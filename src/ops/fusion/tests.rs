@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::ggml::Type;
-use crate::kernels::Kernel::{self, Elementwise, MatVec, Norm, QuantizeQ81};
+use crate::kernels::Kernel::{self, Elementwise, MulMatVecQ, Norm, QuantizeQ81};
 use crate::ops::tests::{B580, Imagined, Q4_0, SETTINGS, node};
 
 const RING: Range<Location> = 1 << 36..(1 << 36) + RING_BYTES;
@@ -51,8 +51,8 @@ fn members_join_across_a_node_unless_it_overwrites_what_they_read() {
 fn products_that_share_an_address_join_once_their_results_have_moved() {
     let reader = |result| node("SQR", row(result), &[row(2)]);
     let nodes = [product(row(2), row(1)), reader(3), product(row(2), row(1)), reader(4)];
-    assert_eq!(kernels(&nodes, None), [QuantizeQ81, MatVec, Elementwise, MatVec, Elementwise]);
-    assert_eq!(kernels(&nodes, Some(&RING)), [QuantizeQ81, MatVec, Elementwise, Elementwise]);
+    assert_eq!(kernels(&nodes, None), [QuantizeQ81, MulMatVecQ, Elementwise, MulMatVecQ, Elementwise]);
+    assert_eq!(kernels(&nodes, Some(&RING)), [QuantizeQ81, MulMatVecQ, Elementwise, Elementwise]);
 }
 
 #[test]
@@ -94,8 +94,8 @@ fn around_a_router(between: &[Node], logits: u64) -> Vec<Kernel> {
 fn no_step_passes_an_activation_that_is_stored_after_all() {
     let columns = |slot: u64| Tensor::contiguous(Type::F32, [64, 16, 1, 1], slot << 20);
     let between = [read_once("SILU", columns(4), &[columns(3)]), product(columns(5), columns(4))];
-    assert_eq!(around_a_router(&between, 6), [Norm, Elementwise, QuantizeQ81, Kernel::MatMat]);
-    assert_eq!(around_a_router(&between, 4), [Norm, Elementwise, QuantizeQ81, Kernel::MatMat, Kernel::MatVecFloat]);
+    assert_eq!(around_a_router(&between, 6), [Norm, Elementwise, QuantizeQ81, Kernel::MulMatQ]);
+    assert_eq!(around_a_router(&between, 4), [Norm, Elementwise, QuantizeQ81, Kernel::MulMatQ, Kernel::MulMatVecF]);
 }
 
 #[test]
@@ -109,8 +109,8 @@ fn no_step_passes_experts_that_are_stored_after_all() {
         Node { readers: Some(2), ..node("MUL", both(5), &[both(4), shares]) },
         node("ADD", row(9), &[one(0), one(1)]),
     ];
-    assert_eq!(around_a_router(&between, 6), [Norm, QuantizeQ81, MatVec, Kernel::MoeReduce]);
-    assert_eq!(around_a_router(&between, 4), [Norm, QuantizeQ81, MatVec, Kernel::MoeReduce, Kernel::MatVecFloat]);
+    assert_eq!(around_a_router(&between, 6), [Norm, QuantizeQ81, MulMatVecQ, Kernel::MoeReduce]);
+    assert_eq!(around_a_router(&between, 4), [Norm, QuantizeQ81, MulMatVecQ, Kernel::MoeReduce, Kernel::MulMatVecF]);
 }
 
 #[test]

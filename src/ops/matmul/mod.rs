@@ -1,218 +1,217 @@
-//! MUL_MAT and MUL_MAT_ID. The matrix units come first. Of the other methods each states what it accepts, and the
-//! last one accepts everything.
+//! MUL_MAT and MUL_MAT_ID: which kernel takes a matmul, and the arguments that all those kernels share.
+//!
+//! `src0` is the weights, whose rows have `k` values. Each column of `src1` is one token's activations.
 
-mod activated;
 mod cost;
-mod made_rows;
-mod matrix;
-mod pieces;
-mod routing;
+mod halving;
+mod mul_mat_f;
+mod mul_mat_q;
+mod mul_mat_vec_q;
+mod mul_mat_xmx;
+mod out_prod;
+mod solve_tri;
+mod src1_to_f16;
 mod tiles;
-mod vector;
 
-pub use activated::ActivatedMulMat;
-pub use made_rows::bind_scratch_weights;
-pub use vector::{GluMulMat, MoeDown, QkvMulMat};
+pub use mul_mat_vec_q::{GluMulMat, MoeDown, QkvMulMat};
+pub use mul_mat_xmx::bind_scratch_weights;
+pub use out_prod::out_prod;
+pub use solve_tri::solve_tri;
+pub use src1_to_f16::ActivatedMulMat;
 
+use super::moe::ExpertSort;
 use super::*;
-use crate::driver::DeviceSpan;
-use crate::ggml::Type;
-use crate::kernels::{Call, Constant, Kernel, LegacyTile};
-use crate::memory::WeightPart;
-use routing::Routing;
-use tiles::Tiling;
+use crate::driver::{DeviceProfile, MatrixUnits};
+use crate::kernels::Kernel;
+use crate::memory::{RowGains, WeightPart, Weights};
+use kernel::mul_mat::MAX_VEC_COLUMNS;
+use tiles::Problem;
 
-const MAX_VECTOR_COLUMNS: u64 = 8;
-/// As in `spirv/matmul/src1_f16.h`.
-const STAGE_VALUES: u64 = 128;
+/// ggml's `ggml_prec`: how far `src1` may be rounded. Higher numbers are coarser.
+const PRECISION_DEFAULT: u32 = 0;
+const PRECISION_BF16: u32 = 15;
+const PRECISION_F16: u32 = 20;
 const PRECISION_Q8: u32 = 30;
 
-/// With experts, each (slot, token) pair is a matrix of one column, and `ids` names its weights. Many pairs are
-/// grouped: they become the columns of one matrix, sorted by expert.
+/// For MUL_MAT_ID, the dimensions of `src1` and `dst` are reordered so that each (slot, token) pair is a matrix of one
+/// column, whose weights `ids` names. In prefill the pairs are sorted by expert, and become the columns of one matrix.
 #[derive(Clone)]
 pub struct MulMat {
-    pub(super) weights: Tensor,
-    pub(super) input: Tensor,
+    pub(super) src0: Tensor,
+    pub(super) src1: Tensor,
     pub(super) ids: Option<Tensor>,
-    /// A bias or a residual: contiguous F32, with one column or the result's.
+    /// A fused bias or residual: contiguous F32, with one column or with those of `dst`.
     pub(super) bias: Option<Tensor>,
-    pub(super) result: Tensor,
-    /// How far ggml lets us round the input. Higher numbers are coarser, and 0 leaves it to us.
-    input_precision: u32,
+    pub(super) dst: Tensor,
+    src1_precision: u32,
 }
 
-/// Where a kernel writes, with the distance between columns, and what it adds.
-struct Target {
-    span: DeviceSpan,
-    stride: u64,
-    bias: (Option<DeviceSpan>, u64),
-}
-
-struct Method {
-    kernel: Kernel,
-    accepts: fn(&MulMat) -> bool,
-    /// The default first.
-    tiles: fn(&Tiling) -> Vec<LegacyTile>,
-}
-
-/// In order of preference.
-const METHODS: [Method; 3] = [
-    Method { kernel: Kernel::MatVec, accepts: MulMat::is_integer_vector, tiles: tiles::mat_vec },
-    Method { kernel: Kernel::MatMat, accepts: MulMat::is_integer, tiles: tiles::mat_mat },
-    Method { kernel: Kernel::MatVecFloat, accepts: MulMat::has_few_columns, tiles: tiles::mat_vec_float },
-];
-const GENERAL: Method = Method { kernel: Kernel::MatMatFloat, accepts: |_| true, tiles: tiles::mat_mat_float };
+/// The order of MUL_MAT_ID's dimensions in a [`MulMat`].
+pub const PAIRS_AS_MATRICES: [usize; 4] = [0, 3, 1, 2];
 
 impl MulMat {
     pub fn select(node: &Node) -> Selection<Self> {
         // Word 0 asks for F32 sums, which ours always are, and word 1 is a hint.
-        let is_routed = node.op == "MUL_MAT_ID";
-        let [weights, input] = operands(node, if is_routed { 3 } else { 2 }, 4)?;
+        let has_ids = node.op == "MUL_MAT_ID";
+        let ([src0, mut src1], mut dst) = (operands(node, if has_ids { 3 } else { 2 }, 4)?, node.result);
         require(node.parameters[2] == 0, "a parameter is unknown")?;
-        require(GENERAL.kernel.takes(weights.kind) && input.kind.is_float(), "the types have no kernel")?;
-        require(node.result.kind == Type::F32 && node.result.is_contiguous(), "the result is not contiguous F32")?;
-        let mut product = Self {
-            weights,
-            input,
-            ids: node.source(2),
-            bias: None,
-            result: node.result,
-            input_precision: node.parameters[3],
-        };
+        require(Kernel::MulMatF.takes(src0.kind) && src1.kind.is_float(), "the types have no kernel")?;
+        require(dst.kind == Type::F32 && dst.is_contiguous(), "the result is not contiguous F32")?;
 
-        if is_routed {
-            let ids = product.ids.ok_or(Declined("a source is missing"))?;
-            require(ids.kind == Type::I32 && ids.shape[..2] == node.result.shape[1..3], "the ids do not fit")?;
+        let ids = node.source(2);
+        if has_ids {
+            let ids = ids.ok_or(Declined("a source is missing"))?;
+            require(ids.kind == Type::I32 && ids.shape[..2] == dst.shape[1..3], "the ids do not fit")?;
             require(ids.strides[..2].iter().all(|stride| *stride <= MAX_ITEMS), "the ids lie too far apart")?;
-            require(
-                weights.shape[3] == 1 && input.shape[3] == 1 && node.result.shape[3] == 1,
-                "the shapes do not fit",
-            )?;
-            (product.input, product.result) = (input.permuted([0, 3, 1, 2]), node.result.permuted([0, 3, 1, 2]));
+            require(src0.shape[3] == 1 && src1.shape[3] == 1 && dst.shape[3] == 1, "the shapes do not fit")?;
+            src1 = src1.permuted(PAIRS_AS_MATRICES);
+            dst = dst.permuted(PAIRS_AS_MATRICES);
         }
-        let ([length, rows, inner, outer], input, result) = (weights.shape, product.input.shape, product.result.shape);
-        let batches_fit = match is_routed {
-            true => result[2].is_multiple_of(input[2]),
-            false => result[2] == input[2] && result[2].is_multiple_of(inner) && result[3].is_multiple_of(outer),
+        let ([k, rows, ne02, ne03], [ne10, columns, ne12, ne13]) = (src0.shape, src1.shape);
+        let [ne0, ne1, ne2, ne3] = dst.shape;
+        let batches_fit = if has_ids {
+            ne2.is_multiple_of(ne12)
+        } else {
+            ne2 == ne12 && ne2.is_multiple_of(ne02) && ne3.is_multiple_of(ne03)
         };
-        let sizes_fit = input[0] == length && [rows, input[1], input[3]] == [result[0], result[1], result[3]];
-        require(batches_fit && sizes_fit, "the shapes do not fit")?;
-        require(result[2] * result[3] <= MAX_ITEMS && rows <= MAX_ITEMS / 32, "the result is too large")?;
-        Ok(product)
-    }
-
-    /// Whether the whole input is converted first, so that the kernel never reads the input itself.
-    pub(super) fn is_integer(&self) -> bool {
-        let may_quantize = self.input_precision == 0 || self.input_precision >= PRECISION_Q8;
-        self.weights.kind.is_quantized()
-            && may_quantize
-            && self.input.elements() <= MAX_ITEMS
-            && self.halved().is_none()
-    }
-
-    fn has_few_columns(&self) -> bool {
-        self.columns() <= MAX_VECTOR_COLUMNS
-    }
-
-    pub(super) fn is_integer_vector(&self) -> bool {
-        self.is_integer() && self.has_few_columns()
-    }
-
-    fn columns(&self) -> u64 {
-        if self.is_grouped() { self.pairs() } else { self.input.shape[1] }
-    }
-
-    pub(super) fn rows(&self) -> u64 {
-        self.weights.shape[1]
-    }
-
-    pub(super) fn matrices(&self) -> u64 {
-        if self.is_grouped() { 1 } else { self.pairs() }
-    }
-
-    /// The bias from a row on, and its distance between columns.
-    fn bias(&self, binder: &mut Binder, first_row: u64) -> Result<(Option<DeviceSpan>, u64)> {
-        let span = binder.optional(&self.bias)?.map(|span| span.after(4 * first_row));
-        Ok((span, self.bias.filter(|bias| bias.shape[1] > 1).map_or(0, |_| self.rows())))
-    }
-
-    fn bind_input(&self, binder: &mut Binder) -> Result<(DeviceSpan, [u64; 4])> {
-        match self.is_integer() {
-            true => binder.quantized(&self.input),
-            false => Ok((binder.input(&self.input)?, self.input.strides)),
-        }
-    }
-
-    /// Adds `PRODUCT_PARAMETERS` of `spirv/matmul/mul_mat.h`.
-    fn parameters(
-        &self,
-        call: Call,
-        part: WeightPart,
-        input: (DeviceSpan, [u64; 4]),
-        target: Target,
-        routing: Option<Routing>,
-        binder: &mut Binder,
-    ) -> Result<Call> {
-        let ([length, _, weights_inner, weights_outer], [_, _, inner, outer]) = (self.weights.shape, self.result.shape);
-        let id_strides = self.ids.map_or([0; 4], |ids| ids.strides.map(|stride| stride / 4));
-        Ok(part
-            .pass_to(call.constant(Constant::Indexed, routing.is_some()))
-            .strided(input.0, input.1)
-            .output(target.span)
-            .sizes([length, part.rows, self.columns(), target.stride])
-            .sizes([inner, self.input.shape[2], inner / weights_inner, outer / weights_outer])
-            .pointer(routing.map(|routing| routing.table).or(binder.optional(&self.ids)?))
-            .sizes([id_strides[0], id_strides[1], weights_inner, 0])
-            .pointer(target.bias.0)
-            .sizes([target.bias.1]))
-    }
-
-    /// A call of any kernel but the matrix units'.
-    fn call(
-        &self,
-        kernel: Kernel,
-        part: WeightPart,
-        input: (DeviceSpan, [u64; 4]),
-        routing: Option<Routing>,
-        binder: &mut Binder,
-    ) -> Result<Call> {
-        let mut call = Call::new(kernel);
-        if !self.is_integer() {
-            call = call
-                .constant(Constant::SourceType, self.weights.kind.0)
-                .constant(Constant::SourceWide, is_vectorizable(&self.weights, 8))
-                .constant(Constant::SecondType, self.input.kind.0)
-                .constant(Constant::SecondWide, is_vectorizable(&self.input, 8));
-        }
-        let (bias, span) = (self.bias(binder, part.first_row)?, binder.output(&self.result)?.after(4 * part.first_row));
-        self.parameters(call, part, input, Target { span, stride: self.rows(), bias }, routing, binder)
+        require(batches_fit && [ne10, ne0, ne1, ne3] == [k, rows, columns, ne13], "the shapes do not fit")?;
+        require(ne2 * ne3 <= MAX_ITEMS && rows <= MAX_ITEMS / 32, "the result is too large")?;
+        Ok(Self { src0, src1, ids, bias: None, dst, src1_precision: node.parameters[3] })
     }
 
     pub fn bind(&self, binder: &mut Binder) -> Result<()> {
-        // Pieces cannot reorder the weights, so this comes first.
-        let weights = binder.memory.weights_for_matmul(&self.weights)?;
-        if let Some(pieces) = self.halved() {
-            return pieces.iter().try_for_each(|piece| piece.bind(binder));
+        // This reorders the weights. It comes first, since halves of them could not be reordered.
+        let weights = binder.memory.weights_for_matmul(&self.src0)?;
+        if let Some(halves) = self.halves() {
+            return halves.iter().try_for_each(|half| half.bind(binder));
         }
-        if let Some(units) = binder.device.matrix_units.filter(|_| self.suits_matrix_units()) {
-            return self.bind_on(units, weights, None, binder);
+        match binder.device.matrix_units {
+            Some(units) if self.suits_matrix_units() => self.bind_xmx(units, weights, None, binder),
+            _ => match (self.can_quantize_src1(), self.has_few_columns()) {
+                (true, true) => self.bind_vec_q(weights, binder),
+                (true, false) => self.bind_q(weights, binder),
+                (false, true) => self.bind_vec_f(weights, binder),
+                (false, false) => self.bind_f(weights, binder),
+            },
         }
-        let method = METHODS.iter().find(|method| (method.accepts)(self)).unwrap_or(&GENERAL);
-        let tile_columns = match method.kernel {
-            Kernel::MatMat => self.expert_columns().min(32),
-            Kernel::MatMatFloat => tiles::FLOAT_TILE,
-            _ => self.columns(),
+    }
+
+    fn allows_precision(&self, precision: u32) -> bool {
+        self.src1_precision == PRECISION_DEFAULT || self.src1_precision >= precision
+    }
+
+    /// Whether `src1` may become Q8_1, for integer dot products. An earlier launch then converts all of it, so the
+    /// matmul's own kernel never reads `src1`.
+    pub(super) fn can_quantize_src1(&self) -> bool {
+        self.src0.kind.is_quantized()
+            && self.allows_precision(PRECISION_Q8)
+            && self.src1.elements() <= MAX_ITEMS
+            && self.halves().is_none()
+    }
+
+    pub(super) fn suits_mul_mat_vec_q(&self) -> bool {
+        self.can_quantize_src1() && self.has_few_columns()
+    }
+
+    /// The matrix units round `src1` to the type of float weights, as ggml's CPU backend does, or else to F16.
+    pub(super) fn suits_matrix_units(&self) -> bool {
+        let is_precise = match self.src0.kind {
+            // BF16 has three bits fewer than F16.
+            Type::BF16 if self.src1.kind == Type::F16 || self.src1_precision == PRECISION_F16 => false,
+            Type::BF16 => self.allows_precision(PRECISION_BF16),
+            kind => (kind == Type::F16 || kind.is_quantized()) && self.allows_precision(PRECISION_F16),
         };
-        let (routing, input) = (self.routing(tile_columns, binder)?, self.bind_input(binder)?);
-        let row_work = self.row_work(method.kernel, tile_columns, routing);
-        for (part, work) in cost::launches(weights, row_work, binder.device) {
-            let mut call = self.call(method.kernel, part, input, routing, binder)?.costing(work);
-            if method.kernel == Kernel::MatVec {
-                call = vector::with_nothing_fused(call);
+        is_precise && !self.has_few_columns() && self.src0.rows() <= RowGains::MAX_ROWS
+    }
+
+    /// As in decode.
+    fn has_few_columns(&self) -> bool {
+        self.columns() <= MAX_VEC_COLUMNS
+    }
+
+    fn k(&self) -> u64 {
+        self.src0.shape[0]
+    }
+
+    pub(super) fn rows(&self) -> u64 {
+        self.src0.shape[1]
+    }
+
+    fn columns(&self) -> u64 {
+        if self.sorts_by_expert() { self.batch() } else { self.src1.shape[1] }
+    }
+
+    pub(super) fn matrices(&self) -> u64 {
+        if self.sorts_by_expert() { 1 } else { self.batch() }
+    }
+
+    /// The matrices of `dst`. For MUL_MAT_ID they are the (slot, token) pairs.
+    fn batch(&self) -> u64 {
+        self.dst.shape[2] * self.dst.shape[3]
+    }
+
+    fn experts(&self) -> u64 {
+        self.src0.shape[2]
+    }
+
+    /// Whether enough pairs share an expert that reading its weights once pays for the sorting.
+    fn sorts_by_expert(&self) -> bool {
+        let tokens = self.dst.shape[3];
+        let are_many = tokens > MAX_VEC_COLUMNS && self.batch() >= 2 * self.experts();
+        self.ids.is_some() && are_many && self.experts() <= kernel::expert_sort::MAX_EXPERTS
+    }
+
+    /// Sorts the pairs into tiles of this many columns, if this matmul sorts at all.
+    fn sort_by_expert(&self, tile_columns: u64, binder: &mut Binder) -> Result<Option<ExpertSort>> {
+        match self.ids {
+            Some(ids) if self.sorts_by_expert() => {
+                ExpertSort::bind(ids, self.experts(), self.batch(), tile_columns, binder).map(Some)
             }
-            let tiling = Tiling { routing, ..Tiling::new(self, part, binder.device) };
-            binder.push(tiling.offer(call, method.tiles))?;
+            _ => Ok(None),
         }
-        Ok(())
+    }
+
+    /// What the choice of tiles sees of a launch for these rows.
+    fn problem(&self, part: WeightPart, sorted: Option<ExpertSort>, device: DeviceProfile) -> Problem {
+        Problem {
+            format: self.src0.kind,
+            is_reordered: part.is_reordered,
+            k: self.k(),
+            rows: part.rows,
+            columns: self.columns(),
+            matrices: self.matrices(),
+            sorted,
+            device,
+        }
+    }
+
+    /// For a launch that takes `rows` of the rows.
+    fn shape_argument(&self, rows: u64) -> kernel::MulMatShape {
+        kernel::MulMatShape { k: self.k(), n_rows: rows, n_columns: self.columns(), dst_stride: self.rows() }
+    }
+
+    fn batch_argument(&self, binder: &mut Binder) -> Result<kernel::MulMatBatch> {
+        let ([_, _, ne02, ne03], [_, _, ne2, ne3]) = (self.src0.shape, self.dst.shape);
+        let id_strides = self.ids.map_or([0; 4], |ids| ids.strides.map(|stride| stride / 4));
+        Ok(kernel::MulMatBatch {
+            ne2,
+            ne12: self.src1.shape[2],
+            r2: ne2 / ne02,
+            r3: ne3 / ne03,
+            ids: binder.optional_span(&self.ids)?,
+            ids_slot_stride: id_strides[0],
+            ids_token_stride: id_strides[1],
+            n_experts: self.experts(),
+        })
+    }
+
+    fn bias_from(&self, first_row: u64, binder: &mut Binder) -> Result<kernel::Bias> {
+        let data = binder.optional_span(&self.bias)?.map(|span| span.after(4 * first_row));
+        let has_columns = self.bias.is_some_and(|bias| bias.shape[1] > 1);
+        Ok(kernel::Bias { data, stride: if has_columns { self.rows() } else { 0 } })
+    }
+
+    fn dst_from(&self, first_row: u64, binder: &mut Binder) -> Result<DeviceSpan> {
+        Ok(binder.span(&self.dst)?.after(4 * first_row))
     }
 }

@@ -1,181 +1,359 @@
-//! The ways in which each product kernel can divide its work, with the default for a device first.
+//! How each matmul kernel divides its work. A function that gives several tiles has the default first, and then the
+//! others that the tuner tries.
+//!
+//! The defaults are reasoned from the [`DeviceProfile`] and from Intel's machine code, not timed on an Intel GPU. With
+//! a real card, `GGML_SYCL_TUNE=1 GGML_SYCL_DEBUG=1` prints each tile's time, from which these rules can be improved.
+//! A tile's numbers decide the order of a sum, so changing them changes results in the last bits.
 
-use super::routing::Routing;
-use super::{GluMulMat, MulMat};
-use crate::driver::DeviceProfile;
+use super::ExpertSort;
+use crate::driver::{DeviceProfile, MatrixUnits};
 use crate::ggml::Type;
-use crate::kernels::kernel::{block::STRIP_ROWS, sub_block::SUB_BLOCK_VALUES};
-use crate::kernels::{Call, LegacyTile};
-use crate::memory::WeightPart;
+use crate::kernels::Grid;
+use crate::kernels::kernel::block::STRIP_ROWS;
+use crate::kernels::kernel::mul_mat::MAX_VEC_COLUMNS;
+use crate::kernels::kernel::mul_mat_vec_q_glu::GLU_ROWS;
+use crate::kernels::kernel::src1_f16::STAGE_VALUES;
+use crate::kernels::kernel::sub_block::SUB_BLOCK_VALUES;
+use crate::kernels::kernel::{mul_mat_q, mul_mat_xmx};
+use std::fmt;
 
-/// As in `spirv/mat_mat_float.cl`.
-pub const FLOAT_TILE: u64 = 64;
-
-pub struct Tiling<'a> {
-    pub product: &'a MulMat,
-    pub rows: u64,
+/// What one launch multiplies.
+#[derive(Clone, Copy)]
+pub struct Problem {
+    /// Of the weights.
+    pub format: Type,
     pub is_reordered: bool,
+    pub k: u64,
+    pub rows: u64,
+    pub columns: u64,
+    pub matrices: u64,
+    /// Sorting by expert has fixed the columns of a tile.
+    pub sorted: Option<ExpertSort>,
     pub device: DeviceProfile,
-    pub routing: Option<Routing>,
 }
 
-impl<'a> Tiling<'a> {
-    pub fn new(product: &'a MulMat, part: WeightPart, device: DeviceProfile) -> Self {
-        Self { product, rows: part.rows, is_reordered: part.is_reordered, device, routing: None }
-    }
-
-    pub fn offer(&self, call: Call, tiles: fn(&Self) -> Vec<LegacyTile>) -> Call {
-        self.offer_these(call, tiles(self))
-    }
-
-    pub fn offer_these(&self, call: Call, tiles: Vec<LegacyTile>) -> Call {
-        let (length, columns, matrices) =
-            (self.product.weights.shape[0], self.product.columns(), self.product.matrices());
-        // Prompts come in every length, and similar ones suit the same tile.
-        let columns = if self.product.has_few_columns() { columns } else { columns.next_power_of_two() };
-        call.choosing(format!("{length}x{}x{columns}x{matrices}", self.rows), tiles)
-    }
-
+impl Problem {
+    /// The grid of work-groups that each compute this many rows and columns of `dst`.
     pub fn groups(&self, rows: u64, columns: u64) -> [u64; 3] {
-        let column_tiles = self.routing.map_or(self.product.columns().div_ceil(columns), |routing| routing.tiles);
-        [self.rows.div_ceil(rows), column_tiles, self.product.matrices()]
+        let column_tiles = self.sorted.map_or(self.columns.div_ceil(columns), |sorted| sorted.tiles);
+        [self.rows.div_ceil(rows), column_tiles, self.matrices]
+    }
+
+    /// The work-items that the device runs at once.
+    fn device_items(&self) -> u64 {
+        self.device.cores * self.device.items_per_core
     }
 }
 
-pub fn default_first(default: LegacyTile, all: impl Iterator<Item = LegacyTile>) -> Vec<LegacyTile> {
-    [default].into_iter().chain(all.filter(|tile| *tile != default)).collect()
+/// The shape as the tuning file has it.
+impl fmt::Display for Problem {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        // Prompts come in every length, and similar ones suit the same tile.
+        let columns = if self.columns <= MAX_VEC_COLUMNS { self.columns } else { self.columns.next_power_of_two() };
+        write!(out, "{}x{}x{columns}x{}", self.k, self.rows, self.matrices)
+    }
 }
 
-pub fn mat_vec(tiling: &Tiling) -> Vec<LegacyTile> {
-    vector_tiles(tiling, &[STRIP_ROWS, 2 * STRIP_ROWS], 1)
+fn default_first<T: PartialEq>(default: T, mut others: Vec<T>) -> Vec<T> {
+    others.retain(|tile| *tile != default);
+    others.insert(0, default);
+    others
 }
 
-pub fn gated_mat_vec(tiling: &Tiling) -> Vec<LegacyTile> {
-    vector_tiles(tiling, &[2 * GluMulMat::GROUP_ROWS], 2)
+fn power_of_two_at_most(number: u64) -> u64 {
+    1 << number.ilog2()
 }
 
-/// A group has one strip of each of a token's experts.
-pub fn mixing_mat_vec(tiling: &Tiling) -> Vec<LegacyTile> {
-    let ([_, _, experts, tokens], alone) = (tiling.product.result.shape, mat_vec(tiling)[0]);
-    let tile = |slices: u64| LegacyTile {
-        groups: [alone.groups[0], 1, tokens],
-        items: STRIP_ROWS * experts * slices,
-        ..alone
-    };
-    // Whole sub-groups of any width.
-    let all = [1, 2, 4, 8]
-        .map(tile)
-        .into_iter()
-        .filter(|tile| tile.items <= tiling.device.max_group_size && tile.items.is_multiple_of(32));
-    let is_useful = |tile: &LegacyTile| {
-        let fits_device = tile.items * tile.groups[0] * tokens <= tiling.device.cores * tiling.device.items_per_core;
-        fits_device && tile.items <= experts * alone.items
-    };
-    let default = all.clone().rfind(is_useful).or(all.clone().next());
-    default_first(default.expect("two slices for each expert fit"), all)
+/// Prefill tiles have at least this many columns.
+const MIN_TILE_COLUMNS: u64 = 16;
+
+/// The columns of a tile that takes all the (slot, token) pairs of most experts: a quarter more than their mean.
+pub fn expert_columns(pairs: u64, experts: u64) -> u64 {
+    (pairs * 5 / 4 / experts).next_power_of_two().max(MIN_TILE_COLUMNS)
 }
 
-fn vector_tiles(tiling: &Tiling, group_rows: &[u64], operands: u64) -> Vec<LegacyTile> {
-    let Tiling { product, device, .. } = tiling;
-    let (length, block_values, columns) =
-        (product.weights.shape[0], product.weights.kind.block_values(), product.columns());
-    let tile = |rows, slices, depth| LegacyTile {
-        groups: tiling.groups(rows / operands, columns),
-        items: rows * slices,
-        rows,
-        columns,
-        depth,
-        ..LegacyTile::default()
-    };
-    // A slice has at least 128 values, or it would spend longer on the reduction than on its weights. A plain row's
-    // slices are lanes of one sub-group.
-    let useful = (length / block_values.max(128)).next_power_of_two().max(4);
-    let most_slices =
-        |rows: u64| useful.min(device.max_group_size / rows).min(if tiling.is_reordered { 32 } else { 16 });
+// Decode with quantized weights: `mul_mat_vec_q` and its fusions.
 
-    let filling = 1
-        << (device.cores * device.items_per_core / (tiling.rows * operands * product.matrices()))
-            .max(8 / operands)
-            .ilog2();
-    let slices = most_slices(group_rows[0]).min(if tiling.is_reordered { filling } else { 16 });
-    // Enough loads in flight to cover memory's latency, as far as the registers go. With more columns, arithmetic
-    // covers it. A long block decodes its scales once only if it is taken whole.
-    let is_long = block_values > SUB_BLOCK_VALUES;
-    let limits = device.item_limits;
-    let units = if !is_long {
-        limits.short_block_loads / columns
-    } else if limits.q3_k_spills && product.weights.kind == Type::Q3_K {
-        limits.long_block_loads / columns.pow(2)
+/// A work-group takes `rows` rows of weights, and cuts each into `slices`. An item takes one slice of one row.
+#[derive(Clone, Copy, PartialEq)]
+pub struct VecTile {
+    pub rows: u64,
+    slices: u64,
+    /// The sub-blocks that an item loads before it uses any.
+    pub loads: u64,
+    /// Whether it multiplies in floats rather than with `dp4a`.
+    pub float_dot: bool,
+    sub_group_override: Option<u64>,
+}
+
+pub const MAX_VEC_ROWS: u64 = 2 * STRIP_ROWS;
+/// With fewer values, a slice would spend longer on the reduction than on its weights.
+const MIN_SLICE_VALUES: u64 = 128;
+/// However short a row is, it may have this many slices.
+const SHORT_ROW_SLICES: u64 = 4;
+/// However many rows there are, a row of `dst` has this many slices by default.
+const MIN_DEFAULT_SLICES: u64 = 8;
+const MAX_REORDERED_SLICES: u64 = 32;
+/// The slices of a plain row are the lanes of one sub-group, on every chip.
+const MAX_PLAIN_SLICES: u64 = 16;
+const MAX_LOADS: u64 = 8;
+/// In floats, more would spill.
+const MAX_FLOAT_DOT_LOADS: u64 = 2;
+const MIN_VEC_GROUP_SIZE: u64 = 64;
+/// The sub-group size that the profile's limits on loads are for.
+const USUAL_SUB_GROUP: u64 = 16;
+const WIDEST_SUB_GROUP: u64 = 32;
+
+impl VecTile {
+    fn new(rows: u64, slices: u64, loads: u64) -> Self {
+        Self { rows, slices, loads, float_dot: false, sub_group_override: None }
+    }
+
+    fn group_size(self) -> u64 {
+        self.rows * self.slices
+    }
+
+    pub fn grid(self, groups: [u64; 3]) -> Grid {
+        Grid { groups, group_size: self.group_size(), sub_group_override: self.sub_group_override }
+    }
+}
+
+pub fn mul_mat_vec_q(problem: &Problem) -> Vec<VecTile> {
+    with_other_vec_tiles(problem, default_vec_tile(problem, STRIP_ROWS, 1), &[STRIP_ROWS, MAX_VEC_ROWS])
+}
+
+/// A work-group's rows are fixed: those of one Q8_1 block of `dst`, in both gate and up.
+pub fn mul_mat_vec_q_glu(problem: &Problem) -> Vec<VecTile> {
+    let rows = 2 * GLU_ROWS;
+    with_other_vec_tiles(problem, default_vec_tile(problem, rows, 2), &[rows])
+}
+
+/// A work-group takes one strip of rows in each of a token's experts, and the experts share its slices.
+pub fn mul_mat_vec_q_moe_down(problem: &Problem, used_experts: u64) -> Vec<VecTile> {
+    let unfused = default_vec_tile(problem, STRIP_ROWS, 1);
+    let (mut tiles, mut default) = (Vec::new(), None);
+    for expert_slices in [1, 2, 4, 8] {
+        let tile = VecTile { slices: used_experts * expert_slices, ..unfused };
+        if tile.group_size() > problem.device.max_group_size || !tile.group_size().is_multiple_of(WIDEST_SUB_GROUP) {
+            continue;
+        }
+        // The default has as many slices as the device runs at once, but no more than the unfused kernel.
+        let items = problem.rows.next_multiple_of(STRIP_ROWS) * problem.matrices * expert_slices;
+        if default.is_none() || (items <= problem.device_items() && expert_slices <= unfused.slices) {
+            default = Some(tile);
+        }
+        tiles.push(tile);
+    }
+    default_first(default.expect("two slices for each expert fit"), tiles)
+}
+
+/// `weights_per_row` is how many rows of weights go into one row of `dst`.
+fn default_vec_tile(problem: &Problem, rows: u64, weights_per_row: u64) -> VecTile {
+    let mut slices = max_slices(problem, rows);
+    if problem.is_reordered {
+        // More slices than fill the device would only add reductions.
+        let filling = problem.device_items() / (problem.rows * weights_per_row * problem.matrices);
+        slices = slices.min(power_of_two_at_most(filling.max(MIN_DEFAULT_SLICES / weights_per_row)));
+    }
+    let loads = loads_in_registers(problem).clamp(1, sub_blocks_in_slice(problem, slices));
+    VecTile::new(rows, slices, power_of_two_at_most(loads))
+}
+
+fn max_slices(problem: &Problem, rows: u64) -> u64 {
+    let slice_values = problem.format.block_values().max(MIN_SLICE_VALUES);
+    let by_length = (problem.k / slice_values).next_power_of_two().max(SHORT_ROW_SLICES);
+    let by_group_size = problem.device.max_group_size / rows;
+    let by_layout = if problem.is_reordered { MAX_REORDERED_SLICES } else { MAX_PLAIN_SLICES };
+    by_length.min(by_group_size).min(by_layout)
+}
+
+fn sub_blocks_in_slice(problem: &Problem, slices: u64) -> u64 {
+    (problem.k / slices).max(problem.format.block_values()) / SUB_BLOCK_VALUES
+}
+
+/// Loads in flight hide memory's latency, as far as the registers go. With more columns, arithmetic hides it. Formats
+/// with long blocks get more, since they decode a block's scales only once if it is loaded whole.
+fn loads_in_registers(problem: &Problem) -> u64 {
+    let limits = problem.device.item_limits;
+    if problem.format.block_values() == SUB_BLOCK_VALUES {
+        limits.short_block_loads / problem.columns
+    } else if problem.format == Type::Q3_K && limits.q3_k_spills {
+        limits.long_block_loads / problem.columns.pow(2)
     } else {
-        (limits.long_block_loads / columns).min(8)
-    };
-    let deepest = |slices: u64| (length / slices).max(block_values) / SUB_BLOCK_VALUES;
-    let depth = 1 << units.clamp(1, deepest(slices)).ilog2();
+        (limits.long_block_loads / problem.columns).min(MAX_LOADS)
+    }
+}
 
-    let shapes = group_rows.iter().flat_map(|&rows| [2, 4, 8, 16, 32].map(|slices| (rows, slices)));
-    let all = shapes.filter(|&(rows, slices)| slices <= most_slices(rows) && rows * slices >= 64).flat_map(
-        |(rows, slices)| {
-            let depths = [depth / 2, depth, depth * 2].into_iter();
-            depths
-                .filter(move |depth| (1..=deepest(slices).min(8)).contains(depth))
-                .map(move |depth| tile(rows, slices, depth))
+fn with_other_vec_tiles(problem: &Problem, default: VecTile, row_counts: &[u64]) -> Vec<VecTile> {
+    let mut tiles = Vec::new();
+    for &rows in row_counts {
+        for slices in [2, 4, 8, 16, 32] {
+            if slices > max_slices(problem, rows) || rows * slices < MIN_VEC_GROUP_SIZE {
+                continue;
+            }
+            for loads in [default.loads / 2, default.loads, default.loads * 2] {
+                if (1..=sub_blocks_in_slice(problem, slices).min(MAX_LOADS)).contains(&loads) {
+                    tiles.push(VecTile::new(rows, slices, loads));
+                }
+            }
+        }
+    }
+    for &sub_group in problem.device.other_sub_groups {
+        if problem.is_reordered || default.slices <= sub_group {
+            // The wider a sub-group is, the fewer registers each of its items has.
+            let loads = (default.loads * USUAL_SUB_GROUP / sub_group.max(USUAL_SUB_GROUP)).max(1);
+            tiles.push(VecTile { sub_group_override: Some(sub_group), loads, ..default });
+        }
+    }
+    tiles.push(VecTile { float_dot: true, loads: default.loads.min(MAX_FLOAT_DOT_LOADS), ..default });
+    default_first(default, tiles)
+}
+
+// Decode with other weights: `mul_mat_vec_f`.
+
+pub struct VecFloatTile {
+    pub rows: u64,
+    pub group_size: u64,
+}
+
+/// Rows of this length have work for a whole work-group.
+const LONG_ROW_VALUES: u64 = 1024;
+
+/// A row has a sub-group. But a few long rows, such as a router's, would leave the device idle, and get a group each.
+pub fn mul_mat_vec_f(problem: &Problem) -> VecFloatTile {
+    let sub_group = problem.device.sub_group;
+    let are_few = problem.rows * problem.matrices * sub_group < problem.device_items() / 4;
+    if are_few && problem.k >= LONG_ROW_VALUES {
+        VecFloatTile { rows: 1, group_size: 256 }
+    } else {
+        VecFloatTile { rows: 128 / sub_group, group_size: 128 }
+    }
+}
+
+// Prefill without matrix units: `mul_mat_q`.
+
+/// An item computes `item_rows` rows for all of the work-group's columns.
+#[derive(Clone, Copy, PartialEq)]
+pub struct QTile {
+    group_size: u64,
+    pub item_rows: u64,
+    pub columns: u64,
+}
+
+/// The default is the first of these that suits, and else the smallest tile.
+const Q_TILES_BY_PREFERENCE: [QTile; 3] = [
+    QTile { group_size: 128, item_rows: 2, columns: 32 },
+    QTile { group_size: 128, item_rows: 2, columns: 16 },
+    QTile { group_size: 128, item_rows: 1, columns: 32 },
+];
+/// Beside its sums, a row takes about this many registers for its weights.
+const WEIGHT_REGISTERS: u64 = 16;
+/// A larger tile must leave each core this many work-groups.
+const MIN_GROUPS_PER_CORE: u64 = 3;
+
+impl QTile {
+    pub fn grid(self, problem: &Problem) -> Grid {
+        Grid::new(problem.groups(self.group_size * self.item_rows, self.columns), self.group_size)
+    }
+
+    fn is_possible(self, problem: &Problem) -> bool {
+        let sums_fit = self.item_rows * self.columns <= problem.device.item_registers / 2;
+        sums_fit && problem.sorted.is_none_or(|sorted| sorted.tile_columns == self.columns)
+    }
+
+    fn suits(self, problem: &Problem) -> bool {
+        let registers = self.item_rows * (self.columns + WEIGHT_REGISTERS);
+        let is_mostly_used = self.columns < 2 * problem.columns;
+        let fills_device = self.grid(problem).group_count() >= MIN_GROUPS_PER_CORE * problem.device.cores;
+        self.is_possible(problem)
+            && registers <= problem.device.item_registers * 3 / 4
+            && is_mostly_used
+            && fills_device
+    }
+}
+
+pub fn mul_mat_q(problem: &Problem) -> Vec<QTile> {
+    let fewest_columns = problem.sorted.map_or(MIN_TILE_COLUMNS, |sorted| sorted.tile_columns);
+    let smallest = QTile { group_size: 128, item_rows: 1, columns: fewest_columns };
+    let default = Q_TILES_BY_PREFERENCE.into_iter().find(|tile| tile.suits(problem)).unwrap_or(smallest);
+
+    let mut tiles = Vec::new();
+    for group_size in [64, 128, 256] {
+        for item_rows in 1..=mul_mat_q::MAX_ITEM_ROWS {
+            for columns in [MIN_TILE_COLUMNS, mul_mat_q::MAX_COLUMNS] {
+                tiles.push(QTile { group_size, item_rows, columns });
+            }
+        }
+    }
+    tiles.retain(|tile| tile.is_possible(problem));
+    default_first(default, tiles)
+}
+
+// Prefill on the matrix units: `mul_mat_xmx`.
+
+/// A sub-group computes `sub_group_rows` rows for all of the work-group's columns.
+#[derive(Clone, Copy, PartialEq)]
+pub struct XmxTile {
+    group_size: u64,
+    pub sub_group_rows: u64,
+    pub columns: u64,
+    /// Whether it loads the next step's weights while it multiplies, which takes registers.
+    pub reads_ahead: bool,
+}
+
+/// From this many columns on, a sub-group takes the profile's `wide_tile_rows`.
+const WIDE_TILE_COLUMNS: u64 = 64;
+/// A split of K has at least this many values.
+const MIN_SPLIT_VALUES: u64 = 4 * STAGE_VALUES;
+
+impl XmxTile {
+    fn sub_groups(self, units: MatrixUnits) -> u64 {
+        self.group_size / units.lanes
+    }
+
+    pub fn grid(self, problem: &Problem, units: MatrixUnits, k_splits: u64) -> Grid {
+        let [row_tiles, column_tiles, matrices] =
+            problem.groups(self.sub_groups(units) * self.sub_group_rows, self.columns);
+        Grid::new([row_tiles, column_tiles, matrices * k_splits], self.group_size)
+    }
+}
+
+pub fn mul_mat_xmx(problem: &Problem, units: MatrixUnits, default_columns: u64) -> Vec<XmxTile> {
+    let default = XmxTile {
+        group_size: 128,
+        sub_group_rows: if default_columns >= WIDE_TILE_COLUMNS {
+            units.wide_tile_rows
+        } else {
+            units.narrow_tile_rows
         },
-    );
-    let default = tile(group_rows[0], slices, depth);
+        columns: default_columns,
+        reads_ahead: units.prefetches,
+    };
 
-    // A plain row's slices must fit in a sub-group, and the wider that is, the fewer registers an item has.
-    let widths = device.other_sub_groups.iter().filter(|&&lanes| tiling.is_reordered || lanes >= slices);
-    let other_widths = widths.map(|&lanes| LegacyTile { lanes, depth: (depth * 16 / lanes.max(16)).max(1), ..default });
-    // The floats of a whole long block would spill.
-    let in_floats = LegacyTile { float_dot: true, depth: depth.min(2), ..default };
-    default_first(default, all.chain(other_widths).chain([in_floats]))
+    let mut tiles = Vec::new();
+    for columns in [default_columns / 2, default_columns, 2 * default_columns] {
+        let is_possible = match problem.sorted {
+            Some(sorted) => columns == sorted.tile_columns,
+            None => (MIN_TILE_COLUMNS..=mul_mat_xmx::MAX_COLUMNS).contains(&columns) && columns < 2 * problem.columns,
+        };
+        for sub_group_rows in [units.tile_rows, 2 * units.tile_rows] {
+            if !is_possible || sub_group_rows * columns / units.lanes > units.max_item_sums {
+                continue;
+            }
+            for reads_ahead in [false, true] {
+                tiles.extend([128, 256].map(|group_size| XmxTile { group_size, sub_group_rows, columns, reads_ahead }));
+            }
+        }
+    }
+    default_first(default, tiles)
 }
 
-pub fn mat_mat(tiling: &Tiling) -> Vec<LegacyTile> {
-    let tile = |(items, rows, columns)| LegacyTile {
-        groups: tiling.groups(items * rows, columns),
-        items,
-        rows,
-        columns,
-        ..LegacyTile::default()
-    };
-    // Sorting has fixed an expert's columns.
-    let fixed = tiling.routing.map(|routing| routing.tile_columns);
-    let fits = |tile: &LegacyTile| {
-        tile.rows * tile.columns <= tiling.device.item_registers / 2
-            && fixed.is_none_or(|columns| columns == tile.columns)
-    };
-    // The largest tile that has the columns for it, and leaves work for every core.
-    let suits = |tile: &LegacyTile| {
-        tile.columns < 2 * tiling.product.columns() && tile.groups.iter().product::<u64>() >= 3 * tiling.device.cores
-    };
-    // Beside its sums, a row takes about 16 registers for its weights. With small registers two rows would spill.
-    let has_room = |tile: &LegacyTile| tile.rows * (tile.columns + 16) <= tiling.device.item_registers * 3 / 4;
-    let largest_first = [(128, 2, 32), (128, 2, 16), (128, 1, 32)].map(tile);
-    let default = largest_first.into_iter().filter(fits).filter(has_room).find(suits);
-
-    let all = [64, 128, 256]
-        .into_iter()
-        .flat_map(|items| [(1, 16), (1, 32), (2, 16), (2, 32)].map(|(rows, columns)| (items, rows, columns)));
-    default_first(default.unwrap_or(tile((128, 1, fixed.unwrap_or(16)))), all.map(tile).filter(fits))
-}
-
-pub fn mat_vec_float(tiling: &Tiling) -> Vec<LegacyTile> {
-    let (columns, sub_group) = (tiling.product.columns(), tiling.device.sub_group);
-    // A few long rows, such as a router's, get a whole group each.
-    let are_few =
-        tiling.rows * tiling.product.matrices() * sub_group < tiling.device.cores * tiling.device.items_per_core / 4;
-    let (items, rows) =
-        if are_few && tiling.product.weights.shape[0] >= 1024 { (256, 1) } else { (128, 128 / sub_group) };
-    vec![LegacyTile { groups: tiling.groups(rows, columns), items, rows, columns, ..LegacyTile::default() }]
-}
-
-pub fn mat_mat_float(tiling: &Tiling) -> Vec<LegacyTile> {
-    vec![LegacyTile {
-        groups: tiling.groups(FLOAT_TILE, FLOAT_TILE),
-        items: 256,
-        rows: 0,
-        columns: 0,
-        ..LegacyTile::default()
-    }]
+/// Into how many parts K is split, so that a matmul with few tiles still fills the device. All tiles share the number.
+pub fn k_splits(problem: &Problem, units: MatrixUnits, default: XmxTile) -> u64 {
+    if problem.matrices > 1 || problem.sorted.is_some() {
+        return 1;
+    }
+    let sub_groups = default.grid(problem, units, 1).group_count() * default.sub_groups(units);
+    let filling = problem.device.cores * units.sub_groups_per_core / sub_groups;
+    filling.min(problem.k / MIN_SPLIT_VALUES).max(1)
 }

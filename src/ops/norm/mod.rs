@@ -70,9 +70,9 @@ impl Norm {
             weights: binder.optional_span(&self.weights)?,
             bias: binder.optional_span(&self.bias)?,
             dst_q8_1: if vectorized && dst.kind == Type::F32 { binder.quantized_output(dst)? } else { None },
-            router_weights: binder.optional_span(&router.map(|router| router.weights))?,
+            router_weights: binder.optional_span(&router.map(|router| router.src0))?,
             router_bias: binder.optional_span(&router.and_then(|router| router.bias))?,
-            router_logits: binder.optional_span(&router.map(|router| router.result))?,
+            router_logits: binder.optional_span(&router.map(|router| router.dst))?,
         };
         let consts =
             kernel::NormConsts { kind: self.kind, data_type: src0.kind, vectorized, has_router: router.is_some() };

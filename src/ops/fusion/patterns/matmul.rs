@@ -1,115 +1,126 @@
-//! Products with each other, and with what follows them.
+//! Matmuls with each other, and with the ops around them.
 
 use super::*;
 use crate::ops::is_vectorizable;
-use crate::ops::matmul::{ActivatedMulMat, GluMulMat, MoeDown, MulMat, QkvMulMat};
+use crate::ops::matmul::{ActivatedMulMat, GluMulMat, MoeDown, MulMat, PAIRS_AS_MATRICES, QkvMulMat};
 
-fn share_input(a: &MulMat, b: &MulMat) -> bool {
-    a.is_integer_vector() && b.is_integer_vector() && a.input == b.input && a.ids == b.ids
+/// Whether one launch of decode's kernel could feed both.
+fn share_src1(a: &MulMat, b: &MulMat) -> bool {
+    a.suits_mul_mat_vec_q() && b.suits_mul_mat_vec_q() && a.src1 == b.src1 && a.ids == b.ids
 }
 
-fn have_like_rows(a: &MulMat, b: &MulMat) -> bool {
-    a.weights.kind == b.weights.kind && a.weights.strides[1] == b.weights.strides[1]
-}
-
-/// Whether a product's kernel may write `result` while it reads. A quantized input was read by an earlier launch.
-fn may_write(product: &MulMat, result: &Tensor) -> bool {
-    let input = Some(product.input).filter(|_| !product.is_integer());
-    [Some(product.weights), product.ids, input].iter().flatten().all(|read| !read.overlaps(result))
+/// Whether a matmul's kernel may write `dst` while it still reads. An earlier launch has read a quantized `src1`.
+fn may_write(matmul: &MulMat, dst: &Tensor) -> bool {
+    let src1 = if matmul.can_quantize_src1() { None } else { Some(matmul.src1) };
+    [Some(matmul.src0), matmul.ids, src1].iter().flatten().all(|read| !read.overlaps(dst))
 }
 
 pub fn gate_and_up_with_glu(schedule: &Schedule, place: usize) -> Option<Match> {
     let Operation::MulMat(first) = schedule.operation(place)? else { return None };
-    let (gating, Operation::Elementwise(step)) = schedule.next(place)? else { return None };
-    let is_partner = |(other, _): &(usize, _)| schedule.next(*other).is_some_and(|(next, _)| next == gating);
-    let (other, Operation::MulMat(second)) = schedule.following(place).find(is_partner)? else { return None };
-    let is_alike = first.weights == Tensor { location: first.weights.location, ..second.weights };
-    only_if(share_input(first, second) && is_alike && first.rows().is_multiple_of(GluMulMat::GROUP_ROWS))?;
+    let (glu_place, Operation::Elementwise(glu)) = schedule.next(place)? else { return None };
+    let feeds_glu = |(other, _): &(usize, _)| schedule.next(*other).is_some_and(|(next, _)| next == glu_place);
+    let (other, Operation::MulMat(second)) = schedule.following(place).find(feeds_glu)? else { return None };
+    let have_like_weights = first.src0 == Tensor { location: first.src0.location, ..second.src0 };
+    only_if(share_src1(first, second) && have_like_weights && first.rows().is_multiple_of(GluMulMat::ROW_MULTIPLE))?;
 
-    let (x, y) = if are_same(&step.src0, &first.result) { (first, second) } else { (second, first) };
-    only_if(
-        are_same(&step.src0, &x.result) && are_same(&step.src1?, &y.result) && step.src1?.shape == step.src0.shape,
-    )?;
-    only_if(is_contiguous_f32(&step.dst) && may_write(x, &step.dst) && may_write(y, &step.dst))?;
-    let mut operands = Box::new([x.clone(), y.clone()]);
-    operands[0].result.location = step.dst.location;
-    let gated = GluMulMat { operands, function: step.function, parameters: step.parameters };
-    at_last(vec![place, other, gating], Operation::GluMulMat(gated))
+    let (gate, up) = if are_same(&glu.src0, &first.dst) { (first, second) } else { (second, first) };
+    let glu_src1 = glu.src1?;
+    only_if(are_same(&glu.src0, &gate.dst) && are_same(&glu_src1, &up.dst) && glu_src1.shape == glu.src0.shape)?;
+    only_if(is_contiguous_f32(&glu.dst) && may_write(gate, &glu.dst) && may_write(up, &glu.dst))?;
+    let mut gate_and_up = Box::new([gate.clone(), up.clone()]);
+    gate_and_up[0].dst.location = glu.dst.location;
+    let fused = GluMulMat { gate_and_up, glu: glu.function, glu_parameters: glu.parameters };
+    at_last(vec![place, other, glu_place], Operation::GluMulMat(fused))
 }
 
 pub fn matmul_with_bias(schedule: &Schedule, place: usize) -> Option<Match> {
-    let Operation::MulMat(product) = schedule.operation(place)? else { return None };
-    only_if(product.bias.is_none() && product.ids.is_none() && product.matrices() == 1)?;
+    let Operation::MulMat(matmul) = schedule.operation(place)? else { return None };
+    only_if(matmul.bias.is_none() && matmul.ids.is_none() && matmul.matrices() == 1)?;
     let (next, operation) = schedule.next(place)?;
-    let (bias, step) = other_operand(operation, "ADD", &product.result)?;
-    let fits = bias.shape == step.dst.shape || bias.shape == [product.rows(), 1, 1, 1];
-    only_if(fits && step.dst.is_contiguous() && is_safe_in_place(&bias, &step.dst) && may_write(product, &step.dst))?;
-    let mut joined = product.clone();
-    (joined.bias, joined.result) = (Some(bias), step.dst);
-    at_last(vec![place, next], Operation::MulMat(joined))
+    let (bias, add) = other_operand(operation, "ADD", &matmul.dst)?;
+    only_if(bias.shape == add.dst.shape || bias.shape == [matmul.rows(), 1, 1, 1])?;
+    only_if(add.dst.is_contiguous() && is_safe_in_place(&bias, &add.dst) && may_write(matmul, &add.dst))?;
+    let mut fused = matmul.clone();
+    fused.bias = Some(bias);
+    fused.dst = add.dst;
+    at_last(vec![place, next], Operation::MulMat(fused))
 }
 
+fn suits_qkv(matmul: &MulMat) -> bool {
+    matmul.ids.is_none() && matmul.matrices() == 1 && matmul.rows().is_multiple_of(QkvMulMat::ROW_MULTIPLE)
+}
+
+fn is_untouched_by(matmul: &MulMat, other: &MulMat) -> bool {
+    let used = [Some(matmul.dst), Some(matmul.src1), matmul.bias];
+    may_write(matmul, &other.dst) && used.iter().flatten().all(|tensor| !tensor.overlaps(&other.dst))
+}
+
+fn has_q6_k(members: &[MulMat]) -> bool {
+    members.iter().any(|member| QkvMulMat::is_q6_k_beside(&members[0], member))
+}
+
+fn can_join_qkv(members: &[MulMat], new: &MulMat) -> bool {
+    let first = &members[0];
+    let has_like_rows = first.src0.kind == new.src0.kind && first.src0.strides[1] == new.src0.strides[1];
+    let is_first_q6_k = QkvMulMat::is_q6_k_beside(first, new) && !has_q6_k(members);
+    let is_independent = |old| is_untouched_by(old, new) && is_untouched_by(new, old);
+    suits_qkv(new)
+        && (has_like_rows || is_first_q6_k)
+        && members.iter().all(|old| suits_qkv(old) && share_src1(old, new) && is_independent(old))
+}
+
+/// Adds one later matmul to this one, or to those that have been joined here.
 pub fn qkv(schedule: &Schedule, place: usize) -> Option<Match> {
-    let mut products = match schedule.operation(place)? {
-        Operation::MulMat(product) if product.is_integer_vector() => vec![product.clone()],
-        Operation::QkvMulMat(siblings) if siblings.0.len() < QkvMulMat::MOST => siblings.0.clone(),
+    let mut matmuls = match schedule.operation(place)? {
+        Operation::MulMat(matmul) if matmul.suits_mul_mat_vec_q() => vec![matmul.clone()],
+        Operation::QkvMulMat(qkv) if qkv.matmuls.len() < QkvMulMat::MAX_MATMULS => qkv.matmuls.clone(),
         _ => return None,
     };
-    let is_single =
-        |p: &MulMat| p.ids.is_none() && p.matrices() == 1 && p.rows().is_multiple_of(QkvMulMat::ROW_MULTIPLE);
-    let is_untouched_by = |a: &MulMat, b: &MulMat| {
-        may_write(a, &b.result)
-            && [Some(a.result), Some(a.input), a.bias].iter().flatten().all(|used| !used.overlaps(&b.result))
-    };
-    let is_finer = |product: &MulMat| QkvMulMat::is_finer(&products[0], product);
-    let has_finer = products.iter().any(is_finer);
-    let joins = |new: &MulMat| {
-        let is_independent = |old| is_untouched_by(old, new) && is_untouched_by(new, old);
-        (have_like_rows(&products[0], new) || is_finer(new) && !has_finer)
-            && products.iter().all(|old| is_single(old) && share_input(old, new) && is_independent(old))
-    };
-    let (other, sibling) = schedule.following(place).find_map(|(other, operation)| match operation {
-        Operation::MulMat(new) if is_single(new) && joins(new) => Some((other, new)),
+    let (other, new) = schedule.following(place).find_map(|(other, operation)| match operation {
+        Operation::MulMat(new) if can_join_qkv(&matmuls, new) => Some((other, new)),
         _ => None,
     })?;
-    products.insert(products.len() - usize::from(has_finer), sibling.clone());
-    let operation = Operation::QkvMulMat(QkvMulMat(products));
-    Some(Match { members: vec![place, other], place, stored: None, operation })
+    // Q6_K stays last.
+    let index = if has_q6_k(&matmuls) { matmuls.len() - 1 } else { matmuls.len() };
+    matmuls.insert(index, new.clone());
+    Some(Match {
+        members: vec![place, other],
+        place,
+        stored: None,
+        operation: Operation::QkvMulMat(QkvMulMat { matmuls }),
+    })
 }
 
-/// A result that is stored after all has room only in its own place of the graph, so no step may lie between.
+/// The two fusions below fall back to their members on some chips and layouts, and then store the first one's result.
+/// A step between them may have been given the same bytes, so there must be none.
 fn are_neighbours(schedule: &Schedule, place: usize, next: usize) -> bool {
     (place + 1..next).all(|between| schedule.operation(between).is_none())
 }
 
 pub fn moe_down_with_reduce(schedule: &Schedule, place: usize) -> Option<Match> {
-    let Operation::MulMat(product) = schedule.operation(place)? else { return None };
-    let (next, Operation::MoeReduce(mix)) = schedule.next(place)? else { return None };
-    only_if(product.ids.is_some() && product.is_integer_vector() && are_neighbours(schedule, place, next))?;
-    let is_whole =
-        mix.experts.permuted([0, 3, 1, 2]).shape == product.result.shape && are_same(&mix.experts, &product.result);
-    only_if(is_whole && mix.experts.shape[1] <= MoeDown::MOST_EXPERTS && may_write(product, &mix.result))?;
-    storing_first(
-        vec![place, next],
-        Operation::MoeDown(MoeDown { product: product.clone(), mix: Box::new(mix.clone()) }),
-    )
+    let Operation::MulMat(down) = schedule.operation(place)? else { return None };
+    let (next, Operation::MoeReduce(reduce)) = schedule.next(place)? else { return None };
+    only_if(down.ids.is_some() && down.suits_mul_mat_vec_q() && are_neighbours(schedule, place, next))?;
+    only_if(
+        reduce.experts.permuted(PAIRS_AS_MATRICES).shape == down.dst.shape && are_same(&reduce.experts, &down.dst),
+    )?;
+    only_if(reduce.experts.shape[1] <= MoeDown::MAX_USED_EXPERTS && may_write(down, &reduce.result))?;
+    let fused = MoeDown { down: down.clone(), reduce: Box::new(reduce.clone()) };
+    storing_first(vec![place, next], Operation::MoeDown(fused))
 }
 
 pub fn activation_with_matmul(schedule: &Schedule, place: usize) -> Option<Match> {
     let Operation::Elementwise(step) = schedule.operation(place)? else { return None };
-    let (next, Operation::MulMat(product)) = schedule.next(place)? else { return None };
-    only_if(are_neighbours(schedule, place, next) && product.suits_matrix_units() && product.halved().is_none())?;
+    let (next, Operation::MulMat(matmul)) = schedule.next(place)? else { return None };
+    only_if(are_neighbours(schedule, place, next) && matmul.suits_matrix_units() && matmul.halves().is_none())?;
 
-    let order = if product.ids.is_some() { [0, 3, 1, 2] } else { [0, 1, 2, 3] };
-    let [first, result] = [step.src0, step.dst].map(|tensor| tensor.permuted(order));
-    let second = step.src1.map(|second| second.permuted(order));
+    let order = if matmul.ids.is_some() { PAIRS_AS_MATRICES } else { [0, 1, 2, 3] };
+    let [src0, dst] = [step.src0, step.dst].map(|tensor| tensor.permuted(order));
+    let src1 = step.src1.map(|src1| src1.permuted(order));
     let fits =
-        |tensor: &Tensor| tensor.kind == Type::F32 && tensor.shape == product.input.shape && is_vectorizable(tensor, 8);
-    only_if([first, result].iter().chain(&second).all(fits) && are_same(&result, &product.input))?;
-    only_if([product.weights].iter().chain(&product.bias).all(|other| !other.overlaps(&result)))?;
-    let activation = Box::new(Elementwise { src0: first, src1: second, dst: result, ..step.clone() });
-    storing_first(
-        vec![place, next],
-        Operation::ActivatedMulMat(ActivatedMulMat { activation, product: product.clone() }),
-    )
+        |tensor: &Tensor| tensor.kind == Type::F32 && tensor.shape == matmul.src1.shape && is_vectorizable(tensor, 8);
+    only_if([src0, dst].iter().chain(&src1).all(fits) && are_same(&dst, &matmul.src1))?;
+    only_if(!matmul.src0.overlaps(&dst) && matmul.bias.is_none_or(|bias| !bias.overlaps(&dst)))?;
+    let activation = Box::new(Elementwise { src0, src1, dst, ..step.clone() });
+    storing_first(vec![place, next], Operation::ActivatedMulMat(ActivatedMulMat { activation, matmul: matmul.clone() }))
 }

@@ -33,21 +33,21 @@ pub fn norm_with_router(schedule: &Schedule, position: usize) -> Option<Match> {
     let Operation::Norm(norm) = schedule.operation(position)? else { return None };
     only_if(norm.kind == NormKind::Rms && norm.bias.is_none() && norm.router.is_none())?;
     let (other, router) = schedule.following(position).find_map(|(other, operation)| match operation {
-        Operation::MulMat(router) if router.input == norm.dst && is_contiguous_f32(&router.weights) => {
+        Operation::MulMat(router) if router.src1 == norm.dst && is_contiguous_f32(&router.src0) => {
             Some((other, router))
         }
         _ => None,
     })?;
-    only_if(router.ids.is_none() && router.matrices() == 1 && router.result.elements() <= MAX_ROUTER_LOGITS)?;
+    only_if(router.ids.is_none() && router.matrices() == 1 && router.dst.elements() <= MAX_ROUTER_LOGITS)?;
     only_if(router.bias.is_none_or(|bias| bias.rows() == 1))?;
     only_if(is_contiguous_f32(&norm.dst) && norm.dst.shape[0] <= MAX_ROUTER_ROW_LENGTH)?;
-    let taken_in_vectors = [Some(norm.src0), norm.weights, Some(router.weights), Some(norm.dst)];
+    let taken_in_vectors = [Some(norm.src0), norm.weights, Some(router.src0), Some(norm.dst)];
     only_if(taken_in_vectors.iter().flatten().all(|tensor| is_vectorizable(tensor, 4)))?;
 
     // Groups run in any order, so neither result may overwrite a source.
-    let sources = [Some(norm.src0), norm.weights, Some(router.weights), router.bias];
-    only_if(!overlaps_any(&norm.dst, sources) && !overlaps_any(&router.result, sources))?;
-    only_if(!norm.dst.overlaps(&router.result))?;
+    let sources = [Some(norm.src0), norm.weights, Some(router.src0), router.bias];
+    only_if(!overlaps_any(&norm.dst, sources) && !overlaps_any(&router.dst, sources))?;
+    only_if(!norm.dst.overlaps(&router.dst))?;
     let operation = Operation::Norm(Norm { router: Some(Box::new(router.clone())), ..norm.clone() });
     Some(Match { members: vec![position, other], place: position, stored: Some(position), operation })
 }

@@ -1,12 +1,15 @@
 //! The tiles that the tuner chose for one device and driver, and their file. `docs/tuning.md` has the format.
 
+mod version_1;
+
 use crate::kernels::{Call, stored};
 use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
-use tracing::warn;
+use tracing::{debug, warn};
 use xxhash_rust::xxh3::xxh3_64;
 
-const VERSION_LINE: &str = "ggml-sycl tuning, version 1";
+const VERSION_LINE: &str = "ggml-sycl tuning, version 2";
+const VERSION_1_LINE: &str = "ggml-sycl tuning, version 1";
 const LARGEST_FILE: u64 = 4 << 20;
 
 pub struct Tuning {
@@ -18,14 +21,24 @@ pub struct Tuning {
     tried_in_this_process: HashSet<String>,
 }
 
-/// Nothing for a file of another version. A crash may have cut ours short anywhere, or left zeros for its end.
+/// Nothing for a file of an unknown version. A crash may have cut ours short anywhere, or left zeros for its end.
 fn parse(contents: &[u8]) -> Option<BTreeMap<String, String>> {
     let text = String::from_utf8_lossy(contents);
     let text = text.trim_start_matches('\u{feff}').trim_end_matches('\0').trim();
     let mut lines = text.lines().map(str::trim);
-    let entries = (VERSION_LINE.starts_with(text) || lines.next() == Some(VERSION_LINE)).then_some(lines)?;
-    let pairs = entries.filter(|line| !line.starts_with('#')).filter_map(|line| line.split_once(':'));
-    Some(pairs.map(|(key, tile)| (key.trim().to_owned(), tile.trim().to_owned())).collect())
+    let is_version_1 = match lines.next() {
+        Some(VERSION_LINE) => false,
+        Some(VERSION_1_LINE) => true,
+        _ if VERSION_LINE.starts_with(text) => false,
+        _ => return None,
+    };
+
+    let mut tiles = BTreeMap::new();
+    for (key, tile) in lines.filter(|line| !line.starts_with('#')).filter_map(|line| line.split_once(':')) {
+        let migrated = if is_version_1 { version_1::migrate(key, tile) } else { None };
+        tiles.extend(migrated.unwrap_or_else(|| vec![(key.trim().to_owned(), tile.trim().to_owned())]));
+    }
+    Some(tiles)
 }
 
 impl Tuning {
@@ -59,8 +72,10 @@ impl Tuning {
 
     pub fn apply(&self, mut calls: Vec<Call>) -> Vec<Call> {
         for call in &mut calls {
-            if let Some(tile) = call.choice.as_ref().and_then(|choice| self.tiles.get(&choice.key)) {
-                call.choose_tile(tile);
+            if let Some((key, tile)) = call.choice.as_ref().and_then(|choice| self.tiles.get_key_value(&choice.key))
+                && call.choose_tile(tile)
+            {
+                debug!("using the tuned tile {key}: {tile}");
             }
         }
         calls
@@ -93,21 +108,39 @@ impl Tuning {
     }
 }
 
-#[cfg(any())]
+#[cfg(test)]
 mod tests {
     use super::*;
-    use crate::kernels::{Constant, Kernel};
+    use crate::driver::DeviceSpan;
+    use crate::ggml::{Tensor, Type};
+    use crate::kernels::{Grid, Launcher, Weights, kernel};
     use std::{fs, sync::Barrier, thread};
 
-    const KEY: &str = "mat_vec 4096x4096x1x1";
+    const KEY: &str = "mul_mat_vec_q q4_k COLUMNS=1 4096x4096x1x1";
+    const TILE: &str = "GROUP_SIZE=64 LOADS=4 ROWS=16";
 
-    fn tile(items: u64) -> Tile {
-        Tile { groups: [256, 1, 1], items, rows: 16, columns: 1, depth: 4, ..Tile::default() }
-    }
-
-    fn items_chosen(tuning: &Tuning) -> u32 {
-        let call = Call::new(Kernel::MatVec).choosing("4096x4096x1x1".into(), vec![tile(256), tile(64)]);
-        tuning.apply(vec![call])[0].variant.constant(Constant::GroupSize)
+    fn group_size_chosen(tuning: &Tuning) -> u32 {
+        let span = DeviceSpan::imagined(0..1);
+        let arguments = kernel::MulMatVecQ {
+            src0: Weights::new(&Tensor::contiguous(Type::Q4_K, [4096, 4096, 1, 1], 0), span, false),
+            src1: kernel::Strided { data: span, strides: [0; 4] },
+            dst: span,
+            bias: kernel::Bias { data: None, stride: 0 },
+            shape: kernel::MulMatShape { k: 4096, n_rows: 4096, n_columns: 1, dst_stride: 4096 },
+            batch: kernel::MulMatBatch {
+                ne2: 1,
+                ne12: 1,
+                r2: 1,
+                r3: 1,
+                ids: None,
+                ids_slot_stride: 0,
+                ids_token_stride: 0,
+                n_experts: 1,
+            },
+        };
+        let consts = kernel::MulMatVecQConsts { columns: 1, rows: 16, loads: 4, float_dot: false };
+        let tiles = [256, 64].map(|group_size| (consts, Grid::linear(256, group_size)));
+        tuning.apply(vec![arguments.launch_tunable("4096x4096x1x1", &tiles)])[0].variant.group_size()
     }
 
     fn load(folder: &tempfile::TempDir, device: &str) -> Tuning {
@@ -121,30 +154,45 @@ mod tests {
         (folder, file)
     }
 
+    const VERSION_1_FILE: &str =
+        "ggml-sycl tuning, version 1\n# Arc\nmat_vec q4_k 4096x4096x1x1: items=64 rows=16 columns=1 depth=4\n";
+
     #[test]
-    fn a_file_of_version_1_opens_however_it_was_saved() {
-        let text = "ggml-sycl tuning, version 1\n# Arc\nmat_vec 4096x4096x1x1: items=64 rows=16 columns=1 depth=4\n";
-        for text in [text.to_owned(), format!("\u{feff}{}", text.replace('\n', " \r\n"))] {
-            let (folder, file) = with_file(text);
-            assert!(file.ends_with("tuning-ef5e0d00c2bfd8bf.txt"), "{file:?}");
-            assert_eq!(items_chosen(&load(&folder, "Arc")), 64);
-            assert_eq!(items_chosen(&load(&folder, "another device")), 256);
+    fn a_file_of_either_version_opens_however_it_was_saved() {
+        for text in [VERSION_1_FILE.to_owned(), format!("{VERSION_LINE}\n# Arc\n{KEY}: {TILE}\n")] {
+            for saved in [text.clone(), format!("\u{feff}{}", text.replace('\n', " \r\n"))] {
+                let (folder, file) = with_file(saved);
+                assert!(file.ends_with("tuning-ef5e0d00c2bfd8bf.txt"), "{file:?}");
+                assert_eq!(group_size_chosen(&load(&folder, "Arc")), 64);
+                assert_eq!(group_size_chosen(&load(&folder, "another device")), 256);
+            }
         }
     }
 
     #[test]
+    fn tuning_again_keeps_all_that_a_file_of_version_1_had() {
+        let (folder, file) = with_file(format!("{VERSION_1_FILE}my note: keep this\n"));
+        let mut tuning = load(&folder, "Arc");
+        tuning.remember("another key", Some(TILE.into()));
+        tuning.save();
+        let saved = fs::read_to_string(file).unwrap();
+        assert!(saved.starts_with(VERSION_LINE) && saved.contains("\nmy note: keep this\n"), "{saved}");
+        assert_eq!(group_size_chosen(&load(&folder, "Arc")), 64);
+    }
+
+    #[test]
     fn a_tile_that_the_call_does_not_offer_is_ignored() {
-        let (folder, _) = with_file(format!("{VERSION_LINE}\n{KEY}: items=65 rows=16 columns=1 depth=4\nrubbish"));
-        assert_eq!(items_chosen(&load(&folder, "Arc")), 256);
+        let (folder, _) = with_file(format!("{VERSION_LINE}\n{KEY}: GROUP_SIZE=65 LOADS=4 ROWS=16\nrubbish"));
+        assert_eq!(group_size_chosen(&load(&folder, "Arc")), 256);
     }
 
     #[test]
     fn a_later_versions_file_is_left_alone() {
-        let (folder, file) = with_file("ggml-sycl tuning, version 2\n");
+        let (folder, file) = with_file("ggml-sycl tuning, version 3\n");
         let mut tuning = load(&folder, "Arc");
-        tuning.remember(KEY, Some(tile(64)));
+        tuning.remember(KEY, Some(TILE.into()));
         tuning.save();
-        assert_eq!(fs::read_to_string(file).unwrap(), "ggml-sycl tuning, version 2\n");
+        assert_eq!(fs::read_to_string(file).unwrap(), "ggml-sycl tuning, version 3\n");
     }
 
     #[test]
@@ -155,7 +203,7 @@ mod tests {
                 let (mut tuning, together) = (load(&folder, "Arc"), &together);
                 scope.spawn(move || {
                     for round in 0..20 {
-                        tuning.remember(&format!("{writer} {round}"), Some(tile(64)));
+                        tuning.remember(&format!("{writer} {round}"), Some(TILE.into()));
                         together.wait();
                         tuning.save();
                     }
@@ -168,7 +216,7 @@ mod tests {
     #[test]
     fn damage_costs_only_the_lines_that_it_touches() {
         let mut random = fastrand::Rng::with_seed(1);
-        let lines = ["first", KEY, "last"].map(|key| format!("\n{key}: {}\n", tile(64)));
+        let lines = ["first", KEY, "last"].map(|key| format!("\n{key}: {TILE}\n"));
         let whole = VERSION_LINE.to_owned() + &lines.concat();
         for _ in 0..1000 {
             let contents = stored::damaged(whole.as_bytes(), &mut random);
@@ -178,11 +226,14 @@ mod tests {
 
             let mut tuning = load(&folder, "Arc");
             let is_line_intact = is_ours && text.contains(&lines[1]) && text.matches(KEY).count() == 1;
-            assert!(items_chosen(&tuning) == 64 || !is_line_intact && items_chosen(&tuning) == 256, "{text:?}");
+            assert!(
+                group_size_chosen(&tuning) == 64 || !is_line_intact && group_size_chosen(&tuning) == 256,
+                "{text:?}"
+            );
 
-            tuning.remember(KEY, Some(tile(64)));
+            tuning.remember(KEY, Some(TILE.into()));
             tuning.save();
-            assert!(!is_ours || items_chosen(&load(&folder, "Arc")) == 64, "{text:?} was not repaired");
+            assert!(!is_ours || group_size_chosen(&load(&folder, "Arc")) == 64, "{text:?} was not repaired");
             assert!(is_ours || fs::read(file).unwrap() == contents, "{text:?} was replaced");
         }
     }

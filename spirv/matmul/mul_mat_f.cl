@@ -1,0 +1,73 @@
+// MUL_MAT and MUL_MAT_ID in F32, of any weights with any number of columns, and with any strides. It takes what all the
+// other kernels leave. A group computes a square tile of dst from operands in SLM, and each item 4 x 4 of it.
+#include "matmul/columns.h"
+#include "quant/dequantize.h"
+
+FORMATS(float, quantized);
+
+CONSTANT(Bool, REORDERED);
+CONSTANT(Type, SRC0_TYPE);
+CONSTANT(Bool, SRC0_VECTORIZED);
+CONSTANT(Type, SRC1_TYPE);
+CONSTANT(Bool, SRC1_VECTORIZED);
+
+EXPORT(TILE_SIDE, 64);
+EXPORT(TILE_ITEMS, TILE_SIDE *TILE_SIDE / 16);
+// How much of K a stage has.
+#define STAGE_VALUES 32
+
+// `values` are those from `first` on of one row or column of a stage.
+INLINE void store_transposed(local float4 (*stage)[TILE_SIDE / 4], uint first, uint line, float8 values) {
+    const float each[8] = {values.s0, values.s1, values.s2, values.s3, values.s4, values.s5, values.s6, values.s7};
+    local float *to = (local float *)stage + (first * TILE_SIDE + line);
+    FOR_EACH(i, 8) to[i * TILE_SIDE] = each[i];
+}
+
+KERNEL mul_mat_f(WEIGHTS(src0), SRC(src1), global float *dst, BIAS(bias), MUL_MAT_SHAPE, MUL_MAT_BATCH, SORTED_PAIRS) {
+    local float4 src0_stage[STAGE_VALUES][TILE_SIDE / 4], src1_stage[STAGE_VALUES][TILE_SIDE / 4];
+
+    const uint matrix = SORTED_BY_EXPERT ? 0 : get_group_id(2);
+    const Columns columns = LOCATE_COLUMNS(matrix, TILE_SIDE, src0_strides);
+    if (SORTED_BY_EXPERT && !columns.count) return;
+    const uint first_row = (uint)get_group_id(0) * TILE_SIDE, length = columns.operands.has_expert ? k : 0;
+
+    // For each stage, an item loads eight values of one row and of one column.
+    const uint line = LOCAL_ID % TILE_SIDE, first = strip_id() / (TILE_SIDE / 16) * 8;
+    const Row row =
+        matrix_row(src0 + columns.operands.src0, src0_strides, min(first_row + line, n_rows - 1), REORDERED);
+    const ConstBytes column = src1 + src1_offset(columns, line, BATCH, src1_strides);
+
+    const uint row_vector = LOCAL_ID % 16, column_vector = strip_id();
+    float4 sums[4] = {(float4)0, (float4)0, (float4)0, (float4)0};
+    for (uint start = 0; start < length; start += STAGE_VALUES) {
+        // One operand after the other, since small registers cannot hold both beside the sums.
+        const bool is_inside = start + first < k;
+        float8 values = 0;
+        if (is_inside) values = row_values(row, start + first, k, SRC0_TYPE, SRC0_VECTORIZED);
+        barrier(CLK_LOCAL_MEM_FENCE);
+        store_transposed(src0_stage, first, line, values);
+        if (is_inside) values = load8(column, src1_strides.x, start + first, k, SRC1_TYPE, SRC1_VECTORIZED);
+        store_transposed(src1_stage, first, line, values);
+        barrier(CLK_LOCAL_MEM_FENCE);
+        // Unrolled whole, this spills on the chips with small registers.
+        NO_UNROLL for (uint done = 0; done < STAGE_VALUES; done += 8) FOR_EACH(i, 8) {
+            const float4 a = (src0_stage[done] + row_vector)[i * TILE_SIDE / 4];
+            const float4 b = (src1_stage[done] + column_vector)[i * TILE_SIDE / 4];
+            sums[0] += a * b.x;
+            sums[1] += a * b.y;
+            sums[2] += a * b.z;
+            sums[3] += a * b.w;
+        }
+    }
+
+    dst += dst_offset(matrix, n_columns, dst_stride);
+    FOR_EACH(c, 4) {
+        const uint own_column = dst_column(columns, 4 * column_vector + c), own_row = first_row + 4 * row_vector;
+        global float *out = dst + (ulong)own_column * dst_stride + own_row;
+        const float each[4] = {sums[c].x, sums[c].y, sums[c].z, sums[c].w};
+        FOR_EACH(r, 4) {
+            if (4 * column_vector + c < columns.count && own_row + r < n_rows)
+                out[r] = each[r] + bias_at(bias, bias_stride, own_row + r, own_column);
+        }
+    }
+}
