@@ -68,8 +68,7 @@ impl Kernel {
         let mut modules: Vec<_> = forms.into_par_iter().map(build).collect::<Result<_>>()?;
 
         for (id, constant) in (GRID_CONSTANTS.len() as u32..).zip(&interface.constants) {
-            let is_legacy = file.parent() == Some(Path::new(SOURCES));
-            if !is_legacy && !modules.iter().any(|module| module.constant_ids.contains(&id)) {
+            if !modules.iter().any(|module| module.constant_ids.contains(&id)) {
                 return Err(format!("the constant {} is declared, but never used", constant.name).into());
             }
         }

@@ -3,11 +3,10 @@
 use crate::Result;
 use crate::interface::{Enumerator, Field, Interface, Kind, Parameter, Scalar};
 use crate::kernel::{GRID_CONSTANTS, Kernel};
-use heck::ToUpperCamelCase;
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-/// Groups of parameters whose types are in `src/kernels/arguments.rs`. The first three set more than their parameters.
+/// Groups of parameters whose types are in `src/kernels/arguments.rs`. They set more than their parameters.
 const REGION: &str = "Region";
 const WEIGHTS: &str = "Weights";
 const MIXED_WEIGHTS: &str = "MixedWeights";
@@ -21,19 +20,13 @@ pub fn generate(kernels: &[Kernel]) -> Result<String> {
     let mut exports = BTreeMap::<&str, Definitions>::new();
     for kernel in kernels {
         let interface = &kernel.interface;
-        if kernel.file.parent() == Some(std::path::Path::new(crate::SOURCES)) {
-            for (name, members) in &interface.enums {
-                types.add(name, enumeration(name, members)?, kernel)?;
-            }
-        } else {
-            out += &launcher(kernel)?;
-            out += &constants(interface)?;
-            for field in &interface.fields {
-                if let Field::Group { type_name, name, members } = field
-                    && ![REGION, WEIGHTS, MIXED_WEIGHTS].contains(&type_name.as_str())
-                {
-                    types.add(type_name, group(type_name, name, members)?, kernel)?;
-                }
+        out += &launcher(kernel)?;
+        out += &constants(interface)?;
+        for field in &interface.fields {
+            if let Field::Group { type_name, name, members } = field
+                && ![REGION, WEIGHTS, MIXED_WEIGHTS].contains(&type_name.as_str())
+            {
+                types.add(type_name, group(type_name, name, members)?, kernel)?;
             }
         }
         for (name, members) in &interface.enums {
@@ -70,6 +63,19 @@ impl<'a> Definitions<'a> {
     fn text(&self) -> String {
         self.0.values().map(|(definition, _)| definition.as_str()).collect()
     }
+}
+
+/// `quantize_q8_1` becomes `QuantizeQ8_1`: an underscore between digits stays, as in the names of ggml's types.
+pub fn camel_case(name: &str) -> String {
+    let mut camel = String::new();
+    for word in name.split('_').filter(|word| !word.is_empty()) {
+        if camel.ends_with(char::is_numeric) && word.starts_with(char::is_numeric) {
+            camel.push('_');
+        }
+        camel += &word[..1].to_uppercase();
+        camel += &word[1..].to_lowercase();
+    }
+    camel
 }
 
 fn rust_type(kind: &Kind) -> String {
@@ -162,7 +168,7 @@ fn launcher(kernel: &Kernel) -> Result<String> {
             }
         }
     }
-    let name = interface.name.to_upper_camel_case();
+    let name = camel_case(&interface.name);
     let grid = if has_group(interface, REGION) { REGION } else { "Grid" };
     Ok(format!(
         "/// The arguments of `{}`.\n{DERIVE}\npub struct {name} {{\n{fields}}}\n\
@@ -190,7 +196,7 @@ fn constants(interface: &Interface) -> Result<String> {
         writeln!(setting, "variant.constants[{id}] = self.r#{field}.to_word();")?;
         writeln!(getting, "r#{field}: Word::from_word(variant.constants[{id}])?,")?;
     }
-    let name = interface.name.to_upper_camel_case();
+    let name = camel_case(&interface.name);
     Ok(format!(
         "{DERIVE}\npub struct {name}Consts {{\n{fields}}}\n\
          impl Constants for {name}Consts {{\n\
@@ -209,7 +215,7 @@ fn enumeration(name: &str, members: &[Enumerator]) -> Result<String> {
     let (mut variants, mut from_word, mut shown) = (String::new(), String::new(), String::new());
     for Enumerator { name, value } in members {
         let short = &name[prefix.len()..];
-        let variant = short.to_upper_camel_case();
+        let variant = camel_case(short);
         writeln!(variants, "{variant} = {value},")?;
         writeln!(from_word, "{value} => Some(Self::{variant}),")?;
         if short != "NONE" {
@@ -228,7 +234,7 @@ fn functions(rows: &[Vec<String>]) -> Result<String> {
     let mut out = String::from("pub const FUNCTIONS: &[FunctionInfo] = &[\n");
     for row in rows {
         let [op, operands, first_word, words] = &row[..] else { return Err(format!("cannot read {row:?}").into()) };
-        let function = op.to_upper_camel_case();
+        let function = camel_case(op);
         write!(out, "FunctionInfo {{ op: {op:?}, function: Function::{function}, operands: {operands}, ")?;
         writeln!(out, "first_word: {first_word}, words: {words} }},")?;
     }

@@ -3,11 +3,11 @@
 use crate::Result;
 use crate::interface::Kind;
 use crate::kernel::{Code, DICTIONARY_BYTES, GRID_CONSTANTS, Kernel};
-use heck::ToUpperCamelCase;
+use crate::launchers::camel_case;
 use std::fmt::Write;
 
 pub fn generate(kernels: &[Kernel]) -> Result<String> {
-    let names: Vec<_> = kernels.iter().map(|kernel| kernel.interface.name.to_upper_camel_case()).collect();
+    let names: Vec<_> = kernels.iter().map(|kernel| camel_case(&kernel.interface.name)).collect();
     if let Some(twins) = kernels.windows(2).find(|pair| pair[0].interface.name == pair[1].interface.name) {
         return Err(format!("{:?} and {:?} have the same name", twins[0].file, twins[1].file).into());
     }

@@ -47,16 +47,15 @@ pub struct Call {
     pub groups: [u32; 3],
     pub choice: Option<Choice>,
     /// The indices of the pointers that the kernel has not declared `const`.
-    pub(super) written: SmallVec<[usize; 4]>,
-    pub(super) stated_work: Option<Work>,
-    pub is_legacy: bool,
+    written: SmallVec<[usize; 4]>,
+    stated_work: Option<Work>,
 }
 
 /// One way to divide a call's work. The arguments are the same for all.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Tile {
-    pub(super) variant: Variant,
-    pub(super) groups: [u32; 3],
+    variant: Variant,
+    groups: [u32; 3],
 }
 
 impl fmt::Display for Tile {
@@ -74,7 +73,7 @@ pub struct Choice {
 }
 
 impl Choice {
-    pub(super) fn new(shape: impl fmt::Display, tiles: Vec<Tile>) -> Self {
+    fn new(shape: impl fmt::Display, tiles: Vec<Tile>) -> Self {
         let variant = &tiles[0].variant;
         let mut words = vec![variant.module_name()];
         words.extend(variant.settings(|constant| !constant.is_tuned));
@@ -138,7 +137,7 @@ impl Call {
         consts.set_in(&mut variant);
         variant.set_grid(grid);
         let (arguments, groups) = (Vec::with_capacity(32), grid.groups.map(to_uint));
-        Self { variant, arguments, groups, choice: None, written: SmallVec::new(), stated_work: None, is_legacy: false }
+        Self { variant, arguments, groups, choice: None, written: SmallVec::new(), stated_work: None }
     }
 
     pub(super) fn pass_read(&mut self, span: impl Into<Option<DeviceSpan>>) {

@@ -3,7 +3,6 @@
 mod arguments;
 mod cache;
 mod call;
-mod legacy;
 mod library;
 mod module;
 mod self_check;
@@ -12,7 +11,6 @@ mod variant;
 
 pub use arguments::{Extent, Grid, MAX_ITEMS, MixedWeights, Region, Weights};
 pub use call::{Call, Launcher, Tile};
-pub use legacy::{Constant, LegacyTile};
 pub use library::Library;
 pub use module::Kernel;
 pub use self_check::self_check;

@@ -3,7 +3,7 @@
 use crate::driver::DeviceSpan;
 use crate::ggml::Tensor;
 use crate::kernels::kernel::block::STRIP_ROWS;
-use crate::kernels::{self, Call, Constant, MixedWeights};
+use crate::kernels::{self, MixedWeights};
 
 #[derive(Clone, Copy)]
 pub struct Weights {
@@ -57,19 +57,5 @@ impl WeightPart {
     pub fn argument(self) -> kernels::Weights {
         let Weights { tensor, span, .. } = self.weights;
         kernels::Weights::new(&tensor, span.after(self.first_row * tensor.strides[1]), self.is_reordered)
-    }
-
-    // Legacy.
-    pub fn pass_beside(self, call: Call) -> Call {
-        assert_eq!(call.variant.constant(Constant::Reordered), u32::from(self.is_reordered));
-        call.pointer(self.weights.span.after(self.first_row * self.weights.tensor.strides[1]))
-    }
-
-    // Legacy.
-    pub fn pass_to(self, call: Call) -> Call {
-        let Weights { tensor, span, .. } = self.weights;
-        call.format(tensor.kind)
-            .constant(Constant::Reordered, self.is_reordered)
-            .strided(span.after(self.first_row * tensor.strides[1]), tensor.strides)
     }
 }

@@ -1,59 +1,40 @@
-//! Collects the calls of one graph, and remembers what scratch holds for products: converted inputs and sorted ids.
+//! Collects the calls of one graph, and gives them the memory that they take as arguments.
 
+use super::conversions::{Conversions, Converted, Form};
 use super::{is_vectorizable, vector_strides};
 use crate::driver::{DeviceProfile, DeviceSpan};
 use crate::error::{Error, Result};
-use crate::ggml::{Location, Tensor, Type};
+use crate::ggml::{Location, Tensor};
 use crate::kernels::kernel::q8_1::{Q8_1_BYTES, Q8_1_VALUES};
 use crate::kernels::kernel::{OptionalStrided, Strided};
 use crate::kernels::{Call, Extent, Grid, Launcher, kernel};
 use crate::memory::{Addresses, Scratch};
 use std::ops::Range;
 
-const MOST_CALLS: usize = 1 << 18;
-
-/// What a product's input is converted to.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Form {
-    Quantized,
-    F16 { kind: Type, lane_values: u64, is_sorted: bool },
-}
+const MAX_CALLS: usize = 1 << 18;
 
 pub struct Binder<'a> {
     pub(super) memory: &'a mut dyn Addresses,
     pub(super) device: DeviceProfile,
-    /// Whether a product will want the current operation's result quantized.
+    /// Whether a matmul will want the current operation's result in Q8_1.
     pub(super) feeds_matmul: bool,
-    /// The bytes that the current operation writes.
+    /// The bytes outside scratch that the current operation's kernels have declared as written.
     pub(super) written: Vec<Range<Location>>,
-    /// What each of two scratch areas holds, the one used last first. A kernel may read one and write the other.
-    converted: [(Scratch, Option<(Tensor, Form)>); 2],
-    /// The ids that were sorted last, for how many experts, into tiles of how many columns.
-    sorted: Option<(Tensor, u64, u64)>,
+    pub(super) conversions: Conversions,
     /// What [`Self::quantized_output`] gave last.
     quantized_result: Option<DeviceSpan>,
     scratch_ranges: Vec<Range<Location>>,
     calls: Vec<Call>,
 }
 
-/// Contiguous tensors with the same bytes have the same quantized form, whatever their shapes.
-fn canonical(tensor: &Tensor) -> Tensor {
-    match tensor.is_contiguous() {
-        true => Tensor::contiguous(tensor.kind, [tensor.elements(), 1, 1, 1], tensor.location),
-        false => *tensor,
-    }
-}
-
 impl<'a> Binder<'a> {
     pub fn new(memory: &'a mut dyn Addresses, device: DeviceProfile) -> Self {
-        let converted = [(Scratch::Activations, None), (Scratch::OtherActivations, None)];
         Self {
             memory,
             device,
             feeds_matmul: false,
             written: Vec::new(),
-            converted,
-            sorted: None,
+            conversions: Conversions::new(),
             quantized_result: None,
             scratch_ranges: Vec::new(),
             calls: Vec::new(),
@@ -110,55 +91,17 @@ impl<'a> Binder<'a> {
         self.scratch_ranges.iter().any(|scratch| scratch.start <= start && end <= scratch.end)
     }
 
-    /// Forgets what was made from these bytes, which are about to change.
-    pub(super) fn invalidate(&mut self, bytes: &Range<Location>) {
-        let overlaps = |tensor: &Tensor| tensor.range().start < bytes.end && bytes.start < tensor.range().end;
-        for (_, held) in &mut self.converted {
-            held.take_if(|(held, _)| overlaps(held));
-        }
-        self.sorted.take_if(|(ids, ..)| overlaps(ids));
-    }
-
-    // Legacy.
-    pub(super) fn input(&mut self, tensor: &Tensor) -> Result<DeviceSpan> {
-        self.memory.plain(tensor)
-    }
-
-    // Legacy.
-    pub(super) fn optional(&mut self, tensor: &Option<Tensor>) -> Result<Option<DeviceSpan>> {
-        self.optional_span(tensor)
-    }
-
-    // Legacy.
-    pub(super) fn output(&mut self, tensor: &Tensor) -> Result<DeviceSpan> {
-        self.invalidate(&tensor.range());
-        self.written.push(tensor.range());
-        self.memory.plain(tensor)
-    }
-
-    /// The area for a tensor's converted form, and whether that is there already.
-    pub(super) fn area_for(&mut self, tensor: &Tensor, form: Form, bytes: u64) -> Result<(DeviceSpan, bool)> {
-        let wanted = Some((*tensor, form));
-        if self.converted[0].1 != wanted {
-            self.converted.swap(0, 1);
-        }
-        let (area, held) = &mut self.converted[0];
-        let is_there = std::mem::replace(held, wanted) == wanted;
-        let area = *area;
+    /// The scratch for a tensor's converted form, and whether that is there already.
+    pub(super) fn area_for(&mut self, tensor: Tensor, form: Form, bytes: u64) -> Result<(DeviceSpan, bool)> {
+        let (area, is_there) = self.conversions.claim(Converted { tensor, form });
         Ok((self.scratch(area, bytes)?, is_there))
     }
 
     fn quantized_area(&mut self, tensor: &Tensor) -> Result<(DeviceSpan, bool)> {
-        self.area_for(&canonical(tensor), Form::Quantized, tensor.elements() / Q8_1_VALUES * Q8_1_BYTES)
-    }
-
-    /// Whether the caller must sort these ids now. Inputs in an earlier order are then of no more use.
-    pub(super) fn needs_sorting(&mut self, ids: Tensor, experts: u64, tile_columns: u64) -> bool {
-        let is_new = self.sorted.replace((ids, experts, tile_columns)) != self.sorted;
-        for (_, held) in &mut self.converted {
-            held.take_if(|(_, form)| is_new && matches!(form, Form::F16 { is_sorted: true, .. }));
-        }
-        is_new
+        // Contiguous tensors with the same bytes have the same quantized form, whatever their shapes.
+        let flat = Tensor::contiguous(tensor.kind, [tensor.elements(), 1, 1, 1], tensor.location);
+        let key = if tensor.is_contiguous() { flat } else { *tensor };
+        self.area_for(key, Form::Q8_1, tensor.elements() / Q8_1_VALUES * Q8_1_BYTES)
     }
 
     /// The src1 of a MUL_MAT or MUL_MAT_ID as blocks of `spirv/quant/q8_1.h`, with their strides. It is quantized now
@@ -167,8 +110,8 @@ impl<'a> Binder<'a> {
         let (blocks, is_there) = self.quantized_area(src1)?;
         if !is_there {
             let extent = Extent::in_vectors(src1.shape, 4);
-            let arguments = kernel::QuantizeQ81 { src: self.strided(src1)?, extent, dst: blocks };
-            let consts = kernel::QuantizeQ81Consts { src_type: src1.kind, vectorized: is_vectorizable(src1, 4) };
+            let arguments = kernel::QuantizeQ8_1 { src: self.strided(src1)?, extent, dst: blocks };
+            let consts = kernel::QuantizeQ8_1Consts { src_type: src1.kind, vectorized: is_vectorizable(src1, 4) };
             self.push(arguments.launch(consts, Grid::of_items(extent.count())))?;
         }
         let [length, n_columns, inner, _] = src1.shape;
@@ -184,36 +127,30 @@ impl<'a> Binder<'a> {
         if !is_wanted {
             return Ok(None);
         }
-        self.invalidate(&result.range());
+        self.conversions.invalidate(&result.range());
         let (area, _) = self.quantized_area(result)?;
         self.quantized_result = Some(area);
         Ok(Some(area))
     }
 
     pub(super) fn push(&mut self, call: Call) -> Result<()> {
-        // A few bytes with strides of zero can describe work whose launches would fill the host's memory.
-        if self.calls.len() == MOST_CALLS {
-            return Err(Error::Invalid(format!("the graph needs more than {MOST_CALLS} launches")));
+        // A few bytes with strides of zero can describe work whose launches would fill all memory.
+        if self.calls.len() == MAX_CALLS {
+            return Err(Error::Invalid(format!("the graph needs more than {MAX_CALLS} launches")));
         }
-        if !call.is_legacy {
-            self.note_writes(&call);
+        let writes_quantized_result = call.written_spans().any(|span| Some(span) == self.quantized_result);
+        for span in call.written_spans() {
+            if self.is_scratch(span) {
+                continue;
+            }
+            if writes_quantized_result {
+                self.conversions.invalidate_all_but_newest(&span.range());
+            } else {
+                self.conversions.invalidate(&span.range());
+            }
+            self.written.push(span.range());
         }
         self.calls.push(call);
         Ok(())
-    }
-
-    fn note_writes(&mut self, call: &Call) {
-        // A launch that writes a result in both forms leaves the quantized one valid.
-        let writes_both_forms = call.written_spans().any(|span| Some(span) == self.quantized_result);
-        let newest = self.converted[0];
-        for span in call.written_spans() {
-            if !self.is_scratch(span) {
-                self.invalidate(&span.range());
-                self.written.push(span.range());
-            }
-        }
-        if writes_both_forms {
-            self.converted[0] = newest;
-        }
     }
 }

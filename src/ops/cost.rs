@@ -24,7 +24,7 @@ pub fn repeated(each: Work, count: u64) -> Work {
 }
 
 /// How many of `count` equal pieces of work one launch may take. That is at least one.
-pub fn most_in_a_launch(count: u64, each: Work, device: &DeviceProfile) -> u64 {
+pub fn max_in_a_launch(count: u64, each: Work, device: &DeviceProfile) -> u64 {
     let share = LONGEST_LAUNCH.div_duration_f64(repeated(each, count).time_on(device));
     if share >= 1.0 { count.max(1) } else { ((count as f64 * share) as u64).max(1) }
 }

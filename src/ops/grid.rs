@@ -39,31 +39,12 @@ impl Binder<'_> {
     where
         K: Launcher<Grid = Region>,
     {
-        let max_items = cost::most_in_a_launch(extent.count().min(MAX_ITEMS), item_work, &self.device);
+        let max_items = cost::max_in_a_launch(extent.count().min(MAX_ITEMS), item_work, &self.device);
         for region in regions(extent, max_items) {
             self.push(arguments.launch(consts, region).costing(cost::repeated(item_work, region.extent.count())))?;
         }
         Ok(())
     }
-}
-
-// Legacy.
-pub fn push_over(binder: &mut Binder, call: Call, extent: Extent) -> Result<()> {
-    regions(extent, MAX_ITEMS).try_for_each(|region| binder.push(call.clone().sizes(region.origin).over(region.extent)))
-}
-
-// Legacy.
-pub fn push_over_costing(binder: &mut Binder, call: Call, extent: Extent, item_work: Work) -> Result<()> {
-    let most = cost::most_in_a_launch(extent.count().min(MAX_ITEMS), item_work, &binder.device);
-    regions(extent, most).try_for_each(|region| {
-        let work = cost::repeated(item_work, region.extent.count());
-        binder.push(call.clone().sizes(region.origin).over(region.extent).costing(work))
-    })
-}
-
-// Legacy.
-pub fn group_for_each(call: Call, places: [u64; 4], items: u64) -> Call {
-    call.extent(Extent(places)).grid([places.iter().product(), 1, 1], items)
 }
 
 /// For a kernel that has a group for each element of `groups`, all in the grid's first dimension.

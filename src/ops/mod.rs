@@ -1,6 +1,7 @@
-//! Nodes to kernel calls, one op family a file. Nothing here touches a device.
+//! Lowers nodes to kernel calls. Each family has a folder, with the same name as its kernels' folder in `spirv/`.
+//! Nothing here touches a device.
 //!
-//! [`select`] is `supports_op`. It looks only at op, types, shapes, strides and parameters, since the host asks before
+//! [`select`] is `supports_op`. It looks only at op, types, shapes, strides and parameters, since ggml asks before
 //! tensors have addresses. [`Operation::bind`] adds addresses and layouts, and cannot decline.
 
 #![forbid(unsafe_code)]
@@ -8,20 +9,15 @@
 mod attention;
 mod binder;
 mod conv;
+mod conversions;
 mod copy;
 mod cost;
-#[cfg(test)]
-mod cost_tests;
 mod elementwise;
 mod fusion;
 mod grid;
 mod matmul;
-#[cfg(test)]
-mod mistaken;
 mod moe;
 mod norm;
-#[cfg(test)]
-mod prompt_tests;
 mod recurrent;
 mod reduce;
 mod settings;
@@ -39,7 +35,7 @@ use crate::error::Result;
 use crate::ggml::{Node, Tensor, Type};
 use crate::kernels::kernel::device::MAX_GROUP_SIZE;
 use crate::kernels::{Call, Extent, Grid, Launcher, MAX_ITEMS, kernel};
-use grid::{RowChunks, group_for_each, push_over, push_over_costing, require_groups};
+use grid::{RowChunks, require_groups};
 
 /// More than any device holds, and few enough that sizes in bytes cannot overflow. Strides of zero allow any number.
 const MAX_ELEMENTS: u64 = 1 << 40;
@@ -55,7 +51,7 @@ macro_rules! operations {
     ($($family:ident::$name:ident),* $(,)?) => {
         pub enum Operation {
             $($name($family::$name),)*
-            /// An op that no fusion looks into, and so is only its way to bind.
+            /// An op that no fusion looks into. It is just the function that binds it.
             Unfused(Box<dyn Fn(&mut Binder) -> Result<()>>),
         }
 
@@ -114,30 +110,34 @@ pub fn select(node: &Node, settings: &Settings) -> Selection<Operation> {
     }
     match node.op {
         "MUL_MAT" | "MUL_MAT_ID" => matmul::MulMat::select(node).map(Operation::MulMat),
+        "OUT_PROD" => matmul::out_prod(node),
+        "SOLVE_TRI" => matmul::solve_tri(node),
+
         "FLASH_ATTN_EXT" if !settings.flash_attention => Err(Declined("GGML_SYCL_ENABLE_FLASH_ATTN is off")),
         "FLASH_ATTN_EXT" => attention::FlashAttn::select(node).map(Operation::FlashAttn),
-        "NORM" | "RMS_NORM" | "L2_NORM" => norm::Norm::select(node).map(Operation::Norm),
-        "GROUP_NORM" => norm::group_norm(node),
         "SOFT_MAX" => attention::SoftMax::select(node).map(Operation::SoftMax),
         "ROPE" | "ROPE_BACK" => attention::Rope::select(node).map(Operation::Rope),
+        "LIGHTNING_INDEXER" => attention::lightning_indexer(node),
+        "TOP_K_MASK" => attention::top_k_mask(node),
+
+        "ADD_ID" => moe::add_id(node),
+
+        "SSM_CONV" => recurrent::SsmConv::select(node).map(Operation::SsmConv),
+        "SSM_SCAN" => recurrent::ssm_scan(node),
+        "GATED_DELTA_NET" => recurrent::gated_delta_net(node, settings),
+        "GATED_LINEAR_ATTN" | "RWKV_WKV6" | "RWKV_WKV7" => recurrent::linear_attention(node),
+
+        "NORM" | "RMS_NORM" | "L2_NORM" => norm::Norm::select(node).map(Operation::Norm),
+        "GROUP_NORM" => norm::group_norm(node),
+
         "SUM_ROWS" | "MEAN" => reduce::SumRows::select(node).map(Operation::SumRows),
         "SUM" => reduce::sum(node, settings),
         "CUMSUM" => reduce::cumsum(node),
         "ARGMAX" => reduce::argmax(node),
         "COUNT_EQUAL" => reduce::count_equal(node),
+
         "ARGSORT" => sort::Argsort::select(node).map(Operation::Argsort),
         "TOP_K" => sort::top_k(node),
-        "SSM_CONV" => recurrent::SsmConv::select(node).map(Operation::SsmConv),
-        "SSM_SCAN" => recurrent::ssm_scan(node),
-        "GATED_DELTA_NET" => recurrent::gated_delta_net(node, settings),
-        "GATED_LINEAR_ATTN" | "RWKV_WKV6" | "RWKV_WKV7" => recurrent::linear_attention(node),
-        "LIGHTNING_INDEXER" => attention::lightning_indexer(node),
-        "TOP_K_MASK" => attention::top_k_mask(node),
-        "DSV4_HC_PRE" => elementwise::dsv4_hc_pre(node),
-        "DSV4_HC_POST" => elementwise::dsv4_hc_post(node),
-        "DSV4_HC_COMB" => elementwise::dsv4_hc_comb(node),
-        "SOLVE_TRI" => matmul::solve_tri(node),
-        "OUT_PROD" => matmul::out_prod(node),
 
         "CPY" | "DUP" | "CONT" => copy::cpy(node),
         "GET_ROWS" => copy::GetRows::select(node).map(Operation::GetRows),
@@ -177,18 +177,22 @@ pub fn select(node: &Node, settings: &Settings) -> Selection<Operation> {
         "TIMESTEP_EMBEDDING" => elementwise::timestep_embedding(node),
         "TRI" | "DIAG" | "DIAG_MASK_INF" | "DIAG_MASK_ZERO" => elementwise::tri(node),
         "ARANGE" => elementwise::arange(node),
-        "ADD_ID" => moe::add_id(node),
+        "DSV4_HC_PRE" => elementwise::dsv4_hc_pre(node),
+        "DSV4_HC_POST" => elementwise::dsv4_hc_post(node),
+        "DSV4_HC_COMB" => elementwise::dsv4_hc_comb(node),
+
         "SLEEP" => Err(Declined("kernels have no clock to wait on")),
+        // ADD, MUL, SCALE, the functions of UNARY and GLU, and all other rows of `spirv/elementwise/functions.h`.
         _ => elementwise::Elementwise::select(node).map(Operation::Elementwise),
     }
 }
 
-/// Whether the host may give us this node.
+/// Whether ggml may give us this node.
 pub fn supports(node: &Node, settings: &Settings) -> Selection<()> {
     if Node::is_view(node.op) { Ok(()) } else { select(node, settings).map(drop) }
 }
 
-/// The number of tokens that a node works on, by which the host decides to move weights to us.
+/// The number of tokens that a node works on, by which ggml's scheduler decides to move weights to us.
 pub fn batch_size(node: &Node) -> u64 {
     match node.op {
         "GET_ROWS" => 0,
@@ -206,8 +210,8 @@ fn require(condition: bool, otherwise: &'static str) -> Selection<()> {
     condition.then_some(()).ok_or(Declined(otherwise))
 }
 
-/// The first `N` sources. A newer ggml may add sources and parameters, which would change what the op means, so
-/// a node with more than `sources` of the one or `words` of the other is declined.
+/// The node's first `N` sources, which must be present. The lowering knows `sources` sources and `words` words of
+/// `op_params`. A node with more is declined, since a newer ggml may have given the op another meaning with them.
 fn operands<const N: usize>(node: &Node, sources: usize, words: usize) -> Selection<[Tensor; N]> {
     require(node.sources.len() <= sources, "a source is unknown")?;
     require(node.parameters[words..].iter().all(|word| *word == 0), "a parameter is unknown")?;
@@ -245,10 +249,6 @@ fn is_vectorizable(tensor: &Tensor, values: u64) -> bool {
 fn vector_strides(tensor: &Tensor, width: u64) -> [u64; 4] {
     let [first, a, b, c] = tensor.strides;
     [first * width, a, b, c]
-}
-
-fn optional_strides(tensor: &Option<Tensor>) -> [u64; 4] {
-    tensor.map_or([0; 4], |tensor| tensor.strides)
 }
 
 /// How many elements an item loads and stores at once: four if all the tensors allow it, else one.

@@ -16,18 +16,27 @@ pub(crate) fn build_folder() -> &'static Path {
     FOLDER.as_ref().unwrap_or_else(|errors| panic!("the workspace does not build:\n{errors}"))
 }
 
-fn build_workspace() -> Result<PathBuf, String> {
+fn profile_folder() -> PathBuf {
     // A test is TARGET/PROFILE/deps/NAME.
-    let test = env::current_exe().unwrap();
-    let folder = test.ancestors().nth(2).unwrap();
+    env::current_exe().unwrap().ancestors().nth(2).unwrap().into()
+}
+
+/// Builds the workspace, in the profile of the running test.
+pub fn cargo_build() -> Command {
+    let folder = profile_folder();
     let profile = match folder.file_name().unwrap().to_str().unwrap() {
         "debug" => "dev",
         other => other,
     };
     let mut cargo = Command::new(env!("CARGO"));
     cargo.args(["build", "--workspace", "--profile", profile, "--target-dir"]).arg(folder.parent().unwrap());
-    let output = cargo.current_dir(in_checkout("")).output().unwrap();
-    if output.status.success() { Ok(folder.into()) } else { Err(String::from_utf8_lossy(&output.stderr).into()) }
+    cargo.current_dir(in_checkout(""));
+    cargo
+}
+
+fn build_workspace() -> Result<PathBuf, String> {
+    let output = cargo_build().output().unwrap();
+    if output.status.success() { Ok(profile_folder()) } else { Err(String::from_utf8_lossy(&output.stderr).into()) }
 }
 
 pub fn library() -> PathBuf {

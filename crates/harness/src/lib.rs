@@ -18,7 +18,7 @@ mod sources;
 mod text;
 mod variant;
 
-pub use build::{c_program, library, made_once, shared_library};
+pub use build::{c_program, cargo_build, library, made_once, shared_library};
 pub use counters::Counters;
 pub use hosts::{Cases, cases_of_the_cpu};
 pub use lab::{DEBIAN, HOSTS, NEWEST, OLDEST, in_checkout, in_lab, is_long, model, newest_host, python};

@@ -180,6 +180,12 @@ impl<'a> Log<'a> {
         self.events("restoring").into_iter().map(Tensor::parse).collect()
     }
 
+    /// The entries of the tuning file that launches took, written as they are there.
+    #[track_caller]
+    pub fn tuned_tiles(self) -> Vec<&'a str> {
+        self.events("using the tuned tile")
+    }
+
     /// Each tile that the tuner timed, written as in the tuning file.
     #[track_caller]
     pub fn timed_tiles(self) -> Vec<&'a str> {

@@ -129,7 +129,7 @@ impl FlashAttn {
 
     fn launch_size(&self, tiling: &Tiling, device: &DeviceProfile) -> LaunchSize {
         let [n_tiles, n_splits, n_batches] = tiling.grid.groups;
-        let by_time = cost::most_in_a_launch(n_tiles * n_batches, self.tile_work(tiling), device);
+        let by_time = cost::max_in_a_launch(n_tiles * n_batches, self.tile_work(tiling), device);
         let by_scratch = MAX_SCRATCH_PER_LAUNCH.checked_div(tiling.group_scratch * n_splits).unwrap_or(u64::MAX);
         let max_tiles = by_time.min(by_scratch).max(1);
         LaunchSize { tiles: (max_tiles / n_batches).clamp(1, n_tiles), batches: max_tiles.min(n_batches) }

@@ -75,7 +75,7 @@ impl LightningIndexer {
 
         // A launch takes whole rows of tiles: some of the tokens, with all the keys.
         let row_work = cost::arithmetic(cost::product_of([2 * TILE_QUERIES, head_size, n_keys, n_sequences]));
-        let launch_rows = cost::most_in_a_launch(n_tokens.div_ceil(tile_tokens), row_work, &binder.device);
+        let launch_rows = cost::max_in_a_launch(n_tokens.div_ceil(tile_tokens), row_work, &binder.device);
         let launch_tokens = launch_rows * tile_tokens;
         for first_token in (0..n_tokens).step_by(launch_tokens as usize) {
             let own_tokens = launch_tokens.min(n_tokens - first_token);

@@ -153,7 +153,7 @@ impl Convolution {
         let group_size = GROUP_SIDE * GROUP_SIDE;
         let group_results = group_size * tile.rows * tile.columns;
         let column_work = cost::arithmetic(cost::product_of([2, shape.taps.count(), group_results, row_groups]));
-        let columns_a_launch = cost::most_in_a_launch(column_groups, column_work, &binder.device);
+        let columns_a_launch = cost::max_in_a_launch(column_groups, column_work, &binder.device);
         for first_group in (0..column_groups).step_by(columns_a_launch as usize) {
             let columns = columns_a_launch.min(column_groups - first_group);
             let grid = Grid::new([columns, row_groups, 1], group_size);

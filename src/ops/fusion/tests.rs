@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::ggml::Type;
-use crate::kernels::Kernel::{self, Elementwise, MulMatVecQ, Norm, QuantizeQ81};
+use crate::kernels::Kernel::{self, Elementwise, MulMatVecQ, Norm, QuantizeQ8_1};
 use crate::ops::tests::{B580, Imagined, Q4_0, SETTINGS, node};
 
 const RING: Range<Location> = 1 << 36..(1 << 36) + RING_BYTES;
@@ -15,7 +15,7 @@ fn read_once(op: &'static str, result: Tensor, sources: &[Tensor]) -> Node {
     Node { readers: Some(1), ..node(op, result, sources) }
 }
 
-fn product(result: Tensor, input: Tensor) -> Node {
+fn matmul(result: Tensor, input: Tensor) -> Node {
     read_once("MUL_MAT", result, &[Tensor::contiguous(Q4_0, [64, 64, 1, 1], 1 << 30), input])
 }
 
@@ -48,17 +48,17 @@ fn members_join_across_a_node_unless_it_overwrites_what_they_read() {
 }
 
 #[test]
-fn products_that_share_an_address_join_once_their_results_have_moved() {
+fn matmuls_that_share_an_address_join_once_their_results_have_moved() {
     let reader = |result| node("SQR", row(result), &[row(2)]);
-    let nodes = [product(row(2), row(1)), reader(3), product(row(2), row(1)), reader(4)];
-    assert_eq!(kernels(&nodes, None), [QuantizeQ81, MulMatVecQ, Elementwise, MulMatVecQ, Elementwise]);
-    assert_eq!(kernels(&nodes, Some(&RING)), [QuantizeQ81, MulMatVecQ, Elementwise, Elementwise]);
+    let nodes = [matmul(row(2), row(1)), reader(3), matmul(row(2), row(1)), reader(4)];
+    assert_eq!(kernels(&nodes, None), [QuantizeQ8_1, MulMatVecQ, Elementwise, MulMatVecQ, Elementwise]);
+    assert_eq!(kernels(&nodes, Some(&RING)), [QuantizeQ8_1, MulMatVecQ, Elementwise, Elementwise]);
 }
 
 #[test]
 fn the_sources_of_the_last_node_stay_where_the_host_can_read_them() {
     let mut graph =
-        vec![read_once("SQR", row(2), &[row(1)]), read_once("SQR", row(3), &[row(2)]), product(row(4), row(3))];
+        vec![read_once("SQR", row(2), &[row(1)]), read_once("SQR", row(3), &[row(2)]), matmul(row(4), row(3))];
     Flow::of(&graph).separate(&mut graph, &RING);
     assert_eq!(graph.iter().map(|node| node.result.location).collect::<Vec<_>>(), [RING.start, 3 << 20, 4 << 20]);
 }
@@ -93,9 +93,9 @@ fn around_a_router(between: &[Node], logits: u64) -> Vec<Kernel> {
 #[test]
 fn no_step_passes_an_activation_that_is_stored_after_all() {
     let columns = |slot: u64| Tensor::contiguous(Type::F32, [64, 16, 1, 1], slot << 20);
-    let between = [read_once("SILU", columns(4), &[columns(3)]), product(columns(5), columns(4))];
-    assert_eq!(around_a_router(&between, 6), [Norm, Elementwise, QuantizeQ81, Kernel::MulMatQ]);
-    assert_eq!(around_a_router(&between, 4), [Norm, Elementwise, QuantizeQ81, Kernel::MulMatQ, Kernel::MulMatVecF]);
+    let between = [read_once("SILU", columns(4), &[columns(3)]), matmul(columns(5), columns(4))];
+    assert_eq!(around_a_router(&between, 6), [Norm, Elementwise, QuantizeQ8_1, Kernel::MulMatQ]);
+    assert_eq!(around_a_router(&between, 4), [Norm, Elementwise, QuantizeQ8_1, Kernel::MulMatQ, Kernel::MulMatVecF]);
 }
 
 #[test]
@@ -109,8 +109,8 @@ fn no_step_passes_experts_that_are_stored_after_all() {
         Node { readers: Some(2), ..node("MUL", both(5), &[both(4), shares]) },
         node("ADD", row(9), &[one(0), one(1)]),
     ];
-    assert_eq!(around_a_router(&between, 6), [Norm, QuantizeQ81, MulMatVecQ, Kernel::MoeReduce]);
-    assert_eq!(around_a_router(&between, 4), [Norm, QuantizeQ81, MulMatVecQ, Kernel::MoeReduce, Kernel::MulMatVecF]);
+    assert_eq!(around_a_router(&between, 6), [Norm, QuantizeQ8_1, MulMatVecQ, Kernel::MoeReduce]);
+    assert_eq!(around_a_router(&between, 4), [Norm, QuantizeQ8_1, MulMatVecQ, Kernel::MoeReduce, Kernel::MulMatVecF]);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::driver::Work;
-use crate::ops::cost::{most_in_a_launch, product_of, repeated};
+use crate::ops::cost::{max_in_a_launch, product_of, repeated};
 
 /// A launch takes whole multiples of this many rows, which are whole strips and whole tiles.
 const ROW_STEP: u64 = 256;
@@ -34,7 +34,7 @@ impl MulMat {
 pub fn launches(weights: Weights, row_work: Work, device: DeviceProfile) -> Vec<(WeightPart, Work)> {
     let mut launches = Vec::new();
     for part in weights.parts() {
-        let steps = most_in_a_launch(part.rows.div_ceil(ROW_STEP), repeated(row_work, ROW_STEP), &device);
+        let steps = max_in_a_launch(part.rows.div_ceil(ROW_STEP), repeated(row_work, ROW_STEP), &device);
         launches.extend(part.chunks(steps * ROW_STEP).map(|chunk| (chunk, repeated(row_work, chunk.rows))));
     }
     launches

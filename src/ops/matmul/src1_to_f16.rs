@@ -2,7 +2,7 @@
 //! function that computes it.
 
 use super::*;
-use crate::ops::binder::Form;
+use crate::ops::conversions::Form;
 use crate::ops::elementwise::Elementwise;
 use kernel::src1_f16::STAGE_VALUES;
 
@@ -36,7 +36,7 @@ impl MulMat {
 
         let form = Form::F16 { kind, lane_values, is_sorted: sorted.is_some() };
         let bytes = scale_bytes + all_columns * column_bytes + OVERRUN_BYTES;
-        let (scales, is_there) = binder.area_for(&self.src1, form, bytes)?;
+        let (scales, is_there) = binder.area_for(self.src1, form, bytes)?;
         let values = scales.after(scale_bytes);
         if !is_there {
             let (src, second_src) = activation.map_or((self.src1, None), |step| (step.src0, step.src1));
@@ -84,7 +84,7 @@ impl ActivatedMulMat {
         match binder.device.matrix_units {
             Some(units) => {
                 // No launch writes these bytes, yet they stand for new values: an earlier conversion is stale.
-                binder.invalidate(&activation.dst.range());
+                binder.conversions.invalidate(&activation.dst.range());
                 let sorted = matmul.sort_by_expert(matmul.xmx_tile_columns(units), binder)?;
                 matmul.src1_to_f16(units, sorted, Some(activation), binder)?;
             }

@@ -3,6 +3,7 @@
 
 use super::*;
 use crate::memory::Scratch;
+use crate::ops::conversions::Sorted;
 use kernel::sorted_pairs::EXPERT_TILE_BYTES;
 
 const GROUP_SIZE: u64 = 512;
@@ -26,7 +27,7 @@ impl ExpertSort {
         let table_bytes = EXPERT_TILE_BYTES * n_tiles;
         let scratch = binder.scratch(Scratch::Routing, table_bytes + 4 * n_pairs)?;
         let (table, order) = (scratch.part(0, table_bytes), scratch.after(table_bytes));
-        if binder.needs_sorting(ids, n_experts, tile_columns) {
+        if binder.conversions.needs_sorting(Sorted { ids, experts: n_experts, tile_columns }) {
             let arguments = kernel::ExpertSort {
                 ids: binder.strided(&ids)?,
                 ids_shape: Extent(ids.shape),

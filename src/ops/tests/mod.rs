@@ -1,5 +1,10 @@
 //! Selection and binding, without a device.
 
+mod cost;
+mod invalid_nodes;
+mod op_names;
+mod prefill;
+
 use super::*;
 use crate::driver::{DeviceProfile, DeviceSpan};
 use crate::ggml::{Generation, Type};
@@ -48,7 +53,7 @@ pub fn node(op: &'static str, result: Tensor, sources: &[Tensor]) -> Node {
     }
 }
 
-pub fn product(weights: Tensor, input: Tensor) -> Node {
+pub fn matmul(weights: Tensor, input: Tensor) -> Node {
     let [_, columns, inner, outer] = input.shape;
     node(
         "MUL_MAT",
@@ -73,13 +78,13 @@ fn kernels(nodes: &[Node]) -> Vec<Kernel> {
 }
 
 #[test]
-fn every_product_finds_a_kernel_that_takes_its_strides() {
+fn every_matmul_finds_a_kernel_that_takes_its_strides() {
     for kind in [Type::F32, Type::F16, Q4_0] {
         for columns in [1, 8, 9] {
             for order in [[0, 1, 2, 3], [0, 2, 1, 3], [0, 3, 2, 1], [1, 0, 2, 3]] {
                 let shape = [64, columns, 2, 3];
                 let input = Tensor::contiguous(Type::F32, order.map(|d| shape[d]), 2 << 30).permuted(order);
-                let calls = calls(&[product(Tensor::contiguous(kind, [64, 16, 1, 1], 1 << 30), input)]);
+                let calls = calls(&[matmul(Tensor::contiguous(kind, [64, 16, 1, 1], 1 << 30), input)]);
                 let expected = match (kind == Q4_0, columns <= 8) {
                     (true, true) => Kernel::MulMatVecQ,
                     (true, false) => Kernel::MulMatQ,
@@ -94,7 +99,7 @@ fn every_product_finds_a_kernel_that_takes_its_strides() {
                 let is_vectorized = match expected {
                     Kernel::MulMatVecF => kernel::MulMatVecFConsts::of(reader).unwrap().src1_vectorized,
                     Kernel::MulMatF => kernel::MulMatFConsts::of(reader).unwrap().src1_vectorized,
-                    _ => kernel::QuantizeQ81Consts::of(reader).unwrap().vectorized,
+                    _ => kernel::QuantizeQ8_1Consts::of(reader).unwrap().vectorized,
                 };
                 assert_eq!(is_vectorized, input.strides[0] == 4, "{input:?}");
             }
@@ -103,20 +108,20 @@ fn every_product_finds_a_kernel_that_takes_its_strides() {
 }
 
 #[test]
-fn a_product_that_asks_for_precision_keeps_its_input_in_floats() {
+fn a_matmul_that_asks_for_precision_keeps_its_input_in_floats() {
     let mut node =
-        product(Tensor::contiguous(Q4_0, [64, 16, 1, 1], 1 << 30), Tensor::contiguous(Type::F32, [64, 1, 1, 1], 0));
+        matmul(Tensor::contiguous(Q4_0, [64, 16, 1, 1], 1 << 30), Tensor::contiguous(Type::F32, [64, 1, 1, 1], 0));
     node.parameters[3] = 10;
     assert_eq!(kernels(&[node]), [Kernel::MulMatVecF]);
 }
 
 #[test]
 fn an_input_is_quantized_again_only_after_it_has_changed() {
-    use Kernel::{Elementwise, MulMatVecQ, QuantizeQ81};
+    use Kernel::{Elementwise, MulMatVecQ, QuantizeQ8_1};
     let input = Tensor::contiguous(Type::F32, [64, 1, 1, 1], 2 << 30);
-    let product = product(Tensor::contiguous(Q4_0, [64, 16, 1, 1], 1 << 30), input);
-    let nodes = [product.clone(), product.clone(), node("SQR", input, &[input]), product];
-    assert_eq!(kernels(&nodes), [QuantizeQ81, MulMatVecQ, MulMatVecQ, Elementwise, QuantizeQ81, MulMatVecQ]);
+    let matmul = matmul(Tensor::contiguous(Q4_0, [64, 16, 1, 1], 1 << 30), input);
+    let nodes = [matmul.clone(), matmul.clone(), node("SQR", input, &[input]), matmul];
+    assert_eq!(kernels(&nodes), [QuantizeQ8_1, MulMatVecQ, MulMatVecQ, Elementwise, QuantizeQ8_1, MulMatVecQ]);
 }
 
 #[test]

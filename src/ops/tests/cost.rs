@@ -1,10 +1,10 @@
 //! Large ops are cut into short launches, which together do all the work.
 
-use super::cost::LONGEST_LAUNCH;
-use super::tests::{Q4_0, calls_on, node, product};
+use super::{Q4_0, calls_on, matmul, node};
 use crate::driver::DeviceProfile;
 use crate::ggml::{Node, Tensor, Type};
 use crate::kernels::{Call, Constants, Kernel, kernel};
+use crate::ops::cost::LONGEST_LAUNCH;
 
 const UHD: DeviceProfile = DeviceProfile::XE_LP.with_cores(2);
 const ARC_A310: DeviceProfile = DeviceProfile::XE_HPG.with_cores(6);
@@ -40,15 +40,11 @@ fn groups(call: &Call) -> u64 {
     call.groups.iter().map(|count| u64::from(*count)).product()
 }
 
-fn constants(call: &Call, names: &[Constant]) -> u64 {
-    names.iter().map(|name| u64::from(call.variant.constant(*name))).product()
-}
-
 #[test]
-fn products_of_every_kind_are_cut_by_the_speed_of_the_device() {
+fn matmuls_of_every_kind_are_cut_by_the_speed_of_the_device() {
     let (length, rows, columns) = (8192, 1 << 19, 2048);
     let dense = |kind| {
-        let node = product(tensor(kind, [length, rows, 1, 1], 1), tensor(Type::F32, [length, columns, 1, 1], 2));
+        let node = matmul(tensor(kind, [length, rows, 1, 1], 1), tensor(Type::F32, [length, columns, 1, 1], 2));
         Node { result: Tensor { location: 3 << 36, ..node.result }, ..node }
     };
     let all = length * rows * columns;
@@ -75,7 +71,7 @@ fn a_convolution_is_cut() {
 }
 
 #[test]
-fn a_depthwise_convolution_and_an_outer_product_are_cut() {
+fn a_depthwise_convolution_and_an_outer_matmul_are_cut() {
     let (filter, image) = (tensor(Type::F32, [15, 15, 1, 1024], 1), tensor(Type::F32, [1024, 1024, 1024, 1], 2));
     let depthwise = node("CONV_2D_DW", Tensor { location: 3 << 36, ..image }, &[filter, image]);
     let depthwise = with_parameters(depthwise, &[1, 1, 7, 7, 1, 1]);

@@ -1,6 +1,6 @@
-//! How prompts' products and attention are bound, without a device.
+//! How prompts' matmuls and attention are bound, without a device.
 
-use super::tests::{Q4_0, calls_on, node, product};
+use super::{Q4_0, calls_on, matmul, node};
 use crate::driver::{Argument, DeviceProfile};
 use crate::ggml::{Node, Tensor, Type};
 use crate::kernels::kernel::FlashAttnVecConsts;
@@ -28,8 +28,8 @@ fn largest_scratch(call: &Call) -> u64 {
 
 #[test]
 fn the_matrix_units_take_over_at_nine_columns_unless_precision_forbids() {
-    let dense = |kind, columns| product(tensor(kind, [256, 4096, 1, 1], 1), tensor(Type::F32, [256, columns, 1, 1], 2));
-    assert_eq!(kernels(dense(Q4_0, 8)), [Kernel::QuantizeQ81, Kernel::MulMatVecQ]);
+    let dense = |kind, columns| matmul(tensor(kind, [256, 4096, 1, 1], 1), tensor(Type::F32, [256, columns, 1, 1], 2));
+    assert_eq!(kernels(dense(Q4_0, 8)), [Kernel::QuantizeQ8_1, Kernel::MulMatVecQ]);
     for kind in [Q4_0, Type::F16, Type::BF16] {
         let gains: &[_] = if kind == Q4_0 { &[Kernel::RowGains] } else { &[] };
         assert_eq!(kernels(dense(kind, 9)), [&[Kernel::Src1ToF16], gains, &[Kernel::MulMatXmx]].concat());
@@ -52,12 +52,12 @@ fn all_the_experts_share_one_launch() {
 }
 
 #[test]
-fn a_huge_product_is_cut_into_pieces_of_bounded_scratch() {
-    let huge = product(tensor(Q4_0, [16384, 4096, 1, 1], 1), tensor(Type::F32, [16384, 8192, 1, 1], 2));
+fn a_huge_matmul_is_cut_into_pieces_of_bounded_scratch() {
+    let huge = matmul(tensor(Q4_0, [16384, 4096, 1, 1], 1), tensor(Type::F32, [16384, 8192, 1, 1], 2));
     let calls = calls_on(XMX, &[huge]);
-    let products = calls.iter().filter(|call| call.variant.kernel == Kernel::MulMatXmx);
+    let matmuls = calls.iter().filter(|call| call.variant.kernel == Kernel::MulMatXmx);
     assert_eq!(
-        products
+        matmuls
             .map(|call| u64::from(call.groups[1]) * kernel::MulMatXmxConsts::of(&call.variant).unwrap().columns)
             .sum::<u64>(),
         8192

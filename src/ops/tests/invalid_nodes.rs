@@ -1,14 +1,13 @@
 //! A seeded property test. Behind RPC any node may arrive, and a panic while it is planned would cost the device.
 //! `ctest/invalid_nodes.c` checks what the kernels then do with mistakes that are small enough to run.
 
-use super::tests::{B580, Imagined, SETTINGS, node};
 use super::*;
 use crate::driver::DeviceProfile;
 use crate::error::{Error, catching};
 use fastrand::Rng;
 
 /// What `ctest/invalid_nodes.c` lists.
-const NODES: &str = include_str!("../../tests/small-nodes.txt");
+const NODES: &str = include_str!("../../../tests/small-nodes.txt");
 
 fn parse(line: &'static str) -> Node {
     let mut fields = line.split(" | ");
@@ -39,7 +38,7 @@ fn make_a_mistake(node: &mut Node, others: &[Node], random: &mut Rng) {
             for (_, tensor) in tensors.into_iter().enumerate().filter(|(index, _)| kind < 4 || *index == chosen) {
                 let is_changed = |e: usize| tensor.shape[e] == size && (e == d || size > 1 && kind < 4);
                 tensor.shape = [0, 1, 2, 3].map(|e| if is_changed(e) { other_size } else { tensor.shape[e] });
-                if tensor.shape.iter().fold(1, |product, size| size.max(&1).saturating_mul(product)) < 1 << 50 {
+                if tensor.shape.iter().fold(1, |matmul, size| size.max(&1).saturating_mul(matmul)) < 1 << 50 {
                     *tensor = Tensor::contiguous(tensor.kind, tensor.shape, tensor.location);
                 }
             }

@@ -1,0 +1,91 @@
+//! Remembers what scratch holds for matmuls, so that those with one `src1`, or with the same ids, share the launch that
+//! converts or sorts it.
+
+use crate::ggml::{Location, Tensor, Type};
+use crate::memory::Scratch;
+use std::ops::Range;
+
+/// What a matmul's `src1` is converted to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Form {
+    Q8_1,
+    /// For the matrix units. `kind` may also be BF16.
+    F16 {
+        kind: Type,
+        lane_values: u64,
+        is_sorted: bool,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Converted {
+    pub tensor: Tensor,
+    pub form: Form,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Sorted {
+    pub ids: Tensor,
+    pub experts: u64,
+    pub tile_columns: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Area {
+    scratch: Scratch,
+    holds: Option<Converted>,
+}
+
+/// There are two areas, since a kernel may read its `src1` from one while it writes the next matmul's to the other.
+pub struct Conversions {
+    newer: Area,
+    older: Area,
+    sorted: Option<Sorted>,
+}
+
+impl Conversions {
+    pub fn new() -> Self {
+        let [newer, older] =
+            [Scratch::Activations, Scratch::OtherActivations].map(|scratch| Area { scratch, holds: None });
+        Self { newer, older, sorted: None }
+    }
+
+    /// The area for `wanted`, and whether it is there already. If not, the caller must have it written.
+    pub fn claim(&mut self, wanted: Converted) -> (Scratch, bool) {
+        if self.newer.holds != Some(wanted) {
+            std::mem::swap(&mut self.newer, &mut self.older);
+        }
+        let is_there = self.newer.holds == Some(wanted);
+        self.newer.holds = Some(wanted);
+        (self.newer.scratch, is_there)
+    }
+
+    /// Whether the caller must sort these ids now. Columns in an earlier order are then of no more use.
+    pub fn needs_sorting(&mut self, wanted: Sorted) -> bool {
+        if self.sorted == Some(wanted) {
+            return false;
+        }
+        self.sorted = Some(wanted);
+        for area in [&mut self.newer, &mut self.older] {
+            area.holds.take_if(|held| matches!(held.form, Form::F16 { is_sorted: true, .. }));
+        }
+        true
+    }
+
+    /// Forgets what was made from these bytes, which change.
+    pub fn invalidate(&mut self, bytes: &Range<Location>) {
+        self.newer.holds.take_if(|held| overlaps(&held.tensor, bytes));
+        self.invalidate_all_but_newest(bytes);
+    }
+
+    /// For a launch that writes these bytes, and with them their converted form in the area that was claimed last.
+    pub fn invalidate_all_but_newest(&mut self, bytes: &Range<Location>) {
+        self.older.holds.take_if(|held| overlaps(&held.tensor, bytes));
+        self.sorted.take_if(|sorted| overlaps(&sorted.ids, bytes));
+    }
+}
+
+fn overlaps(tensor: &Tensor, bytes: &Range<Location>) -> bool {
+    let own = tensor.range();
+    own.start < bytes.end && bytes.start < own.end
+}
