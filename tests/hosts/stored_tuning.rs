@@ -1,0 +1,58 @@
+//! Tuning files that earlier releases wrote still give their tiles. `tests/stored/README.md` says how they were made.
+
+use harness::{NEWEST, Run, c_program, in_checkout, on};
+use std::collections::BTreeSet;
+use std::fs;
+
+/// For each kernel of version 1: how today's name starts, and today's names of the words of its tiles.
+const RENAMED: [(&str, &str, &[(&str, &str)]); 4] = [
+    (
+        "mat_vec",
+        "mul_mat_vec_q",
+        &[("rows", "ROWS"), ("depth", "LOADS"), ("lanes", "SUB_GROUP_OVERRIDE"), ("dot", "FLOAT_DOT")],
+    ),
+    ("mat_mat", "mul_mat_q ", &[("rows", "ITEM_ROWS"), ("columns", "COLUMNS")]),
+    ("matrix_product", "mul_mat_xmx ", &[("rows", "SUB_GROUP_ROWS"), ("columns", "COLUMNS"), ("depth", "READ_AHEAD")]),
+    ("matrix_attention", "flash_attn_xmx ", &[("rows", "SLICE_VALUES"), ("columns", "STAGE_KEYS")]),
+];
+
+/// Whether `used`, an entry in today's form, has the kernel, the shape and the tile of a line of version 1.
+fn is_same_entry(old: &str, used: &str) -> bool {
+    let [(old_key, old_tile), (key, tile)] = [old, used].map(|entry| entry.split_once(": ").unwrap());
+    let (_, kernel, names) = RENAMED.iter().find(|(name, ..)| old_key.split(' ').next() == Some(name)).unwrap();
+    let mut expected = BTreeSet::new();
+    for (name, value) in old_tile.split(' ').map(|word| word.split_once('=').unwrap()) {
+        let renamed = [("items", "GROUP_SIZE")].iter().chain(*names).find(|(old_name, _)| *old_name == name);
+        if let Some((_, new_name)) = renamed.filter(|_| value != "0") {
+            expected.insert(format!("{new_name}={}", value.replace("float", "1")));
+        }
+    }
+    let has_shape = key.rsplit(' ').next() == old_key.rsplit(' ').next();
+    key.starts_with(kernel) && has_shape && tile.split(' ').map(str::to_owned).collect::<BTreeSet<_>>() == expected
+}
+
+#[test]
+fn every_line_of_a_tuning_file_of_version_1_gives_its_tile() {
+    let (program, mut kernels) = (c_program("tunable", NEWEST, &[]), BTreeSet::new());
+    for chip in ["bmg", "mtl"] {
+        let cache = tempfile::tempdir().unwrap();
+        let stored =
+            fs::read_dir(in_checkout(&format!("tests/stored/tuning-1-{chip}"))).unwrap().next().unwrap().unwrap();
+        let (text, copy) =
+            (fs::read_to_string(stored.path()).unwrap(), cache.path().join("ggml-sycl").join(stored.file_name()));
+        fs::create_dir(copy.parent().unwrap()).unwrap();
+        fs::write(&copy, &text).unwrap();
+
+        let folder = format!("SYCL_CACHE_DIR={}", cache.path().display());
+        let outcome = on(&format!("sim:{chip}"), NEWEST).with(["GGML_SYCL_DEBUG=1", &folder, &program]).succeeds();
+        let used: BTreeSet<_> = outcome.log().tuned_tiles().into_iter().collect();
+        let lines: Vec<_> = text.lines().filter(|line| line.contains(": items=")).collect();
+        for line in &lines {
+            assert!(used.iter().any(|entry| is_same_entry(line, entry)), "`{line}` is not among {used:#?}");
+        }
+        assert_eq!(used.len(), lines.len(), "{used:#?}");
+        assert_eq!(fs::read_to_string(copy).unwrap(), text, "only tuning again may change the file");
+        kernels.extend(used.iter().map(|entry| entry.split(' ').next().unwrap().to_owned()));
+    }
+    assert_eq!(kernels.len(), 7, "a tunable kernel was not reached: {kernels:?}");
+}
