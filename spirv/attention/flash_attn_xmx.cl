@@ -23,8 +23,7 @@ EXPORT(MMA_SLM_TILES, 128);
 #define HAS_QUANTIZED_CACHE (!IS_FLOAT(K_TYPE) || !IS_FLOAT(V_TYPE))
 
 // A weight is 2^(score - base), where the base trails the maximum score. So the weights use F16's whole range, and the
-// sums need rescaling only when the maximum has risen by more than MAX_LEAD. The base then moves up to NEW_LEAD below
-// it.
+// sums need rescaling only when the maximum leads by more than MAX_LEAD. The base then rises to NEW_LEAD below it.
 #define MAX_LEAD 15
 #define NEW_LEAD 7
 
@@ -140,14 +139,16 @@ KERNEL flash_attn_xmx(FLASH_ATTN_PARAMETERS, ALIBI,
 ) {
     local uint4 k_tiles[SLM_TILES * TILE_PITCH];
     local uint4 *v_tiles = k_tiles + SCORE_TILES * K_TILES * TILE_PITCH;
-    local uint visible[MAX_GROUP_SIZE / 4], biased[MAX_GROUP_SIZE / 4]; // see `scan_window`
-    local uint overflows[2];                                            // see `gain_for`
+    // For each key of a window: whether any of the group's queries sees it, and whether any has a bias for it.
+    local uint visible[MAX_GROUP_SIZE / 4], biased[MAX_GROUP_SIZE / 4];
+    // Of K and of V: the largest bound that has overflowed F16.
+    local uint overflows[2];
     local uint *k_overflow = overflows, *v_overflow = overflows + 1;
     if (LOCAL_ID < 2) overflows[LOCAL_ID] = 0;
     float k_gain = 1, v_gain = 1;
 
-    const uint n_slices = (V_HEAD_SIZE + SLICE_VALUES - 1) / SLICE_VALUES,
-               group_tile = first_tile + (uint)get_group_id(0);
+    const uint n_slices = (V_HEAD_SIZE + SLICE_VALUES - 1) / SLICE_VALUES;
+    const uint group_tile = first_tile + (uint)get_group_id(0);
     const uint first_value = group_tile % n_slices * SLICE_VALUES, first_query = group_tile / n_slices * GROUP_QUERIES;
     const Batch batch = batch_of_group(first_batch, n_tokens, n_kv_heads, gqa_ratio);
     const uint own_query = first_query + sub_group_id() * TILE_ROWS;
