@@ -1,5 +1,8 @@
-//! Joins operations into fewer launches. The patterns follow the flow of data rather than the order of the nodes,
-//! and are in [`patterns::FUSIONS`]; this file decides whether the members of a match may run together.
+//! Fuses operations into fewer launches.
+//!
+//! A schedule starts with a step for each node, at the position that is the node's index. The patterns in
+//! [`patterns::FUSIONS`] follow the flow of data to find steps that one kernel can compute: the members of a match.
+//! The fused step takes the position of one member, so the others move. This file decides whether they may.
 
 mod flow;
 mod patterns;
@@ -15,43 +18,75 @@ use flow::Flow;
 use smallvec::{SmallVec, smallvec};
 use std::ops::Range;
 
-/// How far ahead a pattern looks for a member that no result leads to.
-const WINDOW: usize = 12;
-/// Members join only across this many places, which keeps the time for checking them linear in the graph.
-const WIDEST_JOIN: usize = 128;
+/// How many positions ahead a pattern searches for a member that it cannot find by following a result.
+const LOOKAHEAD: usize = 12;
+/// How many positions a member may move. This keeps the time for checking hazards linear in the graph's size.
+const MAX_MEMBER_DISTANCE: usize = 128;
 
-/// One operation, in the place of one of its nodes.
+/// One operation, which computes one node or several fused ones.
 pub struct Step {
     operation: Operation,
-    /// The nodes that it computes, in their order.
+    /// In the graph's order.
     nodes: SmallVec<[usize; 4]>,
     reads: SmallVec<[Tensor; 3]>,
-    /// Each with the node whose result it is.
-    writes: SmallVec<[(usize, Tensor); 1]>,
+    /// All that it may write, on any chip and with any layout of the weights.
+    writes: SmallVec<[Write; 1]>,
     feeds: Feeds,
 }
 
-/// The products that could take a step's result quantized.
+#[derive(Clone, Copy)]
+struct Write {
+    /// The node that would write the tensor if nothing were fused.
+    node: usize,
+    tensor: Tensor,
+}
+
+/// Whether a matmul wants a step's result quantized. Of several readers, the one that is listed last decides.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Feeds {
-    None,
-    /// Those that go to the matrix units, if there are any.
-    ManyColumns,
-    FewColumns,
+    NoMatmul,
+    /// One with many columns, as in prefill. It wants that unless it can use matrix units.
+    MulMatQ,
+    /// One with few columns, as in decode. It always wants that.
+    MulMatVecQ,
+}
+
+impl Feeds {
+    fn of_reader(reader: &Operation) -> Self {
+        match reader {
+            Operation::GluMulMat(_) | Operation::MoeDown(_) | Operation::QkvMulMat(_) => Self::MulMatVecQ,
+            Operation::MulMat(matmul) if matmul.suits_mul_mat_vec_q() => Self::MulMatVecQ,
+            Operation::MulMat(matmul) if matmul.can_quantize_src1() => Self::MulMatQ,
+            _ => Self::NoMatmul,
+        }
+    }
 }
 
 impl Step {
+    fn of_node(index: usize, node: &Node, settings: &Settings) -> Result<Self> {
+        // Behind RPC nobody has asked `supports_op`.
+        let operation =
+            select(node, settings).map_err(|reason| Error::Invalid(format!("cannot compute {node}: {reason}")))?;
+        Ok(Self {
+            operation,
+            nodes: smallvec![index],
+            reads: node.sources.iter().flatten().copied().collect(),
+            writes: updated_sources(node).chain([node.result]).map(|tensor| Write { node: index, tensor }).collect(),
+            feeds: Feeds::NoMatmul,
+        })
+    }
+
     pub fn bind(&self, binder: &mut Binder) -> Result<()> {
-        let least = if binder.device.matrix_units.is_some() { Feeds::FewColumns } else { Feeds::ManyColumns };
-        binder.feeds_matmul = self.feeds >= least;
+        binder.feeds_matmul = match self.feeds {
+            Feeds::NoMatmul => false,
+            Feeds::MulMatQ => binder.device.matrix_units.is_none(),
+            Feeds::MulMatVecQ => true,
+        };
         binder.written.clear();
         self.operation.bind(binder)?;
 
-        // Steps pass each other on the strength of `writes`, so a write that it lacks could spoil another's result.
-        let is_declared = |written: &Range<Location>| {
-            self.writes.iter().any(|(_, own)| own.range().start <= written.start && written.end <= own.range().end)
-        };
-        match binder.written.iter().find(|written| !written.is_empty() && !is_declared(written)) {
+        // Steps were reordered by what `writes` says, so a write that it lacks could spoil another step's result.
+        match binder.written.iter().find(|bytes| !bytes.is_empty() && !self.declares_write(bytes)) {
             None => Ok(()),
             Some(bytes) => Err(Error::Invalid(format!(
                 "the step for nodes {:?} writes the bytes {bytes:#x?}, which it has not declared; \
@@ -61,137 +96,165 @@ impl Step {
         }
     }
 
-    fn conflicts_with(&self, reads: &[Tensor], writes: &[Tensor]) -> bool {
-        let touches = |tensors: &[Tensor], tensor: &Tensor| tensors.iter().any(|other| other.overlaps(tensor));
-        self.reads.iter().any(|read| touches(writes, read))
-            || self.writes.iter().any(|(_, written)| touches(writes, written) || touches(reads, written))
+    fn declares_write(&self, bytes: &Range<Location>) -> bool {
+        let mut declared = self.writes.iter().map(|write| write.tensor.range());
+        declared.any(|declared| declared.start <= bytes.start && bytes.end <= declared.end)
+    }
+
+    /// Whether this step's order matters against one with these reads and writes.
+    fn has_hazard_with(&self, reads: &[Tensor], writes: &[Write]) -> bool {
+        let is_read = |tensor: &Tensor| reads.iter().any(|read| read.overlaps(tensor));
+        let is_written = |tensor: &Tensor| writes.iter().any(|write| write.tensor.overlaps(tensor));
+        self.reads.iter().any(is_written)
+            || self.writes.iter().any(|own| is_written(&own.tensor) || is_read(&own.tensor))
     }
 }
 
-/// What a pattern found. It has checked that the kernel cannot overwrite what it still has to read.
+/// What a pattern found. The pattern has checked that the kernel cannot overwrite what it still has to read.
 struct Match {
-    /// The places of the steps that it replaces.
+    /// The positions of the steps to replace.
     members: Vec<usize>,
-    /// The one of those in whose place it runs.
-    place: usize,
-    /// The one whose result it may store, even if only the other members read that.
+    /// That of the member in whose position the fused step runs.
+    position: usize,
+    /// A member whose result the operation may store, even if only other members read it.
     stored: Option<usize>,
     operation: Operation,
 }
 
 struct Schedule {
     flow: Flow,
-    /// By place. A step that was fused into another leaves a gap.
+    /// By position. A step that was fused into another leaves a gap.
     steps: Vec<Option<Step>>,
-    /// The place of the step that computes each node.
-    places: Vec<usize>,
+    /// For each node, the position of the step that computes it.
+    positions: Vec<usize>,
 }
 
 /// The steps that compute a graph. `ring` is memory for small results; without it, less can be fused.
 pub fn schedule(graph: &[Node], settings: &Settings, ring: Option<&Range<Location>>) -> Result<Vec<Step>> {
-    let (flow, mut graph) = (Flow::of(graph), graph.to_vec());
+    let flow = Flow::of(graph);
+    let mut graph = graph.to_vec();
     if let Some(ring) = ring {
-        flow.separate(&mut graph, ring);
+        flow.move_results_to_ring(&mut graph, ring);
     }
-    let step = |(index, node): (usize, &Node)| {
-        // Behind RPC nobody has asked `supports_op`.
-        let operation =
-            select(node, settings).map_err(|reason| Error::Invalid(format!("cannot compute {node}: {reason}")))?;
-        let reads = node.sources.iter().flatten().copied().collect();
-        let writes = updated_sources(node).chain([node.result]).map(|written| (index, written)).collect();
-        Ok(Some(Step { operation, nodes: smallvec![index], reads, writes, feeds: Feeds::None }))
-    };
-    let steps = graph.iter().enumerate().map(step).collect::<Result<_>>()?;
-    let mut schedule = Schedule { flow, steps, places: (0..graph.len()).collect() };
+    let mut steps = Vec::with_capacity(graph.len());
+    for (index, node) in graph.iter().enumerate() {
+        steps.push(Some(Step::of_node(index, node, settings)?));
+    }
+    let mut schedule = Schedule { flow, steps, positions: (0..graph.len()).collect() };
     if settings.fusion {
-        schedule.fuse();
+        schedule.apply_patterns();
+        schedule.note_fed_matmuls();
     }
     Ok(schedule.steps.into_iter().flatten().collect())
 }
 
+/// What the patterns ask.
 impl Schedule {
-    fn fuse(&mut self) {
-        for pattern in patterns::FUSIONS {
-            for place in 0..self.steps.len() {
-                while pattern(self, place).is_some_and(|found| self.try_to_join(found)) {}
-            }
+    fn operation(&self, position: usize) -> Option<&Operation> {
+        Some(&self.steps.get(position)?.as_ref()?.operation)
+    }
+
+    /// The node whose result is the step's.
+    fn last_node(&self, position: usize) -> Option<usize> {
+        self.steps[position].as_ref()?.nodes.last().copied()
+    }
+
+    /// The positions of the steps that read a step's result, once for each source that does. Nothing if the result is
+    /// not private, since it must then be stored whatever is fused.
+    fn all_readers(&self, position: usize) -> Option<Vec<usize>> {
+        let node = self.last_node(position)?;
+        if !self.flow.is_private(node) {
+            return None;
         }
-        for place in 0..self.steps.len() {
-            let wish = |reader: usize| match self.operation(self.places[reader]) {
-                Some(Operation::GluMulMat(_) | Operation::MoeDown(_) | Operation::QkvMulMat(_)) => Feeds::FewColumns,
-                Some(Operation::MulMat(product)) if product.suits_mul_mat_vec_q() => Feeds::FewColumns,
-                Some(Operation::MulMat(product)) if product.can_quantize_src1() => Feeds::ManyColumns,
-                _ => Feeds::None,
-            };
-            let results = self.steps[place].iter().flat_map(|step| &step.writes);
-            let feeds = results.flat_map(|(node, _)| self.flow.readers(*node)).map(wish).max();
-            self.steps[place].iter_mut().for_each(|step| step.feeds = feeds.unwrap_or(Feeds::None));
-        }
+        Some(self.flow.readers(node).map(|reader| self.positions[reader]).collect())
     }
 
-    fn operation(&self, place: usize) -> Option<&Operation> {
-        Some(&self.steps.get(place)?.as_ref()?.operation)
-    }
-
-    fn last_node(&self, place: usize) -> Option<usize> {
-        self.steps[place].as_ref()?.nodes.last().copied()
-    }
-
-    /// The places of all the readers of a step's last result, if it has no others and so may be left out.
-    fn all_readers(&self, place: usize) -> Option<Vec<usize>> {
-        let node = self.last_node(place).filter(|node| self.flow.is_private(*node))?;
-        Some(self.flow.readers(node).map(|reader| self.places[reader]).collect())
-    }
-
-    /// The one reader of a result that may be left out.
-    fn next(&self, place: usize) -> Option<(usize, &Operation)> {
-        let [reader] = self.all_readers(place)?[..] else { return None };
+    /// The position and the operation of the reader, if [`Self::all_readers`] gives exactly one.
+    fn sole_reader(&self, position: usize) -> Option<(usize, &Operation)> {
+        let [reader] = self.all_readers(position)?[..] else { return None };
         Some((reader, self.operation(reader)?))
     }
 
-    fn following(&self, place: usize) -> impl Iterator<Item = (usize, &Operation)> {
-        (place + 1..=place + WINDOW).filter_map(|later| Some((later, self.operation(later)?)))
+    /// The positions and the operations of the next few steps, whatever they read.
+    fn following(&self, position: usize) -> impl Iterator<Item = (usize, &Operation)> {
+        (position + 1..=position + LOOKAHEAD).filter_map(|later| Some((later, self.operation(later)?)))
+    }
+}
+
+impl Schedule {
+    fn apply_patterns(&mut self) {
+        for pattern in patterns::FUSIONS {
+            for position in 0..self.steps.len() {
+                while let Some(found) = pattern(self, position) {
+                    if !self.try_to_fuse(found) {
+                        break;
+                    }
+                }
+            }
+        }
     }
 
-    /// Joins the members, unless one of them would pass a step that it depends on or that depends on it.
-    fn try_to_join(&mut self, Match { members, place, stored, operation }: Match) -> bool {
-        if members.iter().any(|member| member.abs_diff(place) > WIDEST_JOIN) {
+    fn note_fed_matmuls(&mut self) {
+        for position in 0..self.steps.len() {
+            let Some(step) = &self.steps[position] else { continue };
+            let readers = step.writes.iter().flat_map(|write| self.flow.readers(write.node));
+            let operations = readers.filter_map(|reader| self.operation(self.positions[reader]));
+            let feeds = operations.map(Feeds::of_reader).max().unwrap_or(Feeds::NoMatmul);
+            if let Some(step) = &mut self.steps[position] {
+                step.feeds = feeds;
+            }
+        }
+    }
+
+    /// Replaces the members by one step, unless one of them would move past a step with which it has a hazard.
+    fn try_to_fuse(&mut self, Match { members, position, stored, operation }: Match) -> bool {
+        if members.iter().any(|member| member.abs_diff(position) > MAX_MEMBER_DISTANCE) {
             return false;
         }
-        let steps = || members.iter().filter_map(|&member| Some((member, self.steps[member].as_ref()?)));
-        let is_left_out = |node: usize| {
-            self.flow.is_private(node) && self.flow.readers(node).all(|reader| members.contains(&self.places[reader]))
-        };
-        let mut joined =
-            Step { operation, nodes: smallvec![], reads: smallvec![], writes: smallvec![], feeds: Feeds::None };
-        for (member, step) in steps() {
-            // A member reads from another through registers, not memory.
-            let is_passed_on = |read: &Tensor| {
-                let earlier = steps().filter(|(other, _)| *other < member).flat_map(|(_, other)| &other.writes);
-                earlier.into_iter().any(|(node, written)| {
-                    written.overlaps(read) && self.flow.readers(*node).any(|reader| self.places[reader] == member)
-                })
-            };
-            let reads: Vec<_> = step.reads.iter().filter(|read| !is_passed_on(read)).copied().collect();
-            let kept = step.writes.iter().filter(|(node, _)| stored == Some(member) || !is_left_out(*node));
-            let writes: Vec<_> = kept.clone().map(|(_, written)| *written).collect();
+        let mut fused =
+            Step { operation, nodes: smallvec![], reads: smallvec![], writes: smallvec![], feeds: Feeds::NoMatmul };
+        for &member in &members {
+            let Some(step) = &self.steps[member] else { continue };
+            // What one member gives to another stays in registers, and is neither written nor read.
+            let mut reads = step.reads.clone();
+            reads.retain(|read| !self.comes_from_earlier_member(read, member, &members));
+            let mut writes = step.writes.clone();
+            writes.retain(|write| stored == Some(member) || !self.is_read_only_by(write.node, &members));
 
-            let passed = (member.min(place)..member.max(place)).filter(|between| !members.contains(between));
-            if passed
-                .filter_map(|between| self.steps[between].as_ref())
-                .any(|other| other.conflicts_with(&reads, &writes))
-            {
-                return false;
+            for between in member.min(position)..member.max(position) {
+                if let Some(other) = &self.steps[between]
+                    && !members.contains(&between)
+                    && other.has_hazard_with(&reads, &writes)
+                {
+                    return false;
+                }
             }
-            joined.nodes.extend(step.nodes.iter().copied());
-            joined.reads.extend(reads);
-            joined.writes.extend(kept.copied());
+            fused.nodes.extend_from_slice(&step.nodes);
+            fused.reads.extend(reads);
+            fused.writes.extend(writes);
         }
 
-        joined.nodes.sort_unstable();
-        joined.nodes.iter().for_each(|node| self.places[*node] = place);
-        members.iter().for_each(|member| self.steps[*member] = None);
-        self.steps[place] = Some(joined);
+        fused.nodes.sort_unstable();
+        for &node in &fused.nodes {
+            self.positions[node] = position;
+        }
+        for member in members {
+            self.steps[member] = None;
+        }
+        self.steps[position] = Some(fused);
         true
+    }
+
+    /// Whether nothing but these members reads a node's result.
+    fn is_read_only_by(&self, node: usize, members: &[usize]) -> bool {
+        self.flow.is_private(node) && self.flow.readers(node).all(|reader| members.contains(&self.positions[reader]))
+    }
+
+    /// Whether `read`, a source of `member`, is the result of a member before it.
+    fn comes_from_earlier_member(&self, read: &Tensor, member: usize, members: &[usize]) -> bool {
+        let earlier = members.iter().filter(|other| **other < member).filter_map(|other| self.steps[*other].as_ref());
+        earlier.flat_map(|step| &step.writes).any(|write| {
+            write.tensor.overlaps(read) && self.flow.readers(write.node).any(|reader| self.positions[reader] == member)
+        })
     }
 }

@@ -15,11 +15,12 @@ fn may_write(matmul: &MulMat, dst: &Tensor) -> bool {
     [Some(matmul.src0), matmul.ids, src1].iter().flatten().all(|read| !read.overlaps(dst))
 }
 
-pub fn gate_and_up_with_glu(schedule: &Schedule, place: usize) -> Option<Match> {
-    let Operation::MulMat(first) = schedule.operation(place)? else { return None };
-    let (glu_place, Operation::Elementwise(glu)) = schedule.next(place)? else { return None };
-    let feeds_glu = |(other, _): &(usize, _)| schedule.next(*other).is_some_and(|(next, _)| next == glu_place);
-    let (other, Operation::MulMat(second)) = schedule.following(place).find(feeds_glu)? else { return None };
+pub fn gate_and_up_with_glu(schedule: &Schedule, position: usize) -> Option<Match> {
+    let Operation::MulMat(first) = schedule.operation(position)? else { return None };
+    let (glu_position, Operation::Elementwise(glu)) = schedule.sole_reader(position)? else { return None };
+    let feeds_glu =
+        |(other, _): &(usize, _)| schedule.sole_reader(*other).is_some_and(|(next, _)| next == glu_position);
+    let (other, Operation::MulMat(second)) = schedule.following(position).find(feeds_glu)? else { return None };
     let have_like_weights = first.src0 == Tensor { location: first.src0.location, ..second.src0 };
     only_if(share_src1(first, second) && have_like_weights && first.rows().is_multiple_of(GluMulMat::ROW_MULTIPLE))?;
 
@@ -30,20 +31,20 @@ pub fn gate_and_up_with_glu(schedule: &Schedule, place: usize) -> Option<Match> 
     let mut gate_and_up = Box::new([gate.clone(), up.clone()]);
     gate_and_up[0].dst.location = glu.dst.location;
     let fused = GluMulMat { gate_and_up, glu: glu.function, glu_parameters: glu.parameters };
-    at_last(vec![place, other, glu_place], Operation::GluMulMat(fused))
+    at_last(vec![position, other, glu_position], Operation::GluMulMat(fused))
 }
 
-pub fn matmul_with_bias(schedule: &Schedule, place: usize) -> Option<Match> {
-    let Operation::MulMat(matmul) = schedule.operation(place)? else { return None };
+pub fn matmul_with_bias(schedule: &Schedule, position: usize) -> Option<Match> {
+    let Operation::MulMat(matmul) = schedule.operation(position)? else { return None };
     only_if(matmul.bias.is_none() && matmul.ids.is_none() && matmul.matrices() == 1)?;
-    let (next, operation) = schedule.next(place)?;
+    let (next, operation) = schedule.sole_reader(position)?;
     let (bias, add) = other_operand(operation, "ADD", &matmul.dst)?;
     only_if(bias.shape == add.dst.shape || bias.shape == [matmul.rows(), 1, 1, 1])?;
     only_if(add.dst.is_contiguous() && is_safe_in_place(&bias, &add.dst) && may_write(matmul, &add.dst))?;
     let mut fused = matmul.clone();
     fused.bias = Some(bias);
     fused.dst = add.dst;
-    at_last(vec![place, next], Operation::MulMat(fused))
+    at_last(vec![position, next], Operation::MulMat(fused))
 }
 
 fn suits_qkv(matmul: &MulMat) -> bool {
@@ -70,13 +71,13 @@ fn can_join_qkv(members: &[MulMat], new: &MulMat) -> bool {
 }
 
 /// Adds one later matmul to this one, or to those that have been joined here.
-pub fn qkv(schedule: &Schedule, place: usize) -> Option<Match> {
-    let mut matmuls = match schedule.operation(place)? {
+pub fn qkv(schedule: &Schedule, position: usize) -> Option<Match> {
+    let mut matmuls = match schedule.operation(position)? {
         Operation::MulMat(matmul) if matmul.suits_mul_mat_vec_q() => vec![matmul.clone()],
         Operation::QkvMulMat(qkv) if qkv.matmuls.len() < QkvMulMat::MAX_MATMULS => qkv.matmuls.clone(),
         _ => return None,
     };
-    let (other, new) = schedule.following(place).find_map(|(other, operation)| match operation {
+    let (other, new) = schedule.following(position).find_map(|(other, operation)| match operation {
         Operation::MulMat(new) if can_join_qkv(&matmuls, new) => Some((other, new)),
         _ => None,
     })?;
@@ -84,8 +85,8 @@ pub fn qkv(schedule: &Schedule, place: usize) -> Option<Match> {
     let index = if has_q6_k(&matmuls) { matmuls.len() - 1 } else { matmuls.len() };
     matmuls.insert(index, new.clone());
     Some(Match {
-        members: vec![place, other],
-        place,
+        members: vec![position, other],
+        position,
         stored: None,
         operation: Operation::QkvMulMat(QkvMulMat { matmuls }),
     })
@@ -93,26 +94,26 @@ pub fn qkv(schedule: &Schedule, place: usize) -> Option<Match> {
 
 /// The two fusions below fall back to their members on some chips and layouts, and then store the first one's result.
 /// A step between them may have been given the same bytes, so there must be none.
-fn are_neighbours(schedule: &Schedule, place: usize, next: usize) -> bool {
-    (place + 1..next).all(|between| schedule.operation(between).is_none())
+fn are_neighbours(schedule: &Schedule, position: usize, next: usize) -> bool {
+    (position + 1..next).all(|between| schedule.operation(between).is_none())
 }
 
-pub fn moe_down_with_reduce(schedule: &Schedule, place: usize) -> Option<Match> {
-    let Operation::MulMat(down) = schedule.operation(place)? else { return None };
-    let (next, Operation::MoeReduce(reduce)) = schedule.next(place)? else { return None };
-    only_if(down.ids.is_some() && down.suits_mul_mat_vec_q() && are_neighbours(schedule, place, next))?;
+pub fn moe_down_with_reduce(schedule: &Schedule, position: usize) -> Option<Match> {
+    let Operation::MulMat(down) = schedule.operation(position)? else { return None };
+    let (next, Operation::MoeReduce(reduce)) = schedule.sole_reader(position)? else { return None };
+    only_if(down.ids.is_some() && down.suits_mul_mat_vec_q() && are_neighbours(schedule, position, next))?;
     only_if(
         reduce.experts.permuted(PAIRS_AS_MATRICES).shape == down.dst.shape && are_same(&reduce.experts, &down.dst),
     )?;
     only_if(reduce.experts.shape[1] <= MoeDown::MAX_USED_EXPERTS && may_write(down, &reduce.result))?;
     let fused = MoeDown { down: down.clone(), reduce: Box::new(reduce.clone()) };
-    storing_first(vec![place, next], Operation::MoeDown(fused))
+    storing_first(vec![position, next], Operation::MoeDown(fused))
 }
 
-pub fn activation_with_matmul(schedule: &Schedule, place: usize) -> Option<Match> {
-    let Operation::Elementwise(step) = schedule.operation(place)? else { return None };
-    let (next, Operation::MulMat(matmul)) = schedule.next(place)? else { return None };
-    only_if(are_neighbours(schedule, place, next) && matmul.suits_matrix_units() && matmul.halves().is_none())?;
+pub fn activation_with_matmul(schedule: &Schedule, position: usize) -> Option<Match> {
+    let Operation::Elementwise(step) = schedule.operation(position)? else { return None };
+    let (next, Operation::MulMat(matmul)) = schedule.sole_reader(position)? else { return None };
+    only_if(are_neighbours(schedule, position, next) && matmul.suits_matrix_units() && matmul.halves().is_none())?;
 
     let order = if matmul.ids.is_some() { PAIRS_AS_MATRICES } else { [0, 1, 2, 3] };
     let [src0, dst] = [step.src0, step.dst].map(|tensor| tensor.permuted(order));
@@ -122,5 +123,8 @@ pub fn activation_with_matmul(schedule: &Schedule, place: usize) -> Option<Match
     only_if([src0, dst].iter().chain(&src1).all(fits) && are_same(&dst, &matmul.src1))?;
     only_if(!matmul.src0.overlaps(&dst) && matmul.bias.is_none_or(|bias| !bias.overlaps(&dst)))?;
     let activation = Box::new(Elementwise { src0, src1, dst, ..step.clone() });
-    storing_first(vec![place, next], Operation::ActivatedMulMat(ActivatedMulMat { activation, matmul: matmul.clone() }))
+    storing_first(
+        vec![position, next],
+        Operation::ActivatedMulMat(ActivatedMulMat { activation, matmul: matmul.clone() }),
+    )
 }

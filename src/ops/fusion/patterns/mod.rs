@@ -11,6 +11,7 @@ use crate::ggml::{Tensor, Type};
 use crate::ops::Operation;
 use crate::ops::elementwise::Elementwise;
 
+/// Takes a position in the schedule.
 type Pattern = fn(&Schedule, usize) -> Option<Match>;
 
 /// Each is tried on the whole graph, for as long as it matches, before the next.
@@ -32,15 +33,18 @@ pub const FUSIONS: [Pattern; 14] = [
     norm::norm_with_router,
 ];
 
+/// With `?`, ends a pattern that does not match.
 fn only_if(condition: bool) -> Option<()> {
     condition.then_some(())
 }
 
+/// A match that runs in the position of its last member.
 fn at_last(members: Vec<usize>, operation: Operation) -> Option<Match> {
-    Some(Match { place: *members.iter().max()?, members, stored: None, operation })
+    Some(Match { position: *members.iter().max()?, members, stored: None, operation })
 }
 
-/// For an operation that stores the result of its first member wherever its kernel does not suit.
+/// The same for an operation that falls back to separate launches on some chips or layouts, and then stores the result
+/// of its first member.
 fn storing_first(members: Vec<usize>, operation: Operation) -> Option<Match> {
     Some(Match { stored: Some(members[0]), ..at_last(members, operation)? })
 }

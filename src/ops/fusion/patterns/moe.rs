@@ -51,8 +51,8 @@ struct Normalization {
 fn normalization(schedule: &Schedule, lookup: usize, weights: &Tensor, shape: [u64; 4]) -> Option<Normalization> {
     let [sum_position, div_position] = schedule.all_readers(lookup)?[..] else { return None };
     let Operation::SumRows(sum) = schedule.operation(sum_position)? else { return None };
-    let (clamp_position, Operation::Elementwise(clamp)) = schedule.next(sum_position)? else { return None };
-    let (last, Operation::Elementwise(div)) = schedule.next(clamp_position)? else { return None };
+    let (clamp_position, Operation::Elementwise(clamp)) = schedule.sole_reader(sum_position)? else { return None };
+    let (last, Operation::Elementwise(div)) = schedule.sole_reader(clamp_position)? else { return None };
     let divisor = div.src1?;
 
     only_if(sum.factor == 1.0 && sum.source.shape == shape && are_same(&sum.source, weights))?;
@@ -85,7 +85,7 @@ pub fn moe_reduce(schedule: &Schedule, position: usize) -> Option<Match> {
     for expert in 1..readers.len() {
         let Operation::Elementwise(add) = schedule.operation(readers[expert])? else { return None };
         if expert > 1 {
-            let (reader_of_sum, _) = schedule.next(readers[expert - 1])?;
+            let (reader_of_sum, _) = schedule.sole_reader(readers[expert - 1])?;
             only_if(reader_of_sum == readers[expert])?;
         }
         only_if(add.function.op == "ADD" && add.dst.shape == sum.shape)?;
@@ -95,7 +95,7 @@ pub fn moe_reduce(schedule: &Schedule, position: usize) -> Option<Match> {
     }
 
     let mut fused = MoeReduce { experts, weights, bias: None, result: sum };
-    if let Some((next, operation)) = schedule.next(*readers.last()?)
+    if let Some((next, operation)) = schedule.sole_reader(*readers.last()?)
         && let Some((residual, add)) = other_operand(operation, "ADD", &sum)
         && residual.shape == sum.shape
         && is_safe_in_place(&residual, &add.dst)

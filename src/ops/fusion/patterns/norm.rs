@@ -14,7 +14,7 @@ const MAX_ROUTER_ROW_LENGTH: u64 = 1 << 16;
 pub fn norm_with_weights_or_bias(schedule: &Schedule, position: usize) -> Option<Match> {
     let Operation::Norm(norm) = schedule.operation(position)? else { return None };
     only_if(norm.src0.kind == Type::F32 && norm.bias.is_none())?;
-    let (next, operation) = schedule.next(position)?;
+    let (next, operation) = schedule.sole_reader(position)?;
     let (row, reader) = other_operand(operation, if norm.weights.is_none() { "MUL" } else { "ADD" }, &norm.dst)?;
     only_if(is_one_row_of(&row, &reader.dst) && is_safe_in_place(&norm.src0, &reader.dst))?;
 
@@ -49,5 +49,5 @@ pub fn norm_with_router(schedule: &Schedule, position: usize) -> Option<Match> {
     only_if(!overlaps_any(&norm.dst, sources) && !overlaps_any(&router.dst, sources))?;
     only_if(!norm.dst.overlaps(&router.dst))?;
     let operation = Operation::Norm(Norm { router: Some(Box::new(router.clone())), ..norm.clone() });
-    Some(Match { members: vec![position, other], place: position, stored: Some(position), operation })
+    Some(Match { members: vec![position, other], position, stored: Some(position), operation })
 }

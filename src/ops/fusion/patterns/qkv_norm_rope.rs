@@ -55,20 +55,20 @@ fn cache_indexing(write: &SetRows, fusion: &QkvNormRope) -> Option<DstIndexing> 
 }
 
 /// K's ROPE, and the SET_ROWS of its result.
-pub fn rope_with_cache_write(schedule: &Schedule, step: usize) -> Option<Match> {
-    let operation @ Operation::Rope(rope) = schedule.operation(step)? else { return None };
-    let (next, Operation::SetRows(write)) = schedule.next(step)? else { return None };
+pub fn rope_with_cache_write(schedule: &Schedule, position: usize) -> Option<Match> {
+    let operation @ Operation::Rope(rope) = schedule.operation(position)? else { return None };
+    let (next, Operation::SetRows(write)) = schedule.sole_reader(position)? else { return None };
     only_if(are_same(&write.src, &rope.dst))?;
     let mut fusion = as_fusion(operation)?;
     fusion.projections[0].indexing = cache_indexing(write, &fusion)?;
     fusion.projections[0].dst = write.dst;
-    fuse_if_safe(vec![step, next], fusion)
+    fuse_if_safe(vec![position, next], fusion)
 }
 
 /// The weighted RMS_NORM of Q's or K's heads, and the ROPE of its result.
-pub fn norm_with_rope(schedule: &Schedule, step: usize) -> Option<Match> {
-    let Operation::Norm(norm) = schedule.operation(step)? else { return None };
-    let (next, operation) = schedule.next(step)?;
+pub fn norm_with_rope(schedule: &Schedule, position: usize) -> Option<Match> {
+    let Operation::Norm(norm) = schedule.operation(position)? else { return None };
+    let (next, operation) = schedule.sole_reader(position)?;
     let mut fusion = as_fusion(operation)?;
     let [projection] = &mut fusion.projections[..] else { return None };
     only_if(norm.kind == NormKind::Rms && norm.bias.is_none() && norm.src0.has_contiguous_rows())?;
@@ -76,24 +76,24 @@ pub fn norm_with_rope(schedule: &Schedule, step: usize) -> Option<Match> {
     only_if(projection.src.shape == norm.dst.shape && are_same(&projection.src, &norm.dst))?;
     projection.src = norm.src0;
     projection.norm = Some(HeadNorm { weights: norm.weights?, eps: norm.eps });
-    fuse_if_safe(vec![step, next], fusion)
+    fuse_if_safe(vec![position, next], fusion)
 }
 
 /// Two ROPEs with the same angles: Q's and K's.
-pub fn q_rope_with_k_rope(schedule: &Schedule, step: usize) -> Option<Match> {
-    let mut fusion = as_fusion(schedule.operation(step)?)?;
+pub fn q_rope_with_k_rope(schedule: &Schedule, position: usize) -> Option<Match> {
+    let mut fusion = as_fusion(schedule.operation(position)?)?;
     let (other, later) =
-        schedule.following(step).find_map(|(other, operation)| Some((other, as_fusion(operation)?)))?;
+        schedule.following(position).find_map(|(other, operation)| Some((other, as_fusion(operation)?)))?;
     only_if(fusion.rotation == later.rotation)?;
     only_if(fusion.head_size() == later.head_size() && fusion.n_tokens() == later.n_tokens())?;
     fusion.projections.extend(later.projections);
-    fuse_if_safe(vec![step, other], fusion)
+    fuse_if_safe(vec![position, other], fusion)
 }
 
 /// V has no ROPE, but its SET_ROWS can share the launch of Q's and K's.
-pub fn ropes_with_v_cache_write(schedule: &Schedule, step: usize) -> Option<Match> {
-    let mut fusion = as_fusion(schedule.operation(step)?)?;
-    let (other, write) = schedule.following(step).find_map(|(other, operation)| match operation {
+pub fn ropes_with_v_cache_write(schedule: &Schedule, position: usize) -> Option<Match> {
+    let mut fusion = as_fusion(schedule.operation(position)?)?;
+    let (other, write) = schedule.following(position).find_map(|(other, operation)| match operation {
         Operation::SetRows(write) => Some((other, write)),
         _ => None,
     })?;
@@ -102,5 +102,5 @@ pub fn ropes_with_v_cache_write(schedule: &Schedule, step: usize) -> Option<Matc
     let n_heads = write.src.elements() / (head_size * n_tokens);
     let src = Tensor::contiguous(Type::F32, [head_size, n_heads, n_tokens, 1], write.src.location);
     fusion.projections.push(Projection { src, norm: None, has_rope: false, dst: write.dst, indexing });
-    fuse_if_safe(vec![step, other], fusion)
+    fuse_if_safe(vec![position, other], fusion)
 }

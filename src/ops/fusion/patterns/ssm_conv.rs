@@ -5,7 +5,7 @@ use super::*;
 /// Each match adds one of the two.
 pub fn ssm_conv_with_bias_or_silu(schedule: &Schedule, position: usize) -> Option<Match> {
     let Operation::SsmConv(conv) = schedule.operation(position)? else { return None };
-    let (next, operation @ Operation::Elementwise(reader)) = schedule.next(position)? else { return None };
+    let (next, operation @ Operation::Elementwise(reader)) = schedule.sole_reader(position)? else { return None };
     only_if(!conv.has_silu && reader.dst.shape == conv.dst.shape && is_contiguous_f32(&reader.dst))?;
 
     let mut fused = conv.clone();
