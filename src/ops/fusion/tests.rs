@@ -53,7 +53,7 @@ fn matmuls_that_share_an_address_fuse_once_their_results_have_moved() {
     let reader = |result| node("SQR", row(result), &[row(2)]);
     let nodes = [matmul(row(2), row(1)), reader(3), matmul(row(2), row(1)), reader(4)];
     assert_eq!(kernels(&nodes, None), [QuantizeQ8_1, MulMatVecQ, Elementwise, MulMatVecQ, Elementwise]);
-    assert_eq!(kernels(&nodes, Some(&RING)), [QuantizeQ8_1, MulMatVecQ, Elementwise, Elementwise]);
+    assert_eq!(kernels(&nodes, Some(&RING)), [QuantizeQ8_1, Kernel::MulMatVecQQkv, Elementwise, Elementwise]);
 }
 
 #[test]
