@@ -1,6 +1,11 @@
 // UNARY, GLU and the other element-wise ops, which are the rows of functions.h:
-//   binary   ADD, ADD1, SUB, MUL, DIV, SILU_BACK, SIGMOID_BACK
-//   unary    FILL, SCALE, CLAMP, LEAKY_RELU, SQR, SQRT, LOG, SIN, COS
+//
+// - ADD, ADD1, SUB, MUL, DIV, SILU_BACK and SIGMOID_BACK;
+// - FILL, SCALE, CLAMP, LEAKY_RELU, SQR, SQRT, LOG, SIN and COS;
+// - of UNARY: ABS, SGN, NEG, STEP, TANH, ELU, RELU, SIGMOID, GELU, GELU_ERF, GELU_QUICK, SILU, HARDSWISH, HARDSIGMOID,
+//   EXP, EXPM1, SOFTPLUS, XIELU, FLOOR, CEIL, ROUND and TRUNC;
+// - of GLU: REGLU, GEGLU, GEGLU_ERF, GEGLU_QUICK, SWIGLU, SWIGLU_CLAMP and SWIGLU_OAI.
+//
 // An item takes one vector. `src1` is broadcast over `src0`.
 #include "common/region.h"
 #include "elementwise/functions.h"
