@@ -4,8 +4,11 @@ use harness::{NEWEST, Run, c_program, in_checkout, on};
 use std::collections::BTreeSet;
 use std::fs;
 
+/// The words of a tile in version 1, each with today's name.
+type TileWords = &'static [(&'static str, &'static str)];
+
 /// For each kernel of version 1: how today's name starts, and today's names of the words of its tiles.
-const RENAMED: [(&str, &str, &[(&str, &str)]); 4] = [
+const RENAMED: [(&str, &str, TileWords); 4] = [
     (
         "mat_vec",
         "mul_mat_vec_q",
