@@ -20,6 +20,14 @@ static Tensor attended(enum ggml_type type, int tokens) {
     return ggml_flash_attn_ext(c, floats(128, tokens, 8), cache, cache, of(GGML_TYPE_F16, 1024, tokens, 1), 1, 0, 0);
 }
 
+// The down matmul of one token's two experts, and their weighted sum, which fuse.
+static Tensor moe_down(enum ggml_type type) {
+    Tensor down = ggml_mul_mat_id(c, of(type, 1024, 256, 4), floats(1024, 2, 1), ids(2, 1));
+    Tensor weighted = ggml_mul(c, down, floats(1, 2, 1));
+    Tensor first = ggml_view_2d(c, weighted, 256, 1, weighted->nb[2], 0);
+    return ggml_add(c, first, ggml_view_2d(c, weighted, 256, 1, weighted->nb[2], weighted->nb[1]));
+}
+
 static void add(Tensor node) { ggml_build_forward_expand(graph, node); }
 
 static void add_kernels_of(enum ggml_type type, ggml_backend_t backend) {
@@ -29,6 +37,7 @@ static void add_kernels_of(enum ggml_type type, ggml_backend_t backend) {
         add(ggml_mul_mat(c, weights, floats(1024, batches[i], 1)));
         add(precisely(ggml_mul_mat(c, weights, floats(1024, batches[i], 1))));
     }
+    add(moe_down(type));
     add(ggml_get_rows(c, weights, ids(4, 1)));
     add(ggml_set_rows(c, of(type, 256, 8, 1), floats(256, 2, 1), ids(2, 1)));
     add(ggml_out_prod(c, of(type, 256, 8, 1), floats(8, 8, 1)));
