@@ -48,23 +48,23 @@ variables! {
     debug: bool = false, "GGML_SYCL_DEBUG";
     /// Run a small kernel when a device is opened, and refuse the device if its answer is wrong.
     self_check: bool = true, "GGML_SYCL_SELF_CHECK";
-    /// Reorder quantized weights for faster products.
+    /// Reorder quantized weights for faster matmuls.
     reorder: bool = true, "GGML_SYCL_ENABLE_OPT", Opposite("GGML_SYCL_DISABLE_OPT");
     /// Record a graph that repeats, and replay it.
     replay: bool = true, "GGML_SYCL_ENABLE_GRAPH", Opposite("GGML_SYCL_DISABLE_GRAPH");
     /// Compute several nodes in one launch where that is possible.
     fusion: bool = true, "GGML_SYCL_ENABLE_FUSION";
-    /// Time the ways to run each product that the model uses, and store the fastest for later runs.
+    /// Time the ways to run each matmul that the model uses, and store the fastest for later runs.
     tune: bool = false, "GGML_SYCL_TUNE";
-    /// Multiply prompts on the matrix units. With 0, the integer dot product does it.
+    /// Run prefill on the matrix units. With 0, it uses the integer dot product.
     matrix_units: bool = true, "GGML_SYCL_ENABLE_XMX";
     /// Offer flash attention.
     flash_attention: bool = true, "GGML_SYCL_ENABLE_FLASH_ATTN";
-    /// The smallest batch for which an op on weights in host memory moves to the device.
+    /// The smallest batch for which an op on weights in system memory moves to the device.
     offload_min_batch: u64 = 32, "GGML_OP_OFFLOAD_MIN_BATCH";
     /// Keep scratch in one range of virtual memory. With 0, it is made of ordinary allocations.
     virtual_memory: bool = true, "GGML_SYCL_ENABLE_VMM";
-    /// On a discrete GPU, refuse more memory than is free or our own use leaves, rather than let it spill to the host.
+    /// On a discrete GPU, refuse more memory than is free or our own use leaves, rather than spill to system memory.
     check_free_memory: bool = true, "GGML_SYCL_BMG_VRAM_CHECK";
     /// Pin the `SYCL_Host` buffers. With 0 they are ordinary memory.
     pin_host_buffers: bool = true, "GGML_SYCL_ENABLE_HOST_PINNED_MEM", Opposite("GGML_SYCL_NO_PINNED");
@@ -74,7 +74,7 @@ variables! {
     staging_slots: u64 = 4, "GGML_SYCL_UPLOAD_STAGING_SLOTS";
     /// On an integrated GPU, compute on the mapped model file instead of a copy. Such weights are not reordered.
     map_weights: bool = false, "GGML_SYCL_MAP_WEIGHTS";
-    /// Copies between discrete GPUs: 0 or 1 go direct once test copies have arrived intact, 2 always through the host.
+    /// Copies between discrete GPUs: 0 or 1 go direct once test copies have arrived intact, 2 always through the CPU.
     peer_copies: Level<2> = Level(0), "GGML_SYCL_DEV2DEV_MEMCPY";
     /// Log memory: 1 as its use grows, and the peaks when a device is closed; 2 also each allocation and release.
     memory_trace: Level<2> = Level(0), "GGML_SYCL_MEMTRACE";
