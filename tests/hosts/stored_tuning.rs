@@ -4,29 +4,30 @@ use harness::{NEWEST, Run, c_program, in_checkout, on};
 use std::collections::BTreeSet;
 use std::fs;
 
-/// The words of a tile in version 1, each with today's name.
-type TileWords = &'static [(&'static str, &'static str)];
-
-/// For each kernel of version 1: how today's name starts, and today's names of the words of its tiles.
-const RENAMED: [(&str, &str, TileWords); 4] = [
-    (
-        "mat_vec",
-        "mul_mat_vec_q",
-        &[("rows", "ROWS"), ("depth", "LOADS"), ("lanes", "SUB_GROUP_OVERRIDE"), ("dot", "FLOAT_DOT")],
-    ),
-    ("mat_mat", "mul_mat_q ", &[("rows", "ITEM_ROWS"), ("columns", "COLUMNS")]),
-    ("matrix_product", "mul_mat_xmx ", &[("rows", "SUB_GROUP_ROWS"), ("columns", "COLUMNS"), ("depth", "READ_AHEAD")]),
-    ("matrix_attention", "flash_attn_xmx ", &[("rows", "SLICE_VALUES"), ("columns", "STAGE_KEYS")]),
-];
+/// For a kernel of version 1: how today's name starts, and today's names for the words of its tiles.
+fn renamed(kernel: &str) -> (&str, &[(&str, &str)]) {
+    match kernel {
+        "mat_vec" => (
+            "mul_mat_vec_q",
+            &[("rows", "ROWS"), ("depth", "LOADS"), ("lanes", "SUB_GROUP_OVERRIDE"), ("dot", "FLOAT_DOT")],
+        ),
+        "mat_mat" => ("mul_mat_q ", &[("rows", "ITEM_ROWS"), ("columns", "COLUMNS")]),
+        "matrix_product" => {
+            ("mul_mat_xmx ", &[("rows", "SUB_GROUP_ROWS"), ("columns", "COLUMNS"), ("depth", "READ_AHEAD")])
+        }
+        "matrix_attention" => ("flash_attn_xmx ", &[("rows", "SLICE_VALUES"), ("columns", "STAGE_KEYS")]),
+        _ => panic!("version 1 did not tune {kernel}"),
+    }
+}
 
 /// Whether `used`, an entry in today's form, has the kernel, the shape and the tile of a line of version 1.
 fn is_same_entry(old: &str, used: &str) -> bool {
     let [(old_key, old_tile), (key, tile)] = [old, used].map(|entry| entry.split_once(": ").unwrap());
-    let (_, kernel, names) = RENAMED.iter().find(|(name, ..)| old_key.split(' ').next() == Some(name)).unwrap();
+    let (kernel, names) = renamed(old_key.split(' ').next().unwrap());
     let mut expected = BTreeSet::new();
     for (name, value) in old_tile.split(' ').map(|word| word.split_once('=').unwrap()) {
-        let renamed = [("items", "GROUP_SIZE")].iter().chain(*names).find(|(old_name, _)| *old_name == name);
-        if let Some((_, new_name)) = renamed.filter(|_| value != "0") {
+        let pair = [("items", "GROUP_SIZE")].iter().chain(names).find(|(old_name, _)| *old_name == name);
+        if let Some((_, new_name)) = pair.filter(|_| value != "0") {
             expected.insert(format!("{new_name}={}", value.replace("float", "1")));
         }
     }

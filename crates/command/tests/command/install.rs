@@ -164,6 +164,17 @@ fn behind_vulkan_people_are_told_how_to_reach_sycl0() {
 }
 
 #[test]
+fn uninstall_undoes_what_the_first_release_installed() {
+    let host = Host::linked();
+    let (before, file) = (snapshot(&host.root), host.folder.join("libggml-sycl.so.1.0.0"));
+    fs::rename(&file, host.folder.join(".libggml-sycl.so.1.0.0.before-ggml-sycl")).unwrap();
+    write(file, "our library");
+    fs::copy(in_checkout("tests/stored/install-journal.json"), host.folder.join(".ggml-sycl-installed.json")).unwrap();
+    ggml_sycl("uninstall", &host.root).exits_with(0);
+    assert_eq!(snapshot(&host.root), before);
+}
+
+#[test]
 fn uninstall_works_after_the_host_has_been_removed() {
     let host = Host::python();
     let packages = host.folder.ancestors().nth(2).unwrap();
