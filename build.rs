@@ -27,7 +27,7 @@ fn main() {
     println!("cargo::rerun-if-changed={SOURCES}");
     println!("cargo::rerun-if-env-changed=CLANG");
     println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libggml-sycl.so");
-    // Hosts close plug-ins, while our objects and the drivers' threads live on.
+    // Applications close plug-ins, while our objects and the drivers' threads live on.
     println!("cargo::rustc-cdylib-link-arg=-Wl,-z,nodelete");
 
     if let Err(error) = build_kernels() {

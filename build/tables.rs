@@ -11,11 +11,11 @@ pub fn generate(kernels: &[Kernel]) -> Result<String> {
     if let Some(twins) = kernels.windows(2).find(|pair| pair[0].interface.name == pair[1].interface.name) {
         return Err(format!("{:?} and {:?} have the same name", twins[0].file, twins[1].file).into());
     }
-    let most_declared = kernels.iter().map(|kernel| kernel.interface.constants.len()).max().unwrap_or(0);
+    let max_declared = kernels.iter().map(|kernel| kernel.interface.constants.len()).max().unwrap_or(0);
 
     let mut out = String::new();
     writeln!(out, "#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]\npub enum Kernel {{ {} }}", names.join(", "))?;
-    writeln!(out, "pub const MAX_CONSTANTS: usize = {};", GRID_CONSTANTS.len() + most_declared)?;
+    writeln!(out, "pub const MAX_CONSTANTS: usize = {};", GRID_CONSTANTS.len() + max_declared)?;
     writeln!(out, "const DICTIONARY_BYTES: u32 = {DICTIONARY_BYTES};")?;
     writeln!(out, "pub static KERNELS: &[Description] = &[")?;
     for (kernel, name) in kernels.iter().zip(names) {

@@ -8,8 +8,8 @@
 
 INLINE float inverse_power(float power_of_two) { return as_float((254u << 23) - as_uint(power_of_two)); }
 
-// The gain that brings `peak` to between 2^13 and 2^14.
-INLINE float f16_gain(float peak) { return as_float((267u - clamp(as_uint(peak) >> 23, 14u, 254u)) << 23); }
+// The gain that brings `abs_max` to between 2^13 and 2^14.
+INLINE float f16_gain(float abs_max) { return as_float((267u - clamp(as_uint(abs_max) >> 23, 14u, 254u)) << 23); }
 
 // No value of a quantized sub-block with these scales and offsets is larger.
 INLINE float sub_block_bound(float2 scale, float2 offset) {

@@ -50,11 +50,11 @@ impl Path {
         let (matrix, input) = (small_numbers(ROWS * LENGTH, 3), small_numbers(columns * LENGTH, 5));
         let scores =
             input.chunks(LENGTH).map(|column| matrix.chunks(LENGTH).map(|row| dot(row, column)).collect::<Vec<_>>());
-        let tensor = |kind, shape: [usize; 3], place| {
+        let tensor = |kind, shape: [usize; 3], quarter| {
             Tensor::contiguous(
                 kind,
                 [shape[0], shape[1], shape[2], 1].map(|size| size as u64),
-                start + place * BUFFER_BYTES / 4,
+                start + quarter * BUFFER_BYTES / 4,
             )
         };
         let (weights, columns_in) = (tensor(kind, [LENGTH, ROWS, 1], 0), tensor(Type::F32, [LENGTH, columns, 1], 1));
@@ -109,8 +109,8 @@ fn dot(a: &[f32], b: &[f32]) -> f32 {
 fn weighted_mean(scores: &[f32], scale: f32, rows: &[f32]) -> [f32; LENGTH] {
     let weights: Vec<_> = scores.iter().map(|score| (score * scale).exp()).collect();
     let sum =
-        |place: usize| weights.iter().zip(rows.chunks(LENGTH)).map(|(weight, row)| weight * row[place]).sum::<f32>();
-    std::array::from_fn(|place| sum(place) / weights.iter().sum::<f32>())
+        |index: usize| weights.iter().zip(rows.chunks(LENGTH)).map(|(weight, row)| weight * row[index]).sum::<f32>();
+    std::array::from_fn(|index| sum(index) / weights.iter().sum::<f32>())
 }
 
 fn encode(values: &[f32], kind: Type) -> Vec<u8> {

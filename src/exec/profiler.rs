@@ -103,14 +103,14 @@ extern "C" fn finish() {
     let all: u64 = rows.iter().map(|(_, total)| total.nanoseconds).sum();
 
     let mut text = String::from("ggml-sycl: time on the device\n");
-    text += "| Device | Kernel                   |     Calls |          ms |  Share | µs a call |    GB/s |\n";
-    text += "|--------|--------------------------|-----------|-------------|--------|-----------|---------|\n";
+    text += "| Device | Kernel                         |     Calls |          ms |  Share | µs a call |    GB/s |\n";
+    text += "|--------|--------------------------------|-----------|-------------|--------|-----------|---------|\n";
     for ((device, kernel), Total { calls, nanoseconds, bytes }) in rows {
         let time = *nanoseconds as f64;
         let (share, each) = (100.0 * time / all.max(1) as f64, time / 1e3 / *calls as f64);
         let (milliseconds, bandwidth) = (time / 1e6, *bytes as f64 / time.max(1.0));
         text += &format!(
-            "| SYCL{device:<2} | {kernel:<24} | {calls:>9} | {milliseconds:>11.3} | {share:>5.1}% | {each:>9.1} | {bandwidth:>7.2} |\n"
+            "| SYCL{device:<2} | {kernel:<30} | {calls:>9} | {milliseconds:>11.3} | {share:>5.1}% | {each:>9.1} | {bandwidth:>7.2} |\n"
         );
     }
     let closed = trace.as_mut().map_err(|error| error.to_string());

@@ -11,14 +11,14 @@ use std::{cmp::Reverse, io, path::PathBuf};
 use tracing::warn;
 use xxhash_rust::xxh3::xxh3_128;
 
-const MOST_BYTES: u64 = 512 << 20;
+const MAX_BYTES: u64 = 512 << 20;
 const LARGEST_FILE: u64 = 64 << 20;
 /// A file's time says when it was last used, to within this. A draft of this age has no writer any more.
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
 pub struct DiskCache {
     pub folder: PathBuf,
-    most_bytes: u64,
+    max_bytes: u64,
     written: AtomicU64,
 }
 
@@ -42,7 +42,7 @@ fn is_kernel(name: &str) -> bool {
 
 impl DiskCache {
     pub fn new(folder: PathBuf) -> Self {
-        Self { folder, most_bytes: MOST_BYTES, written: AtomicU64::new(0) }
+        Self { folder, max_bytes: MAX_BYTES, written: AtomicU64::new(0) }
     }
 
     fn path(&self, key: u128) -> PathBuf {
@@ -69,10 +69,10 @@ impl DiskCache {
     pub fn store(&self, key: u128, code: &[u8]) -> io::Result<()> {
         let contents = [&checksum(key, code), code].concat();
         // Listing the folder is slow, so each time makes room for many files.
-        let (size, room) = (contents.len() as u64, self.most_bytes / 8);
+        let (size, room) = (contents.len() as u64, self.max_bytes / 8);
         let before = self.written.fetch_add(size, Ordering::Relaxed);
         if before.div_ceil(room) != (before + size).div_ceil(room) {
-            self.trim_to(self.most_bytes.saturating_sub(room + size));
+            self.trim_to(self.max_bytes.saturating_sub(room + size));
         }
         stored::write_atomically(&self.path(key), &contents)
     }
@@ -151,7 +151,7 @@ mod tests {
     #[test]
     fn the_folder_keeps_to_its_limit_by_dropping_what_was_used_longest_ago() {
         let (_home, mut cache) = new_cache();
-        cache.most_bytes = 8000;
+        cache.max_bytes = 8000;
         let others = ["tuning-0.txt", "model.bin", ".tmpWRITING", ".tmpKILLED"].map(|name| cache.folder.join(name));
         for (path, days) in others.iter().zip([500, 500, 0, 2]) {
             stored::write_atomically(path, b"").unwrap();
@@ -162,7 +162,7 @@ mod tests {
             age(&cache.path(key), 200 - key as u32);
             assert!(cache.load(0).is_some(), "a kernel in use was dropped");
             let files = fs::read_dir(&cache.folder).unwrap();
-            assert!(files.map(|file| file.unwrap().metadata().unwrap().len()).sum::<u64>() <= cache.most_bytes);
+            assert!(files.map(|file| file.unwrap().metadata().unwrap().len()).sum::<u64>() <= cache.max_bytes);
         }
         assert!((80..100).all(|key| cache.path(key).exists()) && !cache.path(1).exists());
         assert_eq!(others.map(|path| path.exists()), [true, true, true, false]);

@@ -81,7 +81,7 @@ impl Builder {
                 built.lock().push((variant, program));
                 if started.elapsed() > A_MOMENT && work_is_left() {
                     static TOLD: Once = Once::new();
-                    // Hosts hide anything below a warning.
+                    // Applications hide anything below a warning.
                     let tell = || warn!("compiling kernels for this device; later starts will find them on disk");
                     TOLD.call_once(|| dispatcher::with_default(&log, tell));
                 }

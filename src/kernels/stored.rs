@@ -38,7 +38,7 @@ fn create_folder(folder: &Path) -> io::Result<()> {
 
 /// The file appears whole or not at all, and only its owner can change it, since it decides what code runs.
 pub fn write_atomically(path: &Path, contents: &[u8]) -> io::Result<()> {
-    // Passing `ulimit -f` would end the host with SIGXFSZ.
+    // Passing `ulimit -f` would end the application with SIGXFSZ.
     if getrlimit(Resource::Fsize).current.is_some_and(|limit| contents.len() as u64 > limit) {
         return Err(ErrorKind::FileTooLarge.into());
     }

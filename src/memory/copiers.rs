@@ -5,14 +5,14 @@ use std::{cell::OnceCell, thread};
 
 /// Waking a thread costs about as much as copying a tenth of this.
 const SMALLEST_SHARE: usize = 1 << 20;
-const MOST_THREADS: usize = 8;
+const MAX_THREADS: usize = 8;
 
 /// The threads start with the first large copy, and sleep between copies.
 #[derive(Default)]
 pub struct Copiers(OnceCell<Option<ThreadPool>>);
 
 fn start() -> Option<ThreadPool> {
-    let workers = thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS) - 1;
+    let workers = thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS) - 1;
     let pool = ThreadPoolBuilder::new().num_threads(workers).thread_name(|_| "ggml-sycl-copy".into());
     if workers > 0 { pool.build().ok() } else { None }
 }

@@ -273,8 +273,8 @@ impl QTile {
 }
 
 pub fn mul_mat_q(problem: &Problem) -> Vec<QTile> {
-    let fewest_columns = problem.sorted.map_or(MIN_TILE_COLUMNS, |sorted| sorted.tile_columns);
-    let smallest = QTile { group_size: 128, item_rows: 1, columns: fewest_columns };
+    let min_columns = problem.sorted.map_or(MIN_TILE_COLUMNS, |sorted| sorted.tile_columns);
+    let smallest = QTile { group_size: 128, item_rows: 1, columns: min_columns };
     let default = Q_TILES_BY_PREFERENCE.into_iter().find(|tile| tile.suits(problem)).unwrap_or(smallest);
 
     let mut tiles = Vec::new();

@@ -12,8 +12,8 @@ const ARC_A310: DeviceProfile = DeviceProfile::XE_HPG.with_cores(6);
 const PEAK_MULTIPLICATIONS: u64 = 50_000_000_000;
 const PEAK_MATRIX_MULTIPLICATIONS: u64 = 500_000_000_000;
 
-fn tensor(kind: Type, shape: [u64; 4], place: u64) -> Tensor {
-    Tensor::contiguous(kind, shape, place << 36)
+fn tensor(kind: Type, shape: [u64; 4], slot: u64) -> Tensor {
+    Tensor::contiguous(kind, shape, slot << 36)
 }
 
 fn with_parameters(mut node: Node, words: &[u32]) -> Node {
@@ -77,7 +77,7 @@ fn a_depthwise_convolution_and_an_outer_matmul_are_cut() {
     let depthwise = with_parameters(depthwise, &[1, 1, 7, 7, 1, 1]);
     assert_is_cut(UHD, depthwise, Kernel::PoolConvDw, 225 << 30, |call| groups(call) * 256 * 225);
 
-    let square = |place| tensor(Type::F32, [8192, 8192, 1, 1], place);
+    let square = |slot| tensor(Type::F32, [8192, 8192, 1, 1], slot);
     let outer = node("OUT_PROD", square(3), &[square(1), square(2)]);
     assert_is_cut(UHD, outer, Kernel::OutProd, 1 << 39, |call| groups(call) * 256 * 8 * 2 * 8192);
 }

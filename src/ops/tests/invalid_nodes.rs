@@ -55,7 +55,7 @@ fn make_a_mistake(node: &mut Node, others: &[Node], random: &mut Rng) {
 }
 
 #[test]
-fn a_mistaken_node_is_declined_or_bound_without_a_panic() {
+fn an_invalid_node_is_declined_or_bound_without_a_panic() {
     const LARGEST_BUFFER: u64 = 1 << 36;
     let (nodes, mut random): (Vec<_>, _) = (NODES.lines().map(parse).collect(), Rng::with_seed(1));
     let (mut bound, mut declined, mut panics) = (0, 0, std::collections::BTreeMap::new());

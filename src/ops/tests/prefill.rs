@@ -9,8 +9,8 @@ use crate::kernels::{Call, Constants, Kernel, kernel};
 const XMX: DeviceProfile = DeviceProfile::XE2;
 const TIGER_LAKE: DeviceProfile = DeviceProfile::XE_LP;
 
-fn tensor(kind: Type, shape: [u64; 4], place: u64) -> Tensor {
-    Tensor::contiguous(kind, shape, place << 36)
+fn tensor(kind: Type, shape: [u64; 4], slot: u64) -> Tensor {
+    Tensor::contiguous(kind, shape, slot << 36)
 }
 
 fn kernels(node: Node) -> Vec<Kernel> {
@@ -68,7 +68,7 @@ fn a_huge_matmul_is_cut_into_pieces_of_bounded_scratch() {
 #[test]
 fn attention_is_cut_into_launches_of_bounded_work_at_any_context_length() {
     // Operations that the slowest chip of each kind does in a quarter of a second, at a modest share of its peak.
-    for (device, most_work) in [(DeviceProfile { cores: 8, ..XMX }, 2e12), (TIGER_LAKE, 72e9)] {
+    for (device, max_work) in [(DeviceProfile { cores: 8, ..XMX }, 2e12), (TIGER_LAKE, 72e9)] {
         for keys in [4096, 131_072, 1 << 20] {
             let (tokens, heads, size) = (2048, 32, 128);
             let cache = tensor(Type::F16, [size, keys, 8, 1], 2);
@@ -82,7 +82,7 @@ fn attention_is_cut_into_launches_of_bounded_work_at_any_context_length() {
             };
             let queries = calls.iter().map(|call| u64::from(call.groups[0] * call.groups[2]) * group_queries(call));
             assert_eq!(queries.clone().sum::<u64>(), tokens * heads);
-            assert!((queries.max().unwrap() * keys * 4 * size) as f64 <= most_work, "{keys} keys");
+            assert!((queries.max().unwrap() * keys * 4 * size) as f64 <= max_work, "{keys} keys");
             assert!(calls.iter().all(|call| largest_scratch(call) < 40 << 20));
         }
     }
