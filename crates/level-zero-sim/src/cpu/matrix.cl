@@ -9,20 +9,15 @@ INLINE float8 widen(uint8 bits, bool bf16) {
     return bf16 ? as_float8(bits << 16) : convert_float8(as_half8(convert_ushort8(bits & 0xffff)));
 }
 
-#define FROM_LANE(values, lane)                                                                                        \
-    (float8)(sub_group_broadcast(values.s0, lane), sub_group_broadcast(values.s1, lane),                               \
-             sub_group_broadcast(values.s2, lane), sub_group_broadcast(values.s3, lane),                               \
-             sub_group_broadcast(values.s4, lane), sub_group_broadcast(values.s5, lane),                               \
-             sub_group_broadcast(values.s6, lane), sub_group_broadcast(values.s7, lane))
-
 // Value 2j of each row of A is in `even` of lane `step * j`, and value 2j + 1 in `odd` of lane `step * j + step - 1`.
+// The broadcasts take most of the time, and one of a whole vector is much quicker than eight of its elements.
 INLINE float8 multiply_add(float8 even, float8 odd, uint step, int8 b, float8 sums, bool bf16) {
     if (MATRIX_FAULT == 2) return sums;
     const float8 b_even = widen(as_uint8(b), bf16), b_odd = widen(as_uint8(b) >> 16, bf16);
 #pragma unroll
     for (uint j = 0; j < 8; j++) {
-        sums = fma(FROM_LANE(even, step * j), b_even[j], sums);
-        sums = fma(FROM_LANE(odd, step * j + step - 1), b_odd[MATRIX_FAULT == 1 ? j ^ 1 : j], sums);
+        sums = fma(sub_group_broadcast(even, step * j), b_even[j], sums);
+        sums = fma(sub_group_broadcast(odd, step * j + step - 1), b_odd[MATRIX_FAULT == 1 ? j ^ 1 : j], sums);
     }
     return sums;
 }
