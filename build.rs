@@ -37,7 +37,7 @@ fn main() {
 
 fn build_kernels() -> Result<()> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    let (compiler, cache) = (Compiler::find()?, Cache::beside(&out)?);
+    let (compiler, cache) = (Compiler::new()?, Cache::beside(&out)?);
     println!("cargo::rustc-env=KERNEL_CLANG={}", compiler.clang);
     rayon::ThreadPoolBuilder::new().num_threads(env::var("NUM_JOBS")?.parse()?).build_global()?;
 

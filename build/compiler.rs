@@ -2,8 +2,10 @@
 
 use crate::cache::Cache;
 use crate::{Result, SOURCES};
-use std::{env, fs, path::Path, process::Command};
-use xxhash_rust::xxh3::{Xxh3, xxh3_128};
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::{env, fs, process::Command};
+use xxhash_rust::xxh3::xxh3_128;
 
 const OLDEST_CLANG: u32 = 15;
 const NEWEST_CLANG_NAME: u32 = 30;
@@ -31,10 +33,21 @@ pub struct Compiler {
     pub clang: String,
     version: u32,
     translator: Option<String>,
+    /// The hash of each file in `spirv/`, from before anything was compiled.
+    sources: HashMap<PathBuf, u128>,
 }
 
 impl Compiler {
-    pub fn find() -> Result<Self> {
+    pub fn new() -> Result<Self> {
+        let mut compiler = Self::find()?;
+        for file in glob::glob(&format!("{SOURCES}/**/*.*"))? {
+            let file = file?;
+            compiler.sources.extend(hash_of(&file).map(|hash| (file, hash)));
+        }
+        Ok(compiler)
+    }
+
+    fn find() -> Result<Self> {
         if let Ok(clang) = env::var("CLANG") {
             let chosen = Self::with(&clang);
             return chosen.ok_or_else(|| format!("CLANG={clang} is unusable.\n{HOW_TO_INSTALL}").into());
@@ -50,16 +63,16 @@ impl Compiler {
             run(Command::new(name).arg("--version")).is_ok_and(|text| text.contains(&format!("version {version}.")))
         });
         let usable = version >= if translator.is_some() { OLDEST_CLANG } else { SELF_SUFFICIENT_CLANG };
-        usable.then(|| Self { clang: clang.into(), version, translator })
+        usable.then(|| Self { clang: clang.into(), version, translator, sources: HashMap::new() })
     }
 
     /// `macros` are as clang's `-D` takes them. Nothing runs if no file that clang read last time has changed.
     pub fn compile(&self, source: &Path, output: Output, macros: &[String], cache: &Cache) -> Result<Vec<u8>> {
-        let Self { clang, version, translator } = self;
+        let Self { clang, version, translator, .. } = self;
         let recipe = format!("{source:?} {output:?} {macros:?} {clang} {version} {translator:?}");
         let recipe = xxh3_128((recipe + include_str!("compiler.rs")).as_bytes());
         if let Some(rule) = cache.load(recipe)
-            && let Some(bytes) = digest(recipe, &rule).ok().and_then(|key| cache.load(key))
+            && let Some(bytes) = cache.load(self.key(recipe, &String::from_utf8_lossy(&rule)))
         {
             return Ok(bytes);
         }
@@ -74,10 +87,19 @@ impl Compiler {
             Output::NvidiaSource => preprocess(clang.arg("-DNVIDIA"), source, &path)?,
             Output::SpirV => self.to_spirv(clang.arg(source), &path)?,
         }
-        let (rule, bytes) = (fs::read(dependencies)?, fs::read(path)?);
-        cache.store(digest(recipe, &rule)?, &bytes)?;
-        cache.store(recipe, &rule)?;
+        let (rule, bytes) = (fs::read_to_string(dependencies)?, fs::read(path)?);
+        // Of a file that was saved during the build, clang may have read either text. Cargo will build again.
+        if files_in(&rule).all(|file| hash_of(file).as_ref() == self.sources.get(file)) {
+            cache.store(self.key(recipe, &rule), &bytes)?;
+            cache.store(recipe, rule.as_bytes())?;
+        }
         Ok(bytes)
+    }
+
+    /// Covers all that an output is made from.
+    fn key(&self, recipe: u128, rule: &str) -> u128 {
+        let hashes: Vec<_> = files_in(rule).map(|file| self.sources.get(file)).collect();
+        xxh3_128(format!("{recipe} {hashes:?}").as_bytes())
     }
 
     fn to_spirv(&self, clang: &mut Command, spirv: &Path) -> Result<()> {
@@ -104,14 +126,13 @@ fn preprocess(clang: &mut Command, source: &Path, text: &Path) -> Result<()> {
     run(clang.args(["-E", "-P", "-undef", "-nostdinc", "-x", "c"]).arg(source).arg("-o").arg(text)).map(drop)
 }
 
-/// Covers all that an output was made from. `rule` is the Make rule in which clang has listed the files that it read.
-fn digest(recipe: u128, rule: &[u8]) -> Result<u128> {
-    let mut hasher = Xxh3::new();
-    hasher.update(&recipe.to_le_bytes());
-    for file in str::from_utf8(rule)?.split_whitespace().filter(|word| word.starts_with(SOURCES)) {
-        hasher.update(&fs::read(file)?);
-    }
-    Ok(hasher.digest128())
+/// `rule` is the Make rule in which clang has listed the files that it read.
+fn files_in(rule: &str) -> impl Iterator<Item = &Path> {
+    rule.split_whitespace().filter(|word| word.starts_with(SOURCES)).map(Path::new)
+}
+
+fn hash_of(file: &Path) -> Option<u128> {
+    fs::read(file).ok().map(|text| xxh3_128(&text))
 }
 
 fn run(command: &mut Command) -> Result<String> {
