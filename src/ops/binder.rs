@@ -24,6 +24,8 @@ pub struct Binder<'a> {
     /// What [`Self::quantized_output`] gave last.
     quantized_result: Option<DeviceSpan>,
     scratch_ranges: Vec<Range<Location>>,
+    /// The tensors whose address on the device is not where ggml has them, as in a copy of a mapped file.
+    displaced: Vec<(DeviceSpan, Location)>,
     calls: Vec<Call>,
 }
 
@@ -37,6 +39,7 @@ impl<'a> Binder<'a> {
             conversions: Conversions::new(),
             quantized_result: None,
             scratch_ranges: Vec::new(),
+            displaced: Vec::new(),
             calls: Vec::new(),
         }
     }
@@ -47,7 +50,11 @@ impl<'a> Binder<'a> {
 
     /// The tensor's bytes, in ggml's layout. Whether a launch reads or writes them is for its kernel to declare.
     pub(super) fn span(&mut self, tensor: &Tensor) -> Result<DeviceSpan> {
-        self.memory.plain(tensor)
+        let span = self.memory.plain(tensor)?;
+        if span.range().start != tensor.location {
+            self.displaced.push((span, tensor.location));
+        }
+        Ok(span)
     }
 
     pub(super) fn optional_span(&mut self, tensor: &Option<Tensor>) -> Result<Option<DeviceSpan>> {
@@ -87,8 +94,16 @@ impl<'a> Binder<'a> {
     }
 
     fn is_scratch(&self, span: DeviceSpan) -> bool {
-        let Range { start, end } = span.range();
-        self.scratch_ranges.iter().any(|scratch| scratch.start <= start && end <= scratch.end)
+        self.scratch_ranges.iter().any(|scratch| contains(scratch, span))
+    }
+
+    /// Where ggml has the bytes of a span that lies in a tensor.
+    fn locations_of(&self, span: DeviceSpan) -> Range<Location> {
+        let start = match self.displaced.iter().rfind(|(tensor, _)| contains(&tensor.range(), span)) {
+            Some((tensor, location)) => location + (span.range().start - tensor.range().start),
+            None => span.range().start,
+        };
+        start..start + span.size()
     }
 
     /// The scratch for a tensor's converted form, and whether that is there already.
@@ -143,14 +158,19 @@ impl<'a> Binder<'a> {
             if self.is_scratch(span) {
                 continue;
             }
+            let bytes = self.locations_of(span);
             if writes_quantized_result {
-                self.conversions.invalidate_all_but_newest(&span.range());
+                self.conversions.invalidate_all_but_newest(&bytes);
             } else {
-                self.conversions.invalidate(&span.range());
+                self.conversions.invalidate(&bytes);
             }
-            self.written.push(span.range());
+            self.written.push(bytes);
         }
         self.calls.push(call);
         Ok(())
     }
+}
+
+fn contains(addresses: &Range<u64>, span: DeviceSpan) -> bool {
+    addresses.start <= span.range().start && span.range().end <= addresses.end
 }

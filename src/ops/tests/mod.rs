@@ -10,18 +10,23 @@ use crate::driver::{DeviceProfile, DeviceSpan};
 use crate::ggml::{Generation, Type};
 use crate::kernels::{Constants, Kernel};
 use crate::memory::{Addresses, RowGains, Scratch, Weights};
+use std::ops::Range;
+
+const DISPLACEMENT: u64 = 1 << 33;
 
 pub const Q4_0: Type = Type(2);
 pub const B580: DeviceProfile = DeviceProfile::XE2.without_matrix_units();
 pub const SETTINGS: Settings =
     Settings { flash_attention: true, fusion: true, generation: Generation::BatchedCopies, ggml_version: "1.0.0" };
 
-/// Memory in which everything is plain, and every location exists.
+/// Memory in which everything is plain, and every location exists. A tensor's address on the device differs from its
+/// location, as it may, so that code which confuses the two fails.
 pub struct Imagined;
 
 impl Addresses for Imagined {
     fn plain(&mut self, tensor: &Tensor) -> Result<DeviceSpan> {
-        Ok(DeviceSpan::imagined(tensor.range()))
+        let Range { start, end } = tensor.range();
+        Ok(DeviceSpan::imagined(start + DISPLACEMENT..end + DISPLACEMENT))
     }
 
     fn weights(&mut self, tensor: &Tensor) -> Result<Weights> {
