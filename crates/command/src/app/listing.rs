@@ -35,12 +35,25 @@ impl App {
     pub fn listing(&self) -> Result<Listing> {
         let text = match self.kind {
             Kind::Python => run_python(&self.program, include_str!("../../python/list_devices.py")),
-            Kind::Programs if lists_devices(&self.program) => {
-                output_of(self.ggml.command(&self.program)?.arg("--list-devices"))
-            }
+            Kind::Programs if lists_devices(&self.program) => return self.ask_its_program(),
             Kind::Programs | Kind::Ollama => isolated(|| self.ask_its_ggml()),
         };
         text.map(Listing)
+    }
+
+    fn ask_its_program(&self) -> Result<Listing> {
+        let listing = Listing(output_of(self.ggml.command(&self.program)?.arg("--list-devices"))?);
+        if listing.sycl0().is_some() || listing.is_deviceless() || !self.opens_library("--list-devices")? {
+            return Ok(listing);
+        }
+        // The library's warning may be missing: llama.cpp can hide it, and exits without waiting for its log.
+        let direct = Listing(isolated(|| self.ask_its_ggml())?);
+        Ok(if direct.sycl0().is_none() && direct.is_deviceless() { direct } else { listing })
+    }
+
+    /// Watches which files the dynamic linker opens for the program.
+    fn opens_library(&self, argument: &str) -> Result<bool> {
+        Ok(output_of(self.ggml.command(&self.program)?.arg(argument).env("LD_DEBUG", "files"))?.contains(FILE_NAME))
     }
 
     /// Why an application that lists SYCL0 will not take it unasked.
@@ -54,12 +67,11 @@ impl App {
     }
 
     /// Whether the program looks for plug-ins only when `--device` is given. Later releases of llama.cpp also look
-    /// for `--list-devices`, so this watches which files the dynamic linker opens for `--help`.
+    /// for `--list-devices`, so this tries `--help`.
     fn scans_only_on_request(&self) -> bool {
-        let opened_files = || output_of(self.ggml.command(&self.program)?.arg("--help").env("LD_DEBUG", "files"));
         self.ggml.links_cpu_backend
             && lists_devices(&self.program)
-            && opened_files().is_ok_and(|log| !log.contains(FILE_NAME))
+            && self.opens_library("--help").is_ok_and(|opens| !opens)
     }
 
     /// For a program that cannot be asked itself.

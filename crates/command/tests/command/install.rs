@@ -232,6 +232,14 @@ fn without_a_device_the_library_stays_and_the_cause_is_given() {
 }
 
 #[test]
+fn without_a_device_the_library_stays_even_if_the_host_drops_its_warning() {
+    let host = Host::scanning();
+    let mut install = ggml_sycl("install", &host.root);
+    install.env("ONEAPI_DEVICE_SELECTOR", "level_zero:7").env("LLAMA_ARG_LOG_VERBOSITY", "0");
+    assert_has(&install.exits_with(3), "level_zero:7 matches none");
+}
+
+#[test]
 fn uninstall_follows_a_moved_host_and_spares_an_upgraded_one() {
     let host = Host::linked();
     let before = snapshot(&host.root);
