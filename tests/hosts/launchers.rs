@@ -37,8 +37,12 @@ fn json_lines(text: &str) -> impl Iterator<Item = Value> {
 
 /// Checks the types of a crate that has the library's dependencies. Cargo would build them all again for it.
 fn type_check(root: &Path) -> Command {
+    // The build script has its own build of some crates. The one with more features serves for both.
+    let mut artifacts: Vec<_> = json_lines(&cargo_build().arg("--message-format=json").succeeds().stdout).collect();
+    artifacts
+        .sort_by_key(|artifact| (artifact["features"].as_array().map(Vec::len), artifact["filenames"].to_string()));
     let mut libraries = BTreeMap::new();
-    for artifact in json_lines(&cargo_build().arg("--message-format=json").succeeds().stdout) {
+    for artifact in artifacts {
         if let Some(file) = artifact["filenames"][0].as_str().filter(|file| file.ends_with(".rlib")) {
             libraries.insert(artifact["target"]["name"].as_str().unwrap().to_owned(), file.to_owned());
         }

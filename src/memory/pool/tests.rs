@@ -1,25 +1,19 @@
 use super::*;
 use crate::driver;
 use crate::error::catching;
-use std::{env, fs, process::Command};
+use harness::{Counters, DEBIAN, Outcome, Run, on};
+use std::env;
 
 const STEPS: usize = 400;
 
 /// Starts this test again on the simulated driver, whose fences then take a while.
-fn rerun_on_the_simulator(settings: &[&str]) -> String {
-    let folder = tempfile::tempdir().unwrap();
-    let output = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/on"))
-        .args(["sim:bmg", "ZE_SIM_LATENCY_MS=1"])
-        .args(settings)
-        .arg(env::current_exe().unwrap())
-        .args(["--exact", std::thread::current().name().unwrap()])
-        .env("ZE_SIM_REPORT", folder.path().join("report"))
-        .output()
-        .unwrap();
-    assert!(output.status.success(), "{output:?}");
-    let report = fs::read_to_string(folder.path().join("report")).unwrap();
-    assert!(report.contains("\nviolations 0\n") && report.ends_with("\nleaks 0\n"), "{report}");
-    report
+fn rerun_on_the_simulator(settings: &[&str]) -> Outcome {
+    on("sim:bmg", DEBIAN)
+        .with(["ZE_SIM_LATENCY_MS=1"])
+        .with(settings)
+        .with([env::current_exe().unwrap()])
+        .with(["--exact", std::thread::current().name().unwrap()])
+        .succeeds()
 }
 
 fn overlap(a: &Range<u64>, b: &Range<u64>) -> bool {
@@ -82,31 +76,33 @@ fn take_and_drop_in_random_order(source: Source) {
     assert!(pool.slabs.iter().all(|slab| matches!(*slab.backing, Backing::Virtual(_)) && slab.ranges.is_empty()));
 }
 
-/// The pool must have made the first call, and never the second.
-fn holds_for(source: Source, settings: &[&str], [used, unused]: [&str; 2]) {
+/// `has_called_rightly` shows that the pool took its memory from where it should.
+fn holds_for(source: Source, settings: &[&str], has_called_rightly: impl Fn(&Counters) -> bool) {
     if env::var_os("ZE_SIM_CHIPS").is_some() {
         return take_and_drop_in_random_order(source);
     }
-    let report = rerun_on_the_simulator(settings);
-    assert!(report.contains(used) && !report.contains(unused), "{report}");
+    let outcome = rerun_on_the_simulator(settings);
+    assert!(has_called_rightly(outcome.sim()), "{:?}", outcome.sim().all_calls().collect::<Vec<_>>());
 }
 
 #[test]
 fn virtual_blocks_never_overlap_leak_or_return_in_flight() {
-    holds_for(Source::Virtual, &[], ["zeVirtualMemUnmap", "zeMemAllocDevice"]);
+    holds_for(Source::Virtual, &[], |sim| sim.calls("zeVirtualMemUnmap") > 0 && sim.calls("zeMemAllocDevice") == 0);
 }
 
 #[test]
 fn plain_blocks_never_overlap_leak_or_return_in_flight() {
-    holds_for(Source::Plain, &[], ["zeMemAllocDevice", "zeVirtualMem"]);
+    holds_for(Source::Plain, &[], |sim| sim.calls("zeMemAllocDevice") > 0 && sim.calls("zeVirtualMemReserve") == 0);
 }
 
 #[test]
 fn pinned_blocks_never_overlap_leak_or_return_in_flight() {
-    holds_for(Source::Pinned, &[], ["zeMemAllocHost", "zeMemAllocDevice"]);
+    holds_for(Source::Pinned, &[], |sim| sim.calls("zeMemAllocHost") > 0 && sim.calls("zeMemAllocDevice") == 0);
 }
 
 #[test]
 fn a_failed_mapping_turns_a_pool_plain_around_its_live_blocks() {
-    holds_for(Source::Virtual, &["ZE_SIM_FAIL=zeVirtualMemMap:5:memory"], ["zeMemAllocDevice", "zeVirtualMemMap 6"]);
+    holds_for(Source::Virtual, &["ZE_SIM_FAIL=zeVirtualMemMap:5:memory"], |sim| {
+        sim.calls("zeMemAllocDevice") > 0 && sim.calls("zeVirtualMemMap") == 5
+    });
 }
