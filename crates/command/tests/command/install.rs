@@ -170,7 +170,8 @@ fn uninstall_undoes_what_the_first_release_installed() {
     fs::rename(&file, host.folder.join(".libggml-sycl.so.1.0.0.before-ggml-sycl")).unwrap();
     write(file, "our library");
     fs::copy(in_checkout("tests/stored/install-journal.json"), host.folder.join(".ggml-sycl-installed.json")).unwrap();
-    ggml_sycl("uninstall", &host.root).exits_with(0);
+    // The host cannot load those bytes, so it cannot be asked where its folder is.
+    ggml_sycl("uninstall", &host.folder).exits_with(0);
     assert_eq!(snapshot(&host.root), before);
 }
 
