@@ -14,13 +14,14 @@ typedef struct {
     global const uint *order;
 } Columns;
 
-INLINE Columns locate_columns(uint matrix, uint tile_columns, uint n_columns, Batch batch, Strides src0_strides,
-                              Strides src1_strides, global const uint4 *sorted_tiles, global const uint *sorted_order) {
+INLINE Columns locate_columns(uint matrix, uint tile_columns, uint n_columns, uint dst_stride, Batch batch,
+                              Strides src0_strides, Strides src1_strides, global const uint4 *sorted_tiles,
+                              global const uint *sorted_order) {
     if (!SORTED_BY_EXPERT) {
         // A MUL_MAT_ID that is not sorted has one column, and so never comes here. Saying so spares the code for it.
         batch.ids = 0;
         const uint first = (uint)get_group_id(1) * tile_columns;
-        return (Columns){.operands = locate_operands(matrix, batch, src0_strides, src1_strides),
+        return (Columns){.operands = locate_operands(matrix, batch, src0_strides, src1_strides, n_columns, dst_stride),
                          .first = first,
                          .count = min(n_columns - first, tile_columns),
                          .last = n_columns - 1};
@@ -38,7 +39,8 @@ INLINE Columns locate_columns(uint matrix, uint tile_columns, uint n_columns, Ba
 
 // With the kernel's own parameters.
 #define LOCATE_COLUMNS(matrix, tile_columns, src0_strides) \
-    locate_columns(matrix, tile_columns, n_columns, BATCH, src0_strides, src1_strides, sorted_tiles, sorted_order)
+    locate_columns(matrix, tile_columns, n_columns, dst_stride, BATCH, src0_strides, src1_strides, sorted_tiles, \
+                   sorted_order)
 
 // The column of dst for one of the group's. Past the last one, the last is repeated.
 INLINE uint dst_column(Columns columns, uint index) {

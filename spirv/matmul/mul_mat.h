@@ -32,15 +32,19 @@ typedef struct {
 
 typedef struct {
     ulong src0, src1; // offsets in bytes
+    ulong dst;        // in floats; found here, since after the main loop its factors would cost registers
     bool has_expert;  // false for an id that names none, whose result is zero
 } Operands;
 
-INLINE Operands locate_operands(uint matrix, Batch batch, Strides src0_strides, Strides src1_strides) {
+INLINE Operands locate_operands(uint matrix, Batch batch, Strides src0_strides, Strides src1_strides, uint n_columns,
+                                uint dst_stride) {
     // Most matmuls have one matrix, and so save the divisions.
-    if (!matrix && !batch.ids) return (Operands){0, 0, true};
+    if (!matrix && !batch.ids) return (Operands){0, 0, 0, true};
 
     const uint i3 = matrix / batch.ne2, i2 = matrix - i3 * batch.ne2;
-    Operands found = {.src1 = i2 % batch.ne12 * src1_strides.z + i3 * src1_strides.w, .has_expert = true};
+    Operands found = {.src1 = i2 % batch.ne12 * src1_strides.z + i3 * src1_strides.w,
+                      .dst = (ulong)matrix * n_columns * dst_stride,
+                      .has_expert = true};
     if (batch.ids) {
         const uint expert = batch.ids[i2 * batch.ids_slot_stride + i3 * batch.ids_token_stride];
         found.has_expert = expert < batch.n_experts;
@@ -51,8 +55,9 @@ INLINE Operands locate_operands(uint matrix, Batch batch, Strides src0_strides, 
     return found;
 }
 
-// Where a matrix of dst starts, in floats.
-INLINE ulong dst_offset(uint matrix, uint n_columns, uint dst_stride) { return (ulong)matrix * n_columns * dst_stride; }
+// With the kernel's own parameters.
+#define LOCATE_OPERANDS(matrix, src0_strides) \
+    locate_operands(matrix, BATCH, src0_strides, src1_strides, n_columns, dst_stride)
 
 INLINE float bias_at(global const float *bias, uint stride, uint row, uint column) {
     return bias ? bias[(ulong)column * stride + row] : 0;

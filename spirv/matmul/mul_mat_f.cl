@@ -26,7 +26,7 @@ INLINE void store_transposed(local float4 (*stage)[TILE_SIDE / 4], uint first, u
 KERNEL mul_mat_f(WEIGHTS(src0), SRC(src1), global float *dst, BIAS(bias), MUL_MAT_SHAPE, MUL_MAT_BATCH, SORTED_PAIRS) {
     local float4 src0_stage[STAGE_VALUES][TILE_SIDE / 4], src1_stage[STAGE_VALUES][TILE_SIDE / 4];
 
-    const uint matrix = SORTED_BY_EXPERT ? 0 : get_group_id(2);
+    const uint matrix = get_group_id(2);
     const Columns columns = LOCATE_COLUMNS(matrix, TILE_SIDE, src0_strides);
     if (SORTED_BY_EXPERT && !columns.count) return;
     const uint first_row = (uint)get_group_id(0) * TILE_SIDE, length = columns.operands.has_expert ? k : 0;
@@ -60,7 +60,7 @@ KERNEL mul_mat_f(WEIGHTS(src0), SRC(src1), global float *dst, BIAS(bias), MUL_MA
         }
     }
 
-    dst += dst_offset(matrix, n_columns, dst_stride);
+    dst += columns.operands.dst;
     FOR_EACH(c, 4) {
         const uint own_column = dst_column(columns, 4 * column_vector + c), own_row = first_row + 4 * row_vector;
         global float *out = dst + (ulong)own_column * dst_stride + own_row;

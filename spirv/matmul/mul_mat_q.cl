@@ -18,11 +18,12 @@ EXPORT(MAX_COLUMNS, 32);
 #define BLOCK_VECTORS (Q8_1_BYTES / 16)
 #define STAGE_VECTORS (STAGE_BLOCKS * BLOCK_VECTORS)
 
-KERNEL mul_mat_q(WEIGHTS(src0), SRC(src1), global float *dst, BIAS(bias), MUL_MAT_SHAPE, MUL_MAT_BATCH, SORTED_PAIRS) {
+// The order of the parameters decides which of them share a register. With the bias first, Q3_K spills on Tiger Lake.
+KERNEL mul_mat_q(WEIGHTS(src0), SRC(src1), global float *dst, MUL_MAT_SHAPE, MUL_MAT_BATCH, BIAS(bias), SORTED_PAIRS) {
     local uint4 stage[MAX_COLUMNS * STAGE_VECTORS];
     local uint column_starts[MAX_COLUMNS];
 
-    const uint matrix = SORTED_BY_EXPERT ? 0 : get_group_id(2);
+    const uint matrix = get_group_id(2);
     const Columns columns = LOCATE_COLUMNS(matrix, COLUMNS, src0_strides);
     if (SORTED_BY_EXPERT && !columns.count) return;
     if (LOCAL_ID < COLUMNS)
@@ -67,11 +68,11 @@ KERNEL mul_mat_q(WEIGHTS(src0), SRC(src1), global float *dst, BIAS(bias), MUL_MA
         }
     }
 
-    dst += dst_offset(matrix, n_columns, dst_stride);
     FOR_EACH(c, COLUMNS)
         FOR_EACH(r, ITEM_ROWS) {
             const uint column = dst_column(columns, c), row = first_row + r * GROUP_SIZE;
             if (c < columns.count && row < n_rows)
-                dst[(ulong)column * dst_stride + row] = sums[r][c] + bias_at(bias, bias_stride, row, column);
+                dst[columns.operands.dst + (ulong)column * dst_stride + row] =
+                    sums[r][c] + bias_at(bias, bias_stride, row, column);
         }
 }

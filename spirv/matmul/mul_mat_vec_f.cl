@@ -20,7 +20,7 @@ KERNEL mul_mat_vec_f(WEIGHTS(src0), SRC(src1), global float *dst, BIAS(bias), MU
     local float slots[MAX_VEC_COLUMNS][REDUCTION_SLOTS];
 
     const uint row_index = (uint)get_group_id(0) * ROWS + LOCAL_ID / ROW_ITEMS, matrix = get_group_id(2);
-    const Operands operands = locate_operands(matrix, BATCH, src0_strides, src1_strides);
+    const Operands operands = LOCATE_OPERANDS(matrix, src0_strides);
     const Row row = matrix_row(src0 + operands.src0, src0_strides, min(row_index, n_rows - 1), REORDERED);
     const uint length = operands.has_expert ? k : 0;
 
@@ -35,7 +35,7 @@ KERNEL mul_mat_vec_f(WEIGHTS(src0), SRC(src1), global float *dst, BIAS(bias), MU
         }
     }
 
-    dst += dst_offset(matrix, n_columns, dst_stride);
+    dst += operands.dst;
     FOR_EACH(column, COLUMNS) {
         const float sum = ROWS == 1 ? group_sum(sums[column], slots[column]) : sub_group_sum(sums[column]);
         if (LOCAL_ID % ROW_ITEMS == 0 && row_index < n_rows)

@@ -16,9 +16,11 @@ KERNEL mul_mat_vec_q_glu(WEIGHTS(gate), WEIGHTS(up), // with the same strides
     local float4 slm[SLM_VECTORS];
 
     const uint first_row = (uint)get_group_id(0) * GLU_ROWS, matrix = get_group_id(2);
-    const Operands operands = locate_operands(matrix, BATCH, gate_strides, src1_strides);
+    const Operands operands = LOCATE_OPERANDS(matrix, gate_strides);
     const ConstBytes weights = (own_row() < GLU_ROWS ? gate : up) + operands.src0;
-    const Block row = first_block(weights, gate_strides.y, first_row + own_row() % GLU_ROWS, REORDERED);
+    // Every row exists, but without the `min` Q6_K spills on Tiger Lake.
+    const Block row =
+        first_block(weights, gate_strides.y, min(first_row + own_row() % GLU_ROWS, n_rows - 1), REORDERED);
 
     float sums[MAX_VEC_COLUMNS];
     dot_slice(sums, row, own_slice(), SLICES, operands.has_expert ? k : 0, src1 + operands.src1, false);
@@ -29,8 +31,7 @@ KERNEL mul_mat_vec_q_glu(WEIGHTS(gate), WEIGHTS(up), // with the same strides
 
         const Finish own = own_finish(slm, pass, GLU_ROWS);
         const float4 gates = sum_of_slices(own.slice_sums), ups = sum_of_slices(own.slice_sums + GLU_ROWS / 4);
-        const ulong offset =
-            dst_offset(matrix, n_columns, dst_stride) + (ulong)own.column * dst_stride + first_row + own.row;
+        const ulong offset = operands.dst + (ulong)own.column * dst_stride + first_row + own.row;
         store4_and_quantize(dst, dst_q8_1, offset / 4, apply4(GLU, gates, ups, glu_parameters), own.is_wanted);
     }
 }

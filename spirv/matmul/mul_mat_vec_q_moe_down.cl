@@ -15,7 +15,7 @@ KERNEL mul_mat_vec_q_moe_down(WEIGHTS(src0), SRC(src1),
 
     const uint first_row = (uint)get_group_id(0) * ROWS, token = get_group_id(2);
     const uint pair = token * USED_EXPERTS + own_slice() % USED_EXPERTS;
-    const Operands operands = locate_operands(pair, BATCH, src0_strides, src1_strides);
+    const Operands operands = LOCATE_OPERANDS(pair, src0_strides);
     const Block row =
         first_block(src0 + operands.src0, src0_strides.y, min(first_row + own_row(), n_rows - 1), REORDERED);
 

@@ -33,10 +33,11 @@ KERNEL mul_mat_vec_q_qkv(WEIGHTS(wq), WEIGHTS(wk), WEIGHTS(wv), ConstBytes restr
         weights = wv;
         output = OUTPUT_OF(v, grid_row - v_start);
     }
-    // Weights of one format have one stride.
+    // Weights of one format have one stride. Q6_K's are contiguous, and reading its stride would spill on Tiger Lake.
     const bool is_q6_k = V_IS_Q6_K && grid_row >= v_start;
-    const ulong row_bytes = is_q6_k ? wv_strides.y : wq_strides.y;
-    const Block row = first_block(weights, row_bytes, output.first_row + own_row(), REORDERED);
+    const Format q6_k = row_format(true);
+    const ulong row_bytes = is_q6_k ? row_length / q6_k.block_values * q6_k.block_bytes : wq_strides.y;
+    const Block row = first_block(weights, row_bytes, min(output.first_row + own_row(), output.n_rows - 1), REORDERED);
 
     // Two calls, so that each is compiled for one format.
     float sums[MAX_VEC_COLUMNS];

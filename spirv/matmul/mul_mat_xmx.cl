@@ -87,7 +87,7 @@ KERNEL mul_mat_xmx(WEIGHTS(src0), SRC(src1), global float *dst, BIAS(bias), MUL_
                    NULLABLE global const float *restrict src0_abs_max, // if F16 weights have the gain for this already
                    uint k_splits // above 1, the grid's third dimension splits K, and each split has a matrix of dst
 ) {
-    const uint split = k_splits > 1 ? get_group_id(2) : 0, matrix = SORTED_BY_EXPERT ? 0 : get_group_id(2) - split;
+    const uint split = k_splits > 1 ? get_group_id(2) : 0, matrix = get_group_id(2) - split;
     const Columns columns = LOCATE_COLUMNS(matrix, COLUMNS, src0_strides);
     if (SORTED_BY_EXPERT && !columns.count) return;
     const uint first_row = ((uint)get_group_id(0) * (GROUP_SIZE / SUB_GROUP) + sub_group_id()) * SUB_GROUP_ROWS;
@@ -190,5 +190,6 @@ KERNEL mul_mat_xmx(WEIGHTS(src0), SRC(src1), global float *dst, BIAS(bias), MUL_
     remove_gains(sums, gains, src1_scales, columns);
     // The bias may be dst, so a load of it that followed a store would have to wait for that.
     if (bias) add_bias(sums, bias, bias_stride, first_row, n_rows, columns);
-    store_sums(sums, dst + dst_offset(matrix + split, n_columns, dst_stride), dst_stride, first_row, n_rows, columns);
+    dst += columns.operands.dst + (ulong)split * n_columns * dst_stride;
+    store_sums(sums, dst, dst_stride, first_row, n_rows, columns);
 }
