@@ -103,7 +103,8 @@ fn a_thread_that_waits_two_seconds_mostly_sleeps() {
 
 #[test]
 fn no_decode_kernel_spills_on_intels_compiler() {
-    let chips: &[&str] = if is_long() { &["bmg", "lnl", "ptl", "dg2", "mtl", "tgllp"] } else { &["bmg", "dg2", "tgllp"] };
+    let chips: &[&str] =
+        if is_long() { &["bmg", "lnl", "ptl", "dg2", "mtl", "tgllp"] } else { &["bmg", "dg2", "tgllp"] };
     let batches: &[u32] = if is_long() { &[1, 2, 4, 8] } else { &[1] };
     // An empty list stands for all types.
     let types: &[&str] = if is_long() { &[] } else { &["q4_0", "q4_k", "q6_k", "f16"] };
