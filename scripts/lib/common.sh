@@ -19,6 +19,7 @@ fi
 # The tests set GGML_BUILD_DIR to the folder of their own Cargo profile.
 library=${GGML_BUILD_DIR:-${CARGO_TARGET_DIR:-$root/target}/release}/libggml_sycl.so
 simulated_driver=${library%/*}/liblevel_zero_sim.so
+emulator=${library%/*}/libxe_emulator.so
 
 sid=$lab/sid
 sid_lib=$sid/usr/lib/x86_64-linux-gnu
@@ -26,6 +27,7 @@ sid_links=$lab/sid-links
 models=$lab/models
 venv=$lab/py
 xeshim=$lab/xeshim.so
+emulated_chips=(bmg b70 lnl dg2 mtl)
 
 # The first exists only if `scripts/setup tools` had to install a versioned Rust package.
 PATH=$lab/rust/bin:$PATH:${CARGO_HOME:-$HOME/.cargo}/bin

@@ -7,6 +7,7 @@ static const struct chip chips[] = {
     // name, PCI id and revision, graphics IP, slices, cores and those fused off, EUs, threads, local, VRAM, engines
     {"bmg",   0xe20b, 0, {20,  1, 0}, 5, 20, 0,  8,  8, 128, 12, 1},
     {"b570",  0xe20c, 0, {20,  1, 0}, 5, 20, 2,  8,  8, 128, 10, 1},
+    {"b70",   0xe223, 0, {20,  2, 0}, 8, 32, 0,  8,  8, 128, 32, 1},
     {"lnl",   0x64a0, 4, {20,  4, 4}, 2,  8, 0,  8,  8, 128,  0, 1},
     {"ptl",   0xb080, 4, {30,  0, 4}, 2, 12, 0,  8, 10, 128,  0, 1},
     {"dg2",   0x56a0, 8, { 0,  0, 0}, 8, 32, 0, 16,  8, 128, 16, 1},

@@ -53,10 +53,7 @@ static uint64_t pair(uint32_t low, uint32_t high) { return low | (uint64_t)high 
 static uint64_t value_at(command words) { return pair(words[0], words[1]); }
 static uint64_t address_at(command words) { return value_at(words) & ~3ull; } // without its flags
 
-static void unmodelled(command words) {
-    if (count_complaint(&counts.unmodelled_commands))
-        log_line(LOG_ALWAYS, "command %08x not modelled", words[0]);
-}
+static void unmodelled(command words) { complain(&counts.unmodelled_commands, "command %08x not modelled", words[0]); }
 
 // An unbound address reads as zero.
 static uint64_t load(const struct engine *engine, uint64_t address, bool is_64_bit) {
@@ -193,7 +190,7 @@ static enum progress run_memory_command(struct engine *engine, command words, ui
     return ADVANCED;
 }
 
-static void finish_kernel(const struct engine *engine, command sync) {
+static void finish_kernel(const struct engine *engine, command sync, uint64_t start) {
     uint64_t address = value_at(sync + 1);
     switch (bits(sync[0], 0, 2)) {
     case POST_SYNC_VALUE:
@@ -202,7 +199,7 @@ static void finish_kernel(const struct engine *engine, command sync) {
     case POST_SYNC_TIMESTAMP: {
         // Two clocks at the start, then the same two at the end. Xe2 widened them.
         bool is_64_bit = chip->graphics_ip.major >= 20;
-        uint64_t start = gpu_ticks(), end = start + 2, stamps[] = {start, start, end, end};
+        uint64_t end = gpu_ticks() + 2, stamps[] = {start, start, end, end};
         for (size_t i = 0; i < COUNT_OF(stamps); i++)
             store(engine, address + i * (is_64_bit ? 8 : 4), stamps[i], is_64_bit);
         break;
@@ -214,11 +211,15 @@ static void run_pipeline_command(const struct engine *engine, command words, uin
     uint32_t opcode = bits(words[0], 16, 16);
     if (opcode == PIPE_CONTROL) {
         post_sync(engine, bits(words[1], 14, 2), address_at(words + 2), words + 4);
-    } else if (opcode == GPGPU_WALKER) {
+        return;
+    }
+    uint64_t start = gpu_ticks();
+    emulate(engine, words, length);
+    if (opcode == GPGPU_WALKER) {
         counts.kernels++;
     } else if ((opcode & ~3u) == COMPUTE_WALKER && length >= SHORTEST_COMPUTE_WALKER) {
         counts.kernels++;
-        finish_kernel(engine, words + length - WALKER_POST_SYNC_FROM_END);
+        finish_kernel(engine, words + length - WALKER_POST_SYNC_FROM_END, start);
     }
 }
 
@@ -249,7 +250,10 @@ enum progress run_command(struct engine *engine) {
     engine->next_command += length * sizeof *words;
     switch (bits(header, 29, 3)) {
     case UNIT_MEMORY_INTERFACE: progress = run_memory_command(engine, words, length); break;
-    case UNIT_COPY: counts.copies++; break;
+    case UNIT_COPY:
+        counts.copies++;
+        emulate(engine, words, length);
+        break;
     default: run_pipeline_command(engine, words, length);
     }
 

@@ -29,6 +29,7 @@ static void start_device(void) {
     start_log();
     if (select_chip(getenv("XESHIM_DEVICE"))) {
         memory_file = create_memory();
+        start_emulator();
         start_queues();
     }
 }

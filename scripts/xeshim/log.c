@@ -4,6 +4,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sysexits.h>
+#include <unistd.h>
 
 struct counts counts;
 static enum log_level verbosity;
@@ -13,15 +15,28 @@ void start_log(void) {
     verbosity = level ? atoi(level) : LOG_ALWAYS;
 }
 
-void log_line(enum log_level level, const char *format, ...) {
-    if (level > verbosity)
-        return;
+static void print_line(const char *format, va_list arguments) {
     char line[256];
+    vsnprintf(line, sizeof line, format, arguments);
+    fprintf(stderr, "xeshim: %s\n", line);
+}
+
+void log_line(enum log_level level, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(line, sizeof line, format, arguments);
+    if (level <= verbosity)
+        print_line(format, arguments);
     va_end(arguments);
-    fprintf(stderr, "xeshim: %s\n", line);
+}
+
+void complain(_Atomic uint64_t *count, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    if ((*count)++ < 10)
+        print_line(format, arguments);
+    va_end(arguments);
+    if (is_emulating())
+        _exit(EX_SOFTWARE);
 }
 
 // Intel calls a kernel launch a walker, and a copy on the copy engine a blit.

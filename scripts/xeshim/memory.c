@@ -57,6 +57,7 @@ int create_buffer(struct drm_xe_gem_create *request) {
         return ENOMEM;
     buffers = resize(buffers, buffer_count + 1, sizeof *buffers);
     buffers[buffer_count++] = (struct buffer){file_used, request->size};
+    show_buffer_to_emulator(contents + file_used, request->size);
     file_used += (request->size + buffer_alignment - 1) & -buffer_alignment;
     request->handle = buffer_count;
     return 0;
@@ -133,7 +134,16 @@ void *translate(uint32_t vm, uint64_t address) {
             return bindings[i].memory + (address - bindings[i].address);
         }
     }
-    if (count_complaint(&counts.unbound_addresses))
-        log_line(LOG_ALWAYS, "GPU address %#lx is not bound", address);
+    complain(&counts.unbound_addresses, "GPU address %#lx is not bound", address);
     return NULL;
+}
+
+struct span *copy_bindings(uint32_t vm, size_t *count) {
+    struct span *copy = resize(NULL, binding_count + 1, sizeof *copy);
+    *count = 0;
+    for (uint32_t i = 0; i < binding_count; i++) {
+        if (bindings[i].vm == vm)
+            copy[(*count)++] = (struct span){bindings[i].address, bindings[i].size, bindings[i].memory};
+    }
+    return copy;
 }

@@ -2,10 +2,11 @@
 //
 // With it Intel's user-space driver starts, allocates, compiles and submits as it would on a GPU.
 // Of the submitted commands only the synchronisation writes are performed, so that fences and
-// events complete. Kernels and copies are counted and never run.
+// events complete. Kernels and copies are counted, and run only if there is an emulator.
 //
-//   XESHIM_DEVICE   the chip, from chips.c
-//   XESHIM_LOG      1 prints the counts at exit, 2 also every ioctl, 3 also every command
+//   XESHIM_DEVICE     the chip, from chips.c
+//   XESHIM_EMULATOR   the library of crates/xe-emulator
+//   XESHIM_LOG        1 prints the counts at exit, 2 also every ioctl, 3 also every command
 //
 // Unless noted, a function that returns `int` gives 0 or an errno value, and needs `state_lock`.
 #pragma once
@@ -52,6 +53,13 @@ int bind_memory(const struct drm_xe_vm_bind *request);
 // Returns the memory behind a GPU address, or NULL.
 void *translate(uint32_t vm, uint64_t address);
 
+struct span {
+    uint64_t address, size;
+    char *memory;
+};
+// The caller frees the array.
+struct span *copy_bindings(uint32_t vm, size_t *count);
+
 // commands.c
 
 // What a command streamer remembers from one command to the next.
@@ -66,6 +74,14 @@ struct engine {
 enum progress { ADVANCED, BLOCKED, BATCH_ENDED };
 enum progress run_command(struct engine *engine);
 void store(const struct engine *engine, uint64_t address, uint64_t value, bool is_64_bit);
+
+// emulator.c
+
+void start_emulator(void);
+bool is_emulating(void);
+void show_buffer_to_emulator(void *memory, size_t bytes);
+// Releases the lock while the command runs.
+void emulate(const struct engine *engine, const volatile uint32_t *words, uint32_t length);
 
 // queues.c
 
@@ -94,8 +110,8 @@ extern struct counts {
 void start_log(void);
 __attribute__((format(printf, 2, 3))) void log_line(enum log_level level, const char *format, ...);
 
-// Counts a complaint, and says whether it is still among the few worth printing.
-static inline bool count_complaint(_Atomic uint64_t *count) { return (*count)++ < 10; }
+// Counts a complaint, and prints the first few. With an emulator results matter, so it ends the process.
+__attribute__((format(printf, 2, 3))) void complain(_Atomic uint64_t *count, const char *format, ...);
 
 // The clocks
 
