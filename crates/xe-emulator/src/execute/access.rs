@@ -36,8 +36,16 @@ impl Thread {
                 };
                 for (lane, address) in each_lane {
                     let bytes = address as usize..address as usize + length;
-                    let bytes = shared.slm.access(bytes, how, self.index, self.signalled_at.is_some())?;
-                    transfer(&mut self.registers, access, lane, bytes);
+                    match shared.slm.access(bytes, how, self.index, self.signalled_at.is_some()) {
+                        Ok(bytes) => transfer(&mut self.registers, access, lane, bytes),
+                        Err(fault) => {
+                            let stored = &mut [0; MOST_BYTES][..length];
+                            store(&self.registers, access, lane, stored);
+                            if how != Use::Write || !shared.slm.is_repeated_store(address as usize, stored) {
+                                return Err(fault);
+                            }
+                        }
+                    }
                 }
             }
             Space::Scratch => {

@@ -1,7 +1,8 @@
 //! A work-group's shared local memory, which finds races.
 //!
 //! Between two barriers no byte may be written by one thread and used by another. Threads take turns, so it is enough
-//! to check each access against what the earlier threads did.
+//! to check each access against what the earlier threads did. Several may store the same value, as when they raise a flag:
+//! the order cannot matter.
 
 use crate::error::Fault;
 use crate::memory::poison;
@@ -92,6 +93,15 @@ impl Slm {
         }
         self.unordered.clear();
         self.unordered_at_last_barrier.clear();
+    }
+
+    /// Whether a store of these bytes would only repeat that of another thread, which nobody has looked at.
+    pub fn is_repeated_store(&self, start: usize, bytes: &[u8]) -> bool {
+        let is_used = |how: Use| {
+            let set = &self.by_earlier_threads[how as usize];
+            words_of(start..start + bytes.len()).any(|(word, bits)| set.words[word] & bits != 0)
+        };
+        self.bytes.get(start..start + bytes.len()) == Some(bytes) && USES.map(is_used) == [false, true, false]
     }
 
     #[inline(always)]
