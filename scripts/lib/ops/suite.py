@@ -39,6 +39,7 @@ def read_options() -> argparse.Namespace:
     parser.add_argument("--journal", type=Path)
     parser.add_argument("--views", choices=["near", "far"])
     parser.add_argument("--beyond-cpu", action="store_true")
+    parser.add_argument("--upstream", type=Path)
     return parser.parse_args()
 
 
@@ -56,8 +57,10 @@ class Host:
                 source = ROOT / f"ctest/suite/{library.stem}.c"
                 compiler = ROOT / "scripts/host-cc"
                 subprocess.run([compiler, library, source, "-O1", "-shared"], check=True)
+        upstream = self.options.upstream
         return program(
             self.options.place,
+            *([f"GGML_BACKEND_PATH={upstream.resolve()}"] if upstream else []),
             f"LD_PRELOAD={':'.join(map(str, libraries))}",
             f"VIEWS_SEED={self.options.seed}",
             f"VIEWS_FAR={self.options.views == 'far':d}",
@@ -158,7 +161,8 @@ class Suite:
 def default_journal(options: argparse.Namespace) -> Path:
     settings = sorted(item for item in os.environ.items() if item[0].startswith("GGML_SYCL_"))
     views = options.views and (options.views, options.seed)
-    key = hashlib.md5(options.library.read_bytes() + repr((settings, views)).encode()).hexdigest()
+    library = (options.upstream or options.library).read_bytes()
+    key = hashlib.md5(library + repr((settings, views)).encode()).hexdigest()
     host = os.environ.get("GGML_HOST", "0.27")
     return Path(os.environ["GGML_LAB"], "suite", f"{options.place}-{host}-{key[:12]}")
 

@@ -1,5 +1,6 @@
-//! The commands that set up and launch kernels. Their layouts are in the generated headers of Intel's driver.
+//! The commands that copy, and that set up and launch kernels. Intel's driver has their layouts in generated headers.
 
+mod blit;
 mod heaps;
 mod walker;
 
@@ -10,6 +11,8 @@ use crate::error::Fault;
 use crate::execute::Dispatch;
 use crate::isa::Isa;
 use crate::memory::{ADDRESS_MASK, Memory};
+
+const COPY_ENGINE: u32 = 2;
 
 // Commands of the compute pipeline, by bits 16 to 31 of their first word.
 const STATE_BASE_ADDRESS: u32 = 0x6101;
@@ -41,6 +44,7 @@ fn address_at(words: &[u32]) -> u64 {
 impl State {
     pub fn apply(&mut self, words: &[u32], memory: &Memory, isa: Isa) -> Result<Option<Launch>, Fault> {
         match bits(words[0], 16, 16) {
+            _ if bits(words[0], 29, 3) == COPY_ENGINE => blit::run(words, memory)?,
             COMPUTE_WALKER => return walker::decode(words, self, memory, isa).map(Some),
             STATE_BASE_ADDRESS => {
                 let Heaps { general, surfaces, instructions, bindless, .. } = &mut self.heaps;
