@@ -9,7 +9,8 @@
 // Whether a row is only the `candidates` that the pass before has chosen.
 CONSTANT(Bool, HAS_CANDIDATES);
 
-EXPORT(MAX_CHUNK_LENGTH, 8192);
+// With it the kernel's SLM stays within 32 KiB. `docs/architecture.md` says why it must.
+EXPORT(MAX_CHUNK_LENGTH, 7424);
 // One for each value of a byte. A group must have an item for each.
 EXPORT(N_BINS, 256);
 // The elements that an item loads before it uses any, so that it waits for memory once.
@@ -31,7 +32,7 @@ KERNEL top_k(SRC(src0),
              uint first_row,      // of this launch
              Extent chunks        // (the chunks of a row, src0's other three sizes)
 ) {
-    local uint keys[MAX_CHUNK_LENGTH], histogram[N_BINS];
+    local uint keys[MAX_CHUNK_LENGTH + N_BINS], histogram[N_BINS];
     local LastBin last_bin;
     local float slots[2][REDUCTION_SLOTS];
 
@@ -48,7 +49,8 @@ KERNEL top_k(SRC(src0),
         FOR_EACH(i, LOADS_IN_FLIGHT) {
             const uint n = min(first + i * GROUP_SIZE, count - 1), index = HAS_CANDIDATES ? candidates[n] : start + n;
             const float value = load_element(src0 + index * src0_strides.x, TYPE_F32);
-            keys[first + i * GROUP_SIZE] = unsigned_sort_key(value, true);
+            // A branch would delay the loads, so those beyond the chunk are stored to a spare element of the item's.
+            keys[min(first + i * GROUP_SIZE, MAX_CHUNK_LENGTH + LOCAL_ID)] = unsigned_sort_key(value, true);
         }
     }
 
