@@ -57,8 +57,18 @@ static inline bool is_weight_type(enum ggml_type type) {
 
 // Random values up to `scale`, of any type, as a model file would hold them. The caller frees them.
 static inline char *random_contents(const struct ggml_tensor *tensor, float scale) {
-    float *values = malloc(ggml_nelements(tensor) * sizeof(float));
     char *bytes = malloc(ggml_nbytes(tensor));
+    // Some formats take microseconds to quantize a value, so a large tensor draws its blocks from a pool.
+    enum { POOL_VALUES = 16384 };
+    if (ggml_is_quantized(tensor->type) && ggml_nelements(tensor) > POOL_VALUES) {
+        const size_t block = ggml_type_size(tensor->type), blocks = POOL_VALUES / ggml_blck_size(tensor->type);
+        const struct ggml_tensor row = {.type = tensor->type, .ne = {POOL_VALUES, 1, 1, 1}, .nb = {block}};
+        char *pool = random_contents(&row, scale);
+        for (size_t at = 0; at < ggml_nbytes(tensor); at += block) memcpy(bytes + at, pool + below(blocks) * block, block);
+        free(pool);
+        return bytes;
+    }
+    float *values = malloc(ggml_nelements(tensor) * sizeof(float));
     fill_randomly(values, ggml_nelements(tensor));
     for (int64_t i = 0; i < ggml_nelements(tensor); i++) values[i] *= scale;
     quantize_on_host(tensor, values, bytes);

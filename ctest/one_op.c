@@ -1,0 +1,108 @@
+// Runs one op on SYCL0 with random inputs, for `scripts/kernel-report`. Nothing is checked.
+//
+// usage: one_op mul_mat|mul_mat_id|flash_attn TYPE [NAME=SIZE...]
+#include "check.h"
+
+#include <err.h>
+#include <math.h>
+
+typedef struct ggml_tensor *Tensor;
+
+static char **settings;
+static int settings_used;
+
+static int size(const char *name, int otherwise) {
+    for (char **setting = settings; *setting; setting++) {
+        if (strncmp(*setting, name, strlen(name)) != 0 || (*setting)[strlen(name)] != '=') continue;
+        char *end;
+        const long value = strtol(*setting + strlen(name) + 1, &end, 10);
+        if (*end || value <= 0 || value > INT32_MAX) errx(2, "%s is not a size", *setting);
+        settings_used++;
+        return value;
+    }
+    return otherwise;
+}
+
+static int row_length(enum ggml_type type, const char *name, int otherwise) {
+    const int length = size(name, otherwise);
+    if (length % ggml_blck_size(type)) errx(2, "%s must be a multiple of %d", name, (int)ggml_blck_size(type));
+    return length;
+}
+
+// The sizes that are not given are an 8B model's, or for experts those of Qwen3-30B-A3B.
+static Tensor mul_mat(struct ggml_context *c, enum ggml_type type) {
+    const int k = row_length(type, "k", 4096);
+    Tensor weights = ggml_new_tensor_2d(c, type, k, size("rows", 14336));
+    return ggml_mul_mat(c, weights, ggml_new_tensor_2d(c, GGML_TYPE_F32, k, size("columns", 1)));
+}
+
+static Tensor mul_mat_id(struct ggml_context *c, enum ggml_type type) {
+    const int k = row_length(type, "k", 2048), tokens = size("columns", 1);
+    Tensor experts = ggml_new_tensor_3d(c, type, k, size("rows", 768), size("experts", 128));
+    Tensor ids = ggml_new_tensor_2d(c, GGML_TYPE_I32, size("used", 8), tokens);
+    if (ids->ne[0] > experts->ne[2]) errx(2, "more experts are used than there are");
+    return ggml_mul_mat_id(c, experts, ggml_new_tensor_3d(c, GGML_TYPE_F32, k, 1, tokens), ids);
+}
+
+// The tensors are laid out as in llama.cpp, where a position's heads lie side by side.
+static Tensor flash_attn(struct ggml_context *c, enum ggml_type type) {
+    const int head = row_length(type, "head", 128), heads = size("heads", 32), kv_heads = size("kv_heads", 8);
+    const int keys = size("keys", 8192), tokens = size("tokens", 1);
+    if (heads % kv_heads || tokens > keys) errx(2, "kv_heads must divide heads, and tokens be at most keys");
+    Tensor q = ggml_permute(c, ggml_new_tensor_3d(c, GGML_TYPE_F32, head, heads, tokens), 0, 2, 1, 3);
+    Tensor k = ggml_permute(c, ggml_new_tensor_3d(c, type, head, kv_heads, keys), 0, 2, 1, 3);
+    Tensor v = ggml_permute(c, ggml_new_tensor_3d(c, type, head, kv_heads, keys), 0, 2, 1, 3);
+    Tensor mask = ggml_set_name(ggml_new_tensor_2d(c, GGML_TYPE_F16, keys, tokens), "mask");
+    return ggml_flash_attn_ext(c, q, k, v, mask, 1 / sqrtf(head), 0, 0);
+}
+
+// The tokens are the last of the keys, and each sees those up to itself.
+static char *causal_mask(Tensor mask) {
+    ggml_fp16_t *values = malloc(ggml_nbytes(mask));
+    for (int64_t i = 0; i < ggml_nelements(mask); i++) {
+        const bool is_visible = i % mask->ne[0] <= mask->ne[0] - mask->ne[1] + i / mask->ne[0];
+        values[i] = ggml_fp32_to_fp16(is_visible ? 0 : -INFINITY);
+    }
+    return (char *)values;
+}
+
+// Each token gets a run of neighbouring experts, from a random one on.
+static char *expert_ids(Tensor ids, int experts) {
+    int32_t *values = malloc(ggml_nbytes(ids));
+    for (int64_t i = 0; i < ggml_nelements(ids); i++)
+        values[i] = i % ids->ne[0] ? (values[i - 1] + 1) % experts : (int32_t)below(experts);
+    return (char *)values;
+}
+
+int main(int argc, char **argv) {
+    CHECK(argc > 2);
+    ggml_backend_load_all();
+    ggml_backend_t backend = ggml_backend_init_by_name("SYCL0", NULL);
+    CHECK(backend);
+    settings = argv + 3;
+    const enum ggml_type type = type_named(argv[2]);
+    struct ggml_context *c = new_context();
+    Tensor result = !strcmp(argv[1], "mul_mat")      ? mul_mat(c, type)
+                    : !strcmp(argv[1], "mul_mat_id") ? mul_mat_id(c, type)
+                                                     : flash_attn(c, type);
+    if (settings_used != argc - 3) errx(2, "%s does not have all of these sizes", argv[1]);
+    if (!ggml_backend_supports_op(backend, result)) errx(2, "the library declines this op");
+
+    struct ggml_cgraph *graph = ggml_new_graph(c);
+    ggml_build_forward_expand(graph, result);
+    ggml_backend_buffer_t buffer = ggml_backend_alloc_ctx_tensors(c, backend);
+    CHECK(buffer);
+    if (result->op != GGML_OP_FLASH_ATTN_EXT) ggml_backend_buffer_set_usage(buffer, GGML_BACKEND_BUFFER_USAGE_WEIGHTS);
+    for (Tensor t = ggml_get_first_tensor(c); t; t = ggml_get_next_tensor(c, t)) {
+        if (t->op != GGML_OP_NONE) continue;
+        char *bytes = t->type == GGML_TYPE_I32     ? expert_ids(t, result->src[0]->ne[2])
+                      : !strcmp(t->name, "mask") ? causal_mask(t)
+                                                 : random_contents(t, 1);
+        ggml_backend_tensor_set(t, bytes, 0, ggml_nbytes(t));
+        free(bytes);
+    }
+    CHECK(ggml_backend_graph_compute(backend, graph) == GGML_STATUS_SUCCESS);
+    ggml_backend_buffer_free(buffer);
+    ggml_free(c);
+    ggml_backend_free(backend);
+}
