@@ -35,7 +35,7 @@ pub struct Grid<'a> {
 impl Emulator {
     pub fn new(chip: &str) -> Result<Self, Error> {
         let chip = CHIPS.iter().find(|known| known.name == chip).ok_or_else(|| Error::Chip(chip.into()))?;
-        let workers = (0..rayon::current_num_threads()).map(|_| Worker::new().map(Mutex::new));
+        let workers = (0..rayon::current_num_threads() as u32).map(|core| Worker::new(core).map(Mutex::new));
         let report = Report::from_environment(chip)?;
         level_zero::watch(!report.as_ref().is_some_and(Report::samples))?;
         let (workers, kernels) = (workers.collect::<Result<_, _>>()?, Kernels::new(chip.isa)?);
@@ -50,7 +50,8 @@ impl Emulator {
         let program = self.kernels.program(*entry, memory.rest_of_span(*entry).map_err(in_command)?)?;
         let kernel = level_zero::kernel_at(*entry);
         let name = kernel.as_ref().map_or("of the driver", |kernel| &kernel.name);
-        let grid = Grid { program, dispatch, memory, name, workers: &self.workers };
+        let cores = if program.asks_where_it_runs { self.chip.cores } else { usize::MAX };
+        let grid = Grid { program, dispatch, memory, name, workers: &self.workers[..cores.min(self.workers.len())] };
         match self.report.as_mut().zip(kernel.as_ref()) {
             Some((report, kernel)) => report.measure(kernel, &grid),
             None => grid.run(),
@@ -60,7 +61,7 @@ impl Emulator {
 
 impl Grid<'_> {
     fn run_group(&self, index: u64, traced: bool) -> Result<GroupTrace, Error> {
-        let mut worker = self.workers[rayon::current_thread_index().unwrap_or(0)].lock();
+        let mut worker = self.workers[rayon::current_thread_index().unwrap_or(0) % self.workers.len()].lock();
         let in_kernel = |source: Box<FaultInThread>| Error::Kernel { kernel: self.name.into(), source };
         worker.run(self.program, self.dispatch, self.memory, index, traced).map_err(in_kernel)
     }

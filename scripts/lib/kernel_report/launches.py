@@ -13,6 +13,7 @@ ROOT = Path(__file__).resolve().parents[3]
 CHECKSUM_BYTES = 16
 # They run once for each weight, and not for each token.
 REORDERS = re.compile(r"^reorder$|reorder_qw")
+SYCL_PLUMBING = {"props_kernel", "lauch_kernel", "nd_item", "half_impl", "ggml_sycl_esimd", "ggml_type"}
 
 
 @dataclass(frozen=True)
@@ -61,10 +62,10 @@ def read_binaries(log: str, cache: Path) -> dict[int, Binary]:
 
 
 def readable(name: str) -> str:
-    """SYCL names a kernel after the type of a lambda. The function around that says enough."""
+    """SYCL names a kernel after the type of a lambda. The first functions in that say enough."""
     demangled = subprocess.run(["c++filt", name], capture_output=True, text=True, check=True).stdout
-    function = re.search(r"([\w:]+(?:<[^()]*(?:\(\w+\)[^()]*)*?>)?)\(", demangled)
-    return function[1] if function else demangled.strip()
+    words = dict.fromkeys(re.findall(r"\b[a-z]\w*_\w+", demangled))
+    return " ".join([word for word in words if word not in SYCL_PLUMBING][:2]) or name
 
 
 def read_launches(report: Path, binaries: dict[int, Binary]) -> list[Launch]:

@@ -7,7 +7,7 @@ use super::slm::Use;
 use super::thread::Thread;
 use crate::commands::Surface;
 use crate::error::Fault;
-use crate::isa::message::{Access, Atomic, Direction, Space};
+use crate::isa::message::{Access, Atomic, Direction, Space, Spill};
 use crate::memory::ADDRESS_MASK;
 use std::slice;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -89,12 +89,29 @@ impl Thread {
         }
 
         if let Some(trace) = &mut self.trace {
-            // For the caches, each thread's scratch lies beyond all real addresses.
-            let base = if access.space == Space::Scratch { ADDRESS_MASK + 1 + (self.serial << 20) } else { 0 };
+            let base = if access.space == Space::Scratch { scratch_address(self.serial) } else { 0 };
             match access.space {
                 Space::Slm => trace.record_slm(addresses, length),
                 _ => trace.record_global(addresses.iter().map(|address| (base + (address & ADDRESS_MASK), length))),
             }
+        }
+        Ok(())
+    }
+
+    /// Word `i` belongs to lane `i`, and the lanes repeat if there are more words.
+    pub fn spill(&mut self, spill: &Spill, lanes: u32, mask: u32) -> Result<(), Fault> {
+        let (offset, bytes, size) = (spill.scratch.start as u64, spill.scratch.len(), self.scratch.len() as u64);
+        let outside = Fault::Outside { what: "scratch", offset, bytes, size };
+        let scratch = self.scratch.get_mut(spill.scratch.clone()).ok_or(outside)?;
+        let registers = &mut self.registers.0[spill.register..][..bytes];
+        let (from, to) = if spill.direction == Direction::Store { (registers, scratch) } else { (scratch, registers) };
+        for (word, (from, to)) in from.chunks(4).zip(to.chunks_mut(4)).enumerate() {
+            if mask >> (word as u32 % lanes.count_ones()) & 1 == 1 {
+                to.copy_from_slice(from);
+            }
+        }
+        if let Some(trace) = &mut self.trace {
+            trace.record_global([(scratch_address(self.serial) + offset, bytes)].into_iter());
         }
         Ok(())
     }
@@ -140,6 +157,11 @@ impl Thread {
         }
         Ok(())
     }
+}
+
+/// For the model of the caches, each thread's scratch lies beyond all real addresses.
+fn scratch_address(thread: u64) -> u64 {
+    ADDRESS_MASK + 1 + (thread << 20)
 }
 
 /// For memory that no other CPU thread has.

@@ -5,7 +5,7 @@ use super::thread::{Stop, Thread};
 use super::trace::ThreadTrace;
 use crate::commands::Heaps;
 use crate::error::{Error, Fault, FaultInThread};
-use crate::isa::operand::{ACCUMULATORS, CONTROL};
+use crate::isa::operand::{ACCUMULATORS, CONTROL, CORE, STATE};
 use crate::isa::{Isa, Program};
 use crate::memory::{Memory, Span, poison};
 
@@ -46,7 +46,7 @@ impl Dispatch {
         [0, 1, 2].map(|axis| self.first_group[axis] + id[axis] as u32)
     }
 
-    fn start(&self, thread: &mut Thread, index: usize, group: [u32; 3], isa: Isa) {
+    fn start(&self, thread: &mut Thread, index: usize, group: [u32; 3], core: u32, isa: Isa) {
         let (size, registers) = (isa.register_bytes(), &mut thread.registers);
         poison(&mut registers.0[..self.registers * size]);
         poison(&mut registers.0[ACCUMULATORS..CONTROL]);
@@ -80,7 +80,15 @@ impl Dispatch {
         poison(&mut thread.scratch);
         thread.index = index;
         let all_channels = u32::MAX >> (32 - self.simd);
-        thread.restart(if index + 1 == self.threads { self.last_channels & all_channels } else { all_channels });
+        let channels = if index + 1 == self.threads { self.last_channels & all_channels } else { all_channels };
+        let (slot, engine) = (index as u32 % 8, index as u32 / 8);
+        let place = match isa {
+            Isa::XeHpg => slot | (engine & 3) << 4 | (engine >> 2) << 7 | core << 9,
+            Isa::Xe2 => slot | engine << 4,
+        };
+        thread.registers.set(STATE, [place, 0, channels]);
+        thread.registers.set(CORE, core);
+        thread.restart(channels);
     }
 }
 
@@ -98,13 +106,15 @@ pub struct Worker {
     #[allow(clippy::vec_box, reason = "a thread is 20 KB, and moves between lists")]
     idle: Vec<Box<Thread>>,
     slm: Slm,
+    core: u32,
 }
 
 impl Worker {
-    pub fn new() -> Result<Self, Error> {
+    /// `core` is the one that its threads believe that they run on.
+    pub fn new(core: u32) -> Result<Self, Error> {
         let has_features =
             is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c");
-        has_features.then(|| Self { idle: Vec::new(), slm: Slm::default() }).ok_or(Error::Cpu)
+        has_features.then(|| Self { idle: Vec::new(), slm: Slm::default(), core }).ok_or(Error::Cpu)
     }
 
     /// Gives a trace for each thread if `traced`.
@@ -131,7 +141,7 @@ impl Worker {
                 // In a kernel without barriers each thread ends before the next starts, so one serves for all.
                 let mut thread = past_barrier.next().unwrap_or_else(|| {
                     let mut thread = self.idle.pop().unwrap_or_else(Thread::new);
-                    dispatch.start(&mut thread, index, group, program.isa);
+                    dispatch.start(&mut thread, index, group, self.core, program.isa);
                     thread.serial = group_index * dispatch.threads as u64 + index as u64;
                     thread.trace = traced.then(ThreadTrace::default);
                     thread

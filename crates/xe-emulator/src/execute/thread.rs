@@ -117,6 +117,7 @@ impl Thread {
                 },
                 Operation::Send(Message::Access(access)) => self.access(shared, access, enabled & predicate)?,
                 Operation::Send(Message::Block2d(block)) => self.block_2d(shared, block, enabled & predicate)?,
+                Operation::Send(Message::Spill(spill)) => self.spill(spill, instruction.lanes, enabled & predicate)?,
                 Operation::Send(Message::Fence) => {}
                 Operation::Send(Message::SignalBarrier(at)) => self.signal(*at, shared.dispatch.threads)?,
                 Operation::Send(Message::EndOfThread) => return Ok(Stop::Ended),

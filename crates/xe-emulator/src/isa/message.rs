@@ -2,10 +2,12 @@
 
 use super::Isa;
 use crate::bits;
+use std::ops::Range;
 
 pub enum Message {
     Access(Access),
     Block2d(Block2d),
+    Spill(Spill),
     /// Threads run in turn and there are no caches, so it has nothing to do.
     Fence,
     /// The offset of the register that describes the barrier.
@@ -94,6 +96,13 @@ pub struct Block2d {
     pub bypasses_l1: bool,
 }
 
+/// Xe-HPG's older message for moving whole registers to or from scratch.
+pub struct Spill {
+    pub direction: Direction,
+    pub register: usize,
+    pub scratch: Range<usize>,
+}
+
 /// A `send`, as the disassembler gives it.
 pub struct Send<'a> {
     pub unit: &'a str,
@@ -118,6 +127,7 @@ impl Send<'_> {
             ("ugm" | "slm" | "tgm", 0x1f) => Some(Message::Fence),
             ("ugm", 0x03 | 0x07) if isa == Isa::Xe2 => self.block_2d().map(Message::Block2d),
             ("ugm" | "slm", _) => self.access(isa).map(Message::Access),
+            ("dc0", _) if bits(self.descriptor, 18, 1) == 1 => self.spill().map(Message::Spill),
             ("dc0", _) => self.argument_block().map(Message::Access),
             _ => None,
         }
@@ -212,6 +222,15 @@ impl Send<'_> {
             offset: [signed(self.extended >> 12, 10), signed(self.extended >> 22, 10)],
             bypasses_l1: self.bypasses_l1(),
         })
+    }
+
+    fn spill(&self) -> Option<Spill> {
+        let (start, bytes) = (32 * bits(self.descriptor, 0, 12) as usize, 32 << bits(self.descriptor, 12, 2));
+        let (direction, register) = match bits(self.descriptor, 17, 1) {
+            0 => (Direction::Load, self.payload.result?),
+            _ => (Direction::Store, self.payload.data),
+        };
+        Some(Spill { direction, register, scratch: start..start + bytes })
     }
 
     /// Xe-HPG's kernels fetch their arguments with an older message, whose address is the third word of a header.

@@ -11,8 +11,11 @@ pub const ADDRESSES: usize = FLAGS + 64;
 pub const CONTROL: usize = ADDRESSES + 64;
 /// `ce0`, the channels that are active.
 pub const ACTIVE_CHANNELS: usize = CONTROL + 64;
+/// `sr0` and `msg0`, which say on which engine and core the thread runs.
+pub const STATE: usize = ACTIVE_CHANNELS + 64;
+pub const CORE: usize = STATE + 64;
 /// What is written to `null` lands here.
-pub const NULL: usize = ACTIVE_CHANNELS + 64;
+pub const NULL: usize = CORE + 64;
 /// Vectors are read whole even if only their first lanes count, so there is room after the last register.
 pub const FILE_BYTES: usize = NULL + 2048;
 
@@ -138,6 +141,8 @@ pub fn register(text: &str, element_bytes: usize, isa: Isa) -> Option<usize> {
         "a" => ADDRESSES,
         "cr" => CONTROL,
         "ce" => ACTIVE_CHANNELS,
+        "sr" if index == 0 && matches!(element * element_bytes, 0 | 8) => STATE,
+        "msg" if index == 0 && element == 0 => CORE,
         "null" => NULL,
         _ => return None,
     };

@@ -29,7 +29,8 @@ impl Program {
             Line::new(text, isa).instruction(&target)
         };
         let (instructions, schedules) = listing.iter().map(parse).unzip();
-        let mut program = Self { isa, instructions, schedules, listing };
+        let asks_where_it_runs = text.contains("sr0.0");
+        let mut program = Self { isa, instructions, schedules, listing, asks_where_it_runs };
         program.mark_reconvergence();
         if isa == Isa::XeHpg {
             program.drop_dummy_dpas();

@@ -107,6 +107,7 @@ impl Schedule {
                 schedule.route = match message {
                     Message::Access(access) => route(access.space, access.direction, access.bypasses_l1),
                     Message::Block2d(block) => route(Space::Flat, block.direction, block.bypasses_l1),
+                    Message::Spill(spill) => route(Space::Scratch, spill.direction, false),
                     Message::Fence | Message::SignalBarrier(_) | Message::EndOfThread => None,
                 };
             }
