@@ -77,6 +77,7 @@ static void add_kernels_of(enum ggml_type type) {
     }
     add(moe_down(type), LOOSE);
     add(ggml_get_rows(c, weights, ids(4, 1)), TIGHT);
+    ggml_build_forward_expand(graph, ggml_set_rows(c, of(type, 256, 8, 1), floats(256, 2, 1), ids(2, 1)));
     // The CPU has this op only for floats and for quantized formats.
     if (type != GGML_TYPE_F16) add(ggml_out_prod(c, of(type, 256, 8, 1), floats(8, 8, 1)), LOOSE);
     if (!takes_cache(type, false)) return;

@@ -1,7 +1,9 @@
-//! Intel's compiler builds every module of the library, for every chip.
+//! Intel's compiler builds every module of the library for every chip, and where there is an emulator each gives the
+//! CPU's results.
 
-use harness::{NEWEST, Run, Variant, c_program, on};
+use harness::{NEWEST, Outcome, Run, Variant, c_program, on};
 use std::collections::HashSet;
+use std::process::Command;
 use tempfile::TempDir;
 
 /// These kernels only serve those that use the matrix units.
@@ -40,16 +42,8 @@ fn modules() -> Vec<Module> {
     modules
 }
 
-fn builds_every_module(chip: &str, has_matrix_units: bool) {
-    let (program, cache) = (c_program("every_kernel", NEWEST, &[]), TempDir::new().unwrap());
-    let run = |setting: &str| {
-        let cache = format!("SYCL_CACHE_DIR={}", cache.path().display());
-        on(&format!("driver:{chip}"), NEWEST).with(["GGML_SYCL_DEBUG=1", &cache, setting, &program])
-    };
-    // No kernel runs here, so the start-up check gets as far as its wrong answer.
-    let check = run("GGML_SYCL_SELF_CHECK=1").fails();
-    assert!(check.log().says("the start-up check computed"), "{}", check.stderr);
-    let outcomes = [check, run("GGML_SYCL_ENABLE_XMX=1").succeeds(), run("GGML_SYCL_ENABLE_XMX=0").succeeds()];
+/// Every module that the chip can use must be among those that the runs compiled.
+fn assert_reached_all(outcomes: &[Outcome], chip: &str, has_matrix_units: bool) {
     let compiled: Vec<_> = outcomes.iter().flat_map(|outcome| outcome.log().compiled()).collect();
     let names: HashSet<_> = compiled.iter().map(Variant::module).collect();
 
@@ -61,18 +55,48 @@ fn builds_every_module(chip: &str, has_matrix_units: bool) {
         let has_twin = built.iter().any(|other| other.spirv_hash == module.spirv_hash);
         assert!(has_twin, "ctest/every_kernel.c does not reach {} on {chip}", module.name);
     }
+    println!("{chip}: {} modules in {} variants", built.len(), compiled.len());
+}
+
+fn run(place: &str, cache: &TempDir, setting: &str, program: &str) -> Command {
+    let cache = format!("SYCL_CACHE_DIR={}", cache.path().display());
+    on(place, NEWEST).with(["GGML_SYCL_DEBUG=1", &cache, setting, &c_program(program, NEWEST, &[])])
+}
+
+fn builds_every_module(chip: &str, has_matrix_units: bool) {
+    let cache = TempDir::new().unwrap();
+    let run = |setting| run(&format!("driver:{chip}"), &cache, setting, "every_kernel").with(["unchecked"]);
+    // No kernel runs here, so the start-up check gets as far as its wrong answer.
+    let check = run("GGML_SYCL_SELF_CHECK=1").fails();
+    assert!(check.log().says("the start-up check computed"), "{}", check.stderr);
+    let outcomes = [check, run("GGML_SYCL_ENABLE_XMX=1").succeeds(), run("GGML_SYCL_ENABLE_XMX=0").succeeds()];
+    assert_reached_all(&outcomes, chip, has_matrix_units);
+}
+
+fn runs_every_module(chip: &str, has_matrix_units: bool) {
+    let cache = TempDir::new().unwrap();
+    let run = |setting, program| run(&format!("emu:{chip}"), &cache, setting, program).succeeds();
+    let mut outcomes = vec![run("GGML_SYCL_ENABLE_XMX=0", "every_kernel"), run("GGML_SYCL_ENABLE_XMX=0", "quantizing")];
+    outcomes.extend(has_matrix_units.then(|| run("GGML_SYCL_ENABLE_XMX=1", "every_kernel")));
+    assert_reached_all(&outcomes, chip, has_matrix_units);
+
+    let launches = outcomes.iter().flat_map(|outcome| outcome.emulated().launches());
+    let executed: HashSet<_> = launches.map(|launch| launch.module).collect();
+    assert_eq!(executed.len(), outcomes.iter().map(|outcome| outcome.log().compiled().len()).sum::<usize>());
+    outcomes.iter().for_each(|outcome| crate::emulated::assert_slm_is_small(outcome.emulated()));
 }
 
 macro_rules! chips {
-    ($($chip:ident: $has_matrix_units:literal),*) => {
-        mod intels_compiler_builds_every_module_for {
+    ($name:ident, $test:ident, $($chip:ident: $has_matrix_units:literal),*) => {
+        mod $name {
             $(#[test]
             #[ignore = "only with --long"]
             fn $chip() {
-                super::builds_every_module(stringify!($chip), $has_matrix_units);
+                super::$test(stringify!($chip), $has_matrix_units);
             })*
         }
     };
 }
 
-chips!(bmg: true, lnl: true, ptl: true, dg2: true, mtl: false, tgllp: false);
+chips!(every_module_gives_the_cpus_results_on, runs_every_module, bmg: true, lnl: true, dg2: true, mtl: false);
+chips!(intels_compiler_builds_every_module_for, builds_every_module, ptl: true, tgllp: false);

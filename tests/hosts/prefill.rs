@@ -3,7 +3,8 @@
 use crate::models::Perplexity;
 use harness::on;
 use harness::{
-    DEBIAN, MachineCode, NEWEST, Outcome, Run, cases_of_the_cpu, first_number, is_long, machine_code, model,
+    DEBIAN, MachineCode, NEWEST, Outcome, Run, cases_of_the_cpu, first_number, is_long, kernel_report, machine_code,
+    model,
 };
 use std::sync::LazyLock;
 use xxhash_rust::xxh3::xxh3_64;
@@ -146,8 +147,8 @@ fn a_real_prefill_has_dpas_just_where_the_chip_has_it() {
         for format in ["q5_0", "q8_0", "q4_k", "q6_k"] {
             variants.extend(variants_of(&kernels, matmul, Some(format)));
         }
-        assert!(variants.iter().all(|code| code.others_per_dpas.is_some() == has_dpas), "{chip}: {variants:#?}");
-        assert!(has_dpas || kernels.iter().all(|code| code.others_per_dpas.is_none()));
+        assert!(variants.iter().all(|code| code.has_dpas == has_dpas), "{chip}: {variants:#?}");
+        assert!(has_dpas || kernels.iter().all(|code| !code.has_dpas));
     }
 }
 
@@ -170,11 +171,13 @@ fn no_prefill_kernel_spills_on_intels_compiler() {
 
 #[test]
 fn the_matmuls_main_loops_have_at_most_eight_other_instructions_per_dpas() {
-    let formats = ["q4_0", "q4_k", "q8_0"];
-    let kernels = machine_code("bmg", 512, &formats);
-    for format in formats {
-        for code in variants_of(&kernels, "mul_mat_xmx", Some(format)) {
-            assert!(code.others_per_dpas.is_some_and(|others| others <= 8.0), "{code:?}");
-        }
+    for format in ["q4_0", "q4_k", "q8_0"] {
+        // What longer rows add is the main loop's.
+        let [short, long] = ["k=512", "k=1024"].map(|k| {
+            let report = kernel_report(&["bmg", "mul_mat", format, k, "rows=4096", "columns=512"]);
+            ["Instructions", "dpas"].map(|heading| report.number("mul_mat_xmx", heading))
+        });
+        let others = (long[0] - short[0]) / (long[1] - short[1]) - 1.0;
+        assert!((1.0..=8.0).contains(&others), "{format}: {others}");
     }
 }

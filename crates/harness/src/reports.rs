@@ -1,61 +1,93 @@
 //! Runs the scripts that check kernels, and reads their reports.
 
 use crate::text::number_after;
-use crate::{Run, Variant, lines_after, script};
+use crate::{Emulated, Outcome, Run, Variant, first_number, lines_after, script};
+use std::fmt;
 
 /// A run of `scripts/ops suite` in which every case passed.
-#[derive(Debug)]
-pub struct Suite {
-    report: String,
+pub struct Suite(Outcome);
+
+impl fmt::Debug for Suite {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(&self.0.stdout)
+    }
 }
 
 /// A failure shows the seed with which the cases were chosen.
 #[track_caller]
 pub fn op_suite(place: &str, host: &str, options: &[&str]) -> Suite {
-    let report = script("ops").env("GGML_HOST", host).args(["suite", place]).args(options).succeeds().stdout;
-    print!("{report}");
-    Suite { report }
+    let outcome = script("ops").env("GGML_HOST", host).args(["suite", place]).args(options).succeeds();
+    print!("{}", outcome.stdout);
+    Suite(outcome)
 }
 
 impl Suite {
     pub fn passed(&self) -> u64 {
-        number_after(&self.report, "\npassed ") as u64
+        number_after(&self.0.stdout, "\npassed ") as u64
+    }
+
+    #[track_caller]
+    pub fn emulated(&self) -> &Emulated {
+        self.0.emulated()
     }
 
     /// With `--views`: how many operands were passed as views.
     pub fn views(&self) -> u64 {
-        number_after(&self.report, "operands as views:") as u64
+        number_after(&self.0.stdout, "operands as views:") as u64
     }
 
     /// With `--views`: the ops that took no view at all.
     pub fn ops_without_views(&self) -> Vec<&str> {
-        lines_after(&self.report, "ops that took none:")[0].split_whitespace().collect()
+        lines_after(&self.0.stdout, "ops that took none:")[0].split_whitespace().collect()
     }
 }
 
-/// A row of `scripts/kernel-report`.
+/// The tables that `scripts/kernel-report` printed.
+pub struct KernelReport(String);
+
+/// Panics if a kernel spills.
+#[track_caller]
+pub fn kernel_report(arguments: &[&str]) -> KernelReport {
+    KernelReport(script("kernel-report").args(arguments).succeeds().stdout)
+}
+
+impl KernelReport {
+    /// The first cell of each row of the first table that has this heading, with the cell under it.
+    #[track_caller]
+    fn column(&self, heading: &str) -> Vec<(&str, &str)> {
+        let mut rows = self.0.lines().map(|line| line.split('|').skip(1).map(str::trim).collect::<Vec<_>>());
+        let Some(index) = rows.find_map(|cells| cells.iter().position(|cell| *cell == heading)) else {
+            panic!("no table has {heading:?}:\n{}", self.0)
+        };
+        rows.skip(1).take_while(|cells| !cells.is_empty()).map(|cells| (cells[0], cells[index])).collect()
+    }
+
+    /// Takes the name of a row, without its number and its format.
+    #[track_caller]
+    pub fn text(&self, row: &str, heading: &str) -> &str {
+        let found = self.column(heading).into_iter().find(|(name, _)| name.split(' ').any(|word| word == row));
+        let Some((_, cell)) = found else { panic!("{heading:?} has no row {row:?}:\n{}", self.0) };
+        cell
+    }
+
+    #[track_caller]
+    pub fn number(&self, row: &str, heading: &str) -> f64 {
+        first_number(&self.text(row, heading).replace(',', ""))
+    }
+}
+
+/// A row of `scripts/kernel-report --compile-only`.
 #[derive(Debug)]
 pub struct MachineCode {
     pub variant: Variant,
-    /// The main loop's other instructions for each `dpas`. `None` if the kernel has no `dpas`.
-    pub others_per_dpas: Option<f64>,
+    pub has_dpas: bool,
 }
 
 /// The kernels that Intel's compiler builds for a batch of `columns`, of these types or this model. Panics if one
 /// spills.
 #[track_caller]
 pub fn machine_code(chip: &str, columns: u32, types_or_model: &[&str]) -> Vec<MachineCode> {
-    fn cells(row: &str) -> Vec<&str> {
-        row.split('|').skip(1).map(str::trim).collect()
-    }
-
-    let report = script("kernel-report").args([chip, &columns.to_string()]).args(types_or_model).succeeds().stdout;
-    let headings = cells(report.lines().next().unwrap());
-    let column = headings.iter().position(|heading| *heading == "Other instructions a dpas").unwrap();
-    let mut kernels = Vec::new();
-    for row in report.lines().skip(2).map(cells) {
-        let others_per_dpas = if row[column].is_empty() { None } else { Some(row[column].parse().unwrap()) };
-        kernels.push(MachineCode { variant: Variant::parse(row[0]), others_per_dpas });
-    }
-    kernels
+    let report = kernel_report(&[&["--compile-only", chip, &columns.to_string()], types_or_model].concat());
+    let read = |(variant, has_dpas)| MachineCode { variant: Variant::parse(variant), has_dpas: has_dpas == "yes" };
+    report.column("Has dpas").into_iter().map(read).collect()
 }

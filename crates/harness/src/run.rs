@@ -2,7 +2,7 @@
 
 use crate::build::build_folder;
 use crate::lab::lab;
-use crate::{Counters, Log, in_checkout};
+use crate::{Counters, Emulated, Log, in_checkout};
 use std::ffi::OsStr;
 use std::process::{Command, ExitStatus, Stdio};
 use tempfile::TempDir;
@@ -62,12 +62,17 @@ impl Run for Command {
         if is_simulated(self) {
             self.env("ZE_SIM_REPORT", &report);
         }
+        let launches = folder.path().join("launches");
+        if self.get_args().any(|word| word.as_encoded_bytes().starts_with(b"emu:")) {
+            self.env("XE_EMULATOR_REPORT", &launches);
+        }
         let output = self.output().unwrap_or_else(|error| panic!("{self:.300?} does not start: {error}"));
         let outcome = Outcome {
             status: output.status,
             stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
             stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
             counters: Counters::read(&report),
+            emulated: Emulated::read(&launches),
         };
         // A test that expects its program to fail must not take a missing installation for that failure.
         let missing = outcome.stderr.lines().find(|line| line.contains(" is missing; run `scripts/setup "));
@@ -112,6 +117,7 @@ pub struct Outcome {
     pub stderr: String,
     /// `None` unless the simulated driver started.
     pub counters: Option<Counters>,
+    emulated: Option<Emulated>,
 }
 
 impl Outcome {
@@ -136,6 +142,13 @@ impl Outcome {
     pub fn sim(&self) -> &Counters {
         let Some(counters) = &self.counters else { panic!("the simulated driver never started: {}", self.summary()) };
         counters
+    }
+
+    /// The launches that the emulator ran. Panics if it never started.
+    #[track_caller]
+    pub fn emulated(&self) -> &Emulated {
+        let Some(emulated) = &self.emulated else { panic!("the emulator never started: {}", self.summary()) };
+        emulated
     }
 
     /// The status, the end of each output, and the cases that failed.

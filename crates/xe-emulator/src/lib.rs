@@ -3,6 +3,8 @@
 //! xeshim follows the commands that Intel's real driver submits, and hands over those that launch kernels. By then the
 //! driver has compiled and relocated the code and laid out its arguments, so any Level Zero program runs.
 
+#[cfg(test)]
+mod assembly;
 mod chip;
 mod commands;
 mod emulator;

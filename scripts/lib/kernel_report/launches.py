@@ -1,4 +1,4 @@
-"""Runs a program under Intel's driver, and reads what was compiled and what the emulator measured."""
+"""Runs a program under Intel's driver, and reads what was compiled and what was measured."""
 
 import json
 import re
@@ -13,7 +13,14 @@ ROOT = Path(__file__).resolve().parents[3]
 CHECKSUM_BYTES = 16
 # They run once for each weight, and not for each token.
 REORDERS = re.compile(r"^reorder$|reorder_qw")
-SYCL_PLUMBING = {"props_kernel", "lauch_kernel", "nd_item", "half_impl", "ggml_sycl_esimd", "ggml_type"}
+SYCL_PLUMBING = {
+    "props_kernel",
+    "lauch_kernel",
+    "nd_item",
+    "half_impl",
+    "ggml_sycl_esimd",
+    "ggml_type",
+}
 
 
 @dataclass(frozen=True)
@@ -99,11 +106,13 @@ def run(
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "report")
         report.touch()
-        # Only an empty cache makes the library name each variant's file. The checks fail on a sample.
+        # Only with an empty cache does the log name each variant's file.
         settings = [f"SYCL_CACHE_DIR={folder}", "GGML_SYCL_DEBUG=1", "GGML_SYCL_SELF_CHECK=0"]
         settings += ["GGML_SYCL_TIMEOUT=0", f"XE_EMULATOR_REPORT={report}"]
         settings += ["XE_EMULATOR_ESTIMATE=1", f"XE_EMULATOR_SAMPLE={sample}"]
         log = execute(f"{'driver' if sample is None else 'emu'}:{chip}", library, settings, program)
         binaries = read_binaries(log, Path(folder, "ggml-sycl"))
         launches = read_launches(report, binaries)
-    return [binary for binary in binaries.values() if not REORDERS.search(binary.variant.split()[0])], launches
+    return [
+        binary for binary in binaries.values() if not REORDERS.search(binary.variant.split()[0])
+    ], launches

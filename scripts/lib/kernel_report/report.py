@@ -48,7 +48,19 @@ def program_for(subject: list[str], folder: str) -> list[str]:
     if not first.isdigit():
         sys.exit(f"kernel-report: {first} is no batch size, case, or op with a type; see --help")
     if rest and rest[0].endswith(".gguf"):
-        return ["llama-bench", "-v", "-m", rest[0], "-p", first, "-n", "0", "-r", "1", "--no-warmup"]
+        return [
+            "llama-bench",
+            "-v",
+            "-m",
+            rest[0],
+            "-p",
+            first,
+            "-n",
+            "0",
+            "-r",
+            "1",
+            "--no-warmup",
+        ]
     formats = sorted(path.stem for path in ROOT.glob("spirv/quant/formats/*.h"))
     return [built("model_kernels", folder), first, *(rest or [*formats, "f16"])]
 

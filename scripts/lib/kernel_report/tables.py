@@ -34,7 +34,9 @@ def print_table(headings: list[str], rows: list[list[str]]) -> None:
 
 
 def print_binaries(binaries: list[Binary]) -> None:
-    rows = [[one.variant, str(one.spilled_bytes), "yes" if one.has_dpas else "no"] for one in binaries]
+    rows = [
+        [one.variant, str(one.spilled_bytes), "yes" if one.has_dpas else "no"] for one in binaries
+    ]
     print_table(["Kernel", "Spilled bytes", "Has dpas"], sorted(rows))
 
 

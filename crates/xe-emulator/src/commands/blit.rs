@@ -21,7 +21,8 @@ enum Source {
 
 pub fn run(words: &[u32], memory: &Memory) -> Result<(), Fault> {
     let unknown = || Fault::Unknown("this kind of copy".into());
-    let rows = |address: usize, pitch: usize| Rows(address_at(&words[address..]), u64::from(bits(words[pitch], 0, 18)) + 1);
+    let rows =
+        |address: usize, pitch: usize| Rows(address_at(&words[address..]), u64::from(bits(words[pitch], 0, 18)) + 1);
     let (width, height, dst, source) = match bits(words[0], 22, 7) {
         opcode @ (MEM_COPY | MEM_SET) => {
             let height = match bits(words[0], 17, 3) {

@@ -21,7 +21,7 @@ const CFE_STATE: u32 = 0x7200;
 const COMPUTE_WALKER: u32 = 0x7208;
 const BINDING_TABLE_POOL_ALLOC: u32 = 0x7919;
 /// They concern caches, preemption, ray tracing and the 3D pipeline.
-const WITHOUT_EFFECT: [u32; 7] = [0x6003, 0x6102, 0x6106, 0x6109, 0x610b, 0x680b, 0x6904];
+const WITHOUT_EFFECT: [u32; 8] = [0x6003, 0x6102, 0x6106, 0x6109, 0x610b, 0x680b, 0x6904, 0xac00];
 
 /// What a queue remembers from one command to the next.
 #[derive(Default)]

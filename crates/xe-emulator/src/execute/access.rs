@@ -217,7 +217,8 @@ fn collect<const BYTES: usize>(registers: &Registers, at: usize, pitch: usize, b
 }
 
 fn atomic_result(registers: &Registers, access: &Access, atomic: Atomic, lane: usize, old: u32) -> u32 {
-    let [first, second]: [u32; 2] = [0, access.register_pitch].map(|at| registers.get(access.payload.data + at + 4 * lane));
+    let [first, second]: [u32; 2] =
+        [0, access.register_pitch].map(|at| registers.get(access.payload.data + at + 4 * lane));
     match atomic {
         Atomic::Increment => old.wrapping_add(1),
         Atomic::Decrement => old.wrapping_sub(1),

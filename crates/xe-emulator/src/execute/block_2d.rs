@@ -56,7 +56,10 @@ impl Shape {
             (self.blocks * self.width * size <= MOST_ROW_BYTES, "the blocks are at most 64 bytes wide in all"),
             (self.height <= if is_store { 8 } else { 32 }, "a load has at most 32 rows, and a store 8"),
             (self.blocks == 1 || !(is_store || message.transposed), "a store or a transposed load has one block"),
-            (!message.transposed || (size >= 4 && self.width * size <= 32), "a transposed block has up to 8 words a row"),
+            (
+                !message.transposed || (size >= 4 && self.width * size <= 32),
+                "a transposed block has up to 8 words a row",
+            ),
             (!message.vnni || (size < 4 && (self.height * size).is_multiple_of(4)), "VNNI rows fill whole words"),
         ];
         rules.iter().find(|(holds, _)| !holds).map_or(Ok(()), |(_, rule)| Err(Fault::Block2d(rule)))

@@ -67,7 +67,8 @@ fn integer_sums<const N: usize>(
         Precision::Integer { bits, signed } => (usize::from(bits), if signed { -1 } else { (1 << bits) - 1 }),
         _ => unreachable!("both factors are integers, or neither"),
     });
-    let field = |word: i32, first_bit: usize, bits: usize, mask: i32| word << (32 - bits - first_bit) >> (32 - bits) & mask;
+    let field =
+        |word: i32, first_bit: usize, bits: usize, mask: i32| word << (32 - bits - first_bit) >> (32 - bits) & mask;
     let depth = STEPS * 32 / a_bits.max(b_bits);
     for k in 0..depth {
         let words: [i32; N] = registers.get(dpas.b.0 + k * b_bits / 32 * 4 * N);

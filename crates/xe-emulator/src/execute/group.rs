@@ -62,7 +62,8 @@ impl Dispatch {
                 (id[axis], rest) = (rest % self.group_size[axis], rest / self.group_size[axis]);
             }
             for channel in 0..self.simd {
-                (0..self.local_ids).for_each(|axis| registers.set(size + axis * id_bytes + 2 * channel, id[axis] as u16));
+                (0..self.local_ids)
+                    .for_each(|axis| registers.set(size + axis * id_bytes + 2 * channel, id[axis] as u16));
                 for axis in self.walk_order {
                     id[axis] += 1;
                     if id[axis] < self.group_size[axis] {

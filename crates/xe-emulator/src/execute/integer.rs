@@ -8,7 +8,9 @@ use crate::isa::operand::{Operand, Type};
 use bytemuck::Pod;
 use num_traits::{AsPrimitive, PrimInt, WrappingAdd, WrappingMul, WrappingSub};
 
-pub trait Integer: Pod + PrimInt + WrappingAdd + WrappingSub + WrappingMul + AsPrimitive<i64> + AsPrimitive<f32> {
+pub trait Integer:
+    Pod + PrimInt + WrappingAdd + WrappingSub + WrappingMul + AsPrimitive<i64> + AsPrimitive<f32>
+{
     const BITS: usize = 8 * size_of::<Self>();
 
     /// Keeps the low bits.
@@ -155,7 +157,8 @@ pub fn execute<T: Integer, const N: usize>(registers: &mut Registers, alu: &Alu,
         (Opcode::Bfn(table), _) => {
             let row = |index: u8| T::from_i64(-i64::from(table >> index & 1));
             let choose = |by: T, clear: T, set: T| by & set | !by & clear;
-            let half = |a: T, b: T, at: u8| choose(b, choose(a, row(at), row(at + 1)), choose(a, row(at + 2), row(at + 3)));
+            let half =
+                |a: T, b: T, at: u8| choose(b, choose(a, row(at), row(at + 1)), choose(a, row(at + 2), row(at + 3)));
             lanes!(|i| choose(c[i], half(a[i], b[i], 0), half(a[i], b[i], 4)))
         }
         (Opcode::Shl, _) => lanes!(|i| a[i] << count(b[i])),

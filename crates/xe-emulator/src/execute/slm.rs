@@ -48,7 +48,8 @@ impl ByteSet {
     #[inline(always)]
     fn insert(&mut self, word: usize, bits: u64) {
         self.words[word] |= bits;
-        self.used = if self.used.is_empty() { word..word + 1 } else { self.used.start.min(word)..self.used.end.max(word + 1) };
+        self.used =
+            if self.used.is_empty() { word..word + 1 } else { self.used.start.min(word)..self.used.end.max(word + 1) };
     }
 
     fn clear(&mut self) {

@@ -121,7 +121,9 @@ impl Thread {
                 Operation::Send(Message::Fence) => {}
                 Operation::Send(Message::SignalBarrier(at)) => self.signal(*at, shared.dispatch.threads)?,
                 Operation::Send(Message::EndOfThread) => return Ok(Stop::Ended),
-                Operation::WaitAtBarrier => return self.signalled_at.and(Some(Stop::AtBarrier)).ok_or(Fault::UnpairedBarrier),
+                Operation::WaitAtBarrier => {
+                    return self.signalled_at.and(Some(Stop::AtBarrier)).ok_or(Fault::UnpairedBarrier);
+                }
                 Operation::Unknown(what) => return Err(Fault::Unknown(what.clone())),
             }
             self.position += 1;

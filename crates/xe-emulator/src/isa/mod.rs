@@ -87,14 +87,22 @@ pub enum Branch {
     /// `jmpi`: the whole thread jumps.
     Jump(usize),
     /// `goto` forwards: the channels wait at `target`. If none is left, the thread goes on at `next_join`.
-    Leave { target: usize, next_join: usize },
+    Leave {
+        target: usize,
+        next_join: usize,
+    },
     /// `goto` backwards: the channels go round again, and the others wait behind the loop.
     Repeat(usize),
     /// If still no channel is active, the thread goes on at the next join.
     Join(usize),
     /// `link` is where in the registers the place to return to is kept.
-    Call { target: usize, link: usize },
-    Return { link: usize },
+    Call {
+        target: usize,
+        link: usize,
+    },
+    Return {
+        link: usize,
+    },
 }
 
 /// `dst = addend + a × b`. The operands are offsets into the registers.

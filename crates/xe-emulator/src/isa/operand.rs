@@ -100,10 +100,21 @@ impl Region {
 #[derive(Clone, Copy, Debug)]
 pub enum Location {
     /// Evenly spaced elements. A stride of 0 is a scalar.
-    Linear { at: u16, stride: u8 },
-    Rows { at: u16, region: Region },
+    Linear {
+        at: u16,
+        stride: u8,
+    },
+    Rows {
+        at: u16,
+        region: Region,
+    },
     /// The elements start where an address register points. If `per_row`, each row has the next address register.
-    Indirect { address: u16, offset: i16, region: Region, per_row: bool },
+    Indirect {
+        address: u16,
+        offset: i16,
+        region: Region,
+        per_row: bool,
+    },
     Immediate(u64),
     /// Eight small constants, which repeat over the lanes.
     Packed([i8; 8]),

@@ -1,9 +1,9 @@
 //! Exact counts of what a launch did.
 
 use crate::execute::ThreadTrace;
+use crate::isa::Program;
 use crate::isa::message::{Direction, Space};
 use crate::isa::schedule::Pipe;
-use crate::isa::Program;
 use serde::Serialize;
 
 #[derive(Clone, Default, Serialize)]

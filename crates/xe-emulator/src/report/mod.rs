@@ -118,6 +118,7 @@ impl Report {
 /// A launch's arguments, less those that point into memory. They are the same for each layer of a model.
 fn scalar_arguments(Grid { dispatch, memory, .. }: &Grid) -> Vec<u64> {
     let inline: [u64; 4] = bytemuck::cast(dispatch.inline_data.unwrap_or_default());
-    let in_heap = dispatch.arguments.clone().step_by(8).flat_map(|at| memory.read(dispatch.heaps.general + u64::from(at)));
+    let in_heap =
+        dispatch.arguments.clone().step_by(8).flat_map(|at| memory.read(dispatch.heaps.general + u64::from(at)));
     inline.into_iter().chain(in_heap).filter(|word| !memory.contains(*word)).collect()
 }

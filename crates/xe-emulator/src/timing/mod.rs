@@ -100,7 +100,8 @@ impl<'a> Gpu<'a> {
             self.step();
         }
         let cycles = self.cores.iter().map(Core::last_event).fold(self.l2.dram.free_at.max(1.0), f64::max);
-        let share = |busy: &dyn Fn(&Core) -> f64| self.cores.iter().map(busy).sum::<f64>() / self.cores.len() as f64 / cycles;
+        let share =
+            |busy: &dyn Fn(&Core) -> f64| self.cores.iter().map(busy).sum::<f64>() / self.cores.len() as f64 / cycles;
         let pipe = |pipe| share(&|core| core.pipe_cycles(pipe));
         let busy = BTreeMap::from([
             ("DRAM", self.l2.dram.busy * ATTAINABLE_BANDWIDTH / cycles),
