@@ -77,7 +77,11 @@ static void add_kernels_of(enum ggml_type type) {
     }
     add(moe_down(type), LOOSE);
     add(ggml_get_rows(c, weights, ids(4, 1)), TIGHT);
-    ggml_build_forward_expand(graph, ggml_set_rows(c, of(type, 256, 8, 1), floats(256, 2, 1), ids(2, 1)));
+    Tensor written = ggml_set_rows(c, of(type, 256, 8, 1), floats(256, 2, 1), ids(2, 1));
+    if (ggml_is_quantized(type))
+        ggml_build_forward_expand(graph, written);
+    else
+        add(written, TIGHT);
     // The CPU has this op only for floats and for quantized formats.
     if (type != GGML_TYPE_F16) add(ggml_out_prod(c, of(type, 256, 8, 1), floats(8, 8, 1)), LOOSE);
     if (!takes_cache(type, false)) return;
@@ -189,7 +193,7 @@ static int wrong_nodes(bool is_checked) {
     for (int i = 0; is_checked && i < check_count; i++) {
         Tensor node = checks[i].results[DEVICE];
         if (is_right(node, checks[i].results[CPU], checks[i].tolerance)) continue;
-        printf("node %d, %s of %s, is wrong\n", i, ggml_op_desc(node), ggml_type_name(node->src[0]->type));
+        printf("node %d, %s of %s, is wrong\n", i, ggml_op_desc(node), ggml_type_name((node->src[0] ?: node)->type));
         wrong++;
     }
     for (side = 0; side < SIDES; side++) {

@@ -27,14 +27,14 @@ fn a_sample_of_a_prefill_gives_the_counts_and_about_the_time_of_the_whole() {
     assert_eq!(whole.number("mul_mat_xmx", "dpas"), 1024.0 * 4096.0 * 512.0 / (16.0 * 16.0 * 8.0));
     assert_eq!(whole.text("mul_mat_xmx", "Threads on a core"), "32 of 32");
     assert_eq!([ratio("dpas"), ratio("Instructions")], [1.0; 2]);
-    assert!((0.8..1.25).contains(&ratio("Estimated µs")));
+    assert!((0.9..1.1).contains(&ratio("Estimated µs")));
 }
 
 #[test]
 fn a_model_is_reported_and_a_build_equals_itself() {
     let report = kernel_report(&["--against", library().to_str().unwrap(), "bmg", "1", &model("smol-q4_0.gguf")]);
     assert_eq!(report.number("flash_attn_vec", "Launches"), 30.0);
-    assert_eq!(report.number("All", "Ratio"), 1.0);
+    assert_eq!(["Count ratio", "Time ratio"].map(|heading| report.number("All", heading)), [1.0; 2]);
 }
 
 #[test]

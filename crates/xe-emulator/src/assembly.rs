@@ -12,7 +12,8 @@ pub const SIGNAL: &str = "(W) mov (1|M0) r100.2<1>:ud 0x0:ud
     (W) mov (2|M0) r100.10<1>:ub r0.11<0;1,0>:ub
     (W) send.gtwy (1|M0) null r100 null:0 0x0 0x02000004";
 pub const WAIT: &str = "(W) sync.bar 0x0";
-pub const END: &str = "(W) send.gtwy (1|M0) null r127 null:0 0x0 0x02000010 {EOT}";
+const KEEP_DENORMALS: &str = "(W) or (1|M0) cr0.0<1>:ud cr0.0<0;1,0>:ud 0x4C0:uw";
+const END: &str = "(W) send.gtwy (1|M0) null r127 null:0 0x0 0x02000010 {EOT}";
 
 pub struct Kernel {
     pub program: Program,
@@ -21,7 +22,7 @@ pub struct Kernel {
 
 impl Kernel {
     pub fn new(text: &str, threads: usize) -> Self {
-        let text = format!("{text}\n{END}");
+        let text = format!("{KEEP_DENORMALS}\n{text}\n{END}");
         let offsets: Vec<_> = (0..=text.lines().count()).map(|index| 16 * index).collect();
         let dispatch = Dispatch {
             groups: [1; 3],
@@ -36,7 +37,7 @@ impl Kernel {
             slm_bytes: 1024,
             ..Dispatch::default()
         };
-        Self { program: Program::parse(&text, &offsets, Isa::Xe2), dispatch }
+        Self { program: Program::parse(&text, &offsets, Isa::Xe2).unwrap(), dispatch }
     }
 
     pub fn run(&self, buffer: &mut [u32]) -> Result<GroupTrace, Fault> {

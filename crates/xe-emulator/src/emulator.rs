@@ -1,8 +1,8 @@
 //! Runs each launch on all of the CPU's cores, and measures it if a report is wanted.
 
 use crate::chip::{CHIPS, Chip};
-use crate::commands::{Launch, State};
-use crate::error::{Error, FaultInThread};
+use crate::commands::State;
+use crate::error::{Error, Fault, FaultInThread};
 use crate::execute::{Dispatch, GroupTrace, Worker};
 use crate::isa::Program;
 use crate::kernels::Kernels;
@@ -45,11 +45,16 @@ impl Emulator {
     pub fn run(&mut self, queue: usize, words: &[u32], memory: &Memory) -> Result<(), Error> {
         let in_command = |source| Error::Command { header: words[0], source };
         let launch = self.queues.entry(queue).or_default().apply(words, memory, self.chip.isa).map_err(in_command)?;
-        let Some(Launch { entry, dispatch }) = &launch else { return Ok(()) };
+        let Some(launch) = launch else { return Ok(()) };
 
-        let program = self.kernels.program(*entry, memory.rest_of_span(*entry).map_err(in_command)?)?;
-        let kernel = level_zero::kernel_at(*entry);
+        let program = self.kernels.program(launch.entry, memory.rest_of_span(launch.entry).map_err(in_command)?)?;
+        let kernel = level_zero::kernel_at(launch.entry);
         let name = kernel.as_ref().map_or("of the driver", |kernel| &kernel.name);
+        let in_launch = |source| Error::Launch { kernel: name.into(), source };
+        let dispatch = &launch.dispatch(program, memory).map_err(in_launch)?;
+        if dispatch.threads == 0 || self.chip.groups_per_core(dispatch) == 0 {
+            return Err(in_launch(Fault::GroupSize(dispatch.threads)));
+        }
         let cores = if program.asks_where_it_runs { self.chip.cores } else { usize::MAX };
         let grid = Grid { program, dispatch, memory, name, workers: &self.workers[..cores.min(self.workers.len())] };
         match self.report.as_mut().zip(kernel.as_ref()) {

@@ -26,6 +26,10 @@ pub enum Fault {
     OtherBarrier(usize),
     #[error("a barrier is waited for but not signalled, or signalled twice")]
     UnpairedBarrier,
+    #[error("it uses more than the {0} registers that it is launched with")]
+    Registers(usize),
+    #[error("no core can hold a group of {0} threads")]
+    GroupSize(usize),
     #[error("the thread runs past the end of the code")]
     NoEnd,
 }
@@ -45,8 +49,12 @@ pub struct FaultInThread {
 pub enum Error {
     #[error("kernel {kernel}, {source}")]
     Kernel { kernel: String, source: Box<FaultInThread> },
+    #[error("kernel {kernel}: {source}")]
+    Launch { kernel: String, source: Fault },
     #[error("GPU command {header:#010x}: {source}")]
     Command { header: u32, source: Fault },
+    #[error("the disassembler gave {lines} lines for {instructions} instructions")]
+    Listing { lines: usize, instructions: usize },
     #[error("there is no emulator for the chip `{0}`")]
     Chip(String),
     #[error("the CPU lacks AVX2, FMA or F16C")]

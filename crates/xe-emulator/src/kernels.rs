@@ -22,7 +22,7 @@ impl Kernels {
         if !self.decoded.get(&entry).is_some_and(|(code, _)| memory.starts_with(code)) {
             let offsets = instruction_offsets(memory);
             let code = &memory[..offsets[offsets.len() - 1]];
-            let program = Program::parse(&self.disassembler.disassemble(code)?, &offsets, self.isa);
+            let program = Program::parse(&self.disassembler.disassemble(code)?, &offsets, self.isa)?;
             self.decoded.insert(entry, (code.to_vec(), program));
         }
         Ok(&self.decoded[&entry].1)

@@ -47,7 +47,7 @@ impl Memory {
     /// may be touched. The other bindings are the driver's own, or pages of virtual memory.
     ///
     /// # Safety
-    /// The bindings' memory must stay readable and writable while this lives.
+    /// Whatever is accessed of the bindings' memory must be readable and writable.
     pub unsafe fn new(bindings: &[Span], allocations: &BTreeMap<u64, u64>) -> Self {
         let mut spans = Vec::new();
         for binding in bindings {

@@ -31,7 +31,7 @@ pub unsafe extern "C" fn xe_emulator_buffer_created(memory: *mut u8, bytes: usiz
 /// Runs one command to its end.
 ///
 /// # Safety
-/// Both arrays must have these lengths, and the bindings' memory must stay mapped meanwhile.
+/// Both arrays must have these lengths. As on a GPU, the program must not free memory while a command uses it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn xe_emulator_run(
     queue: usize,

@@ -34,7 +34,7 @@ class Binary:
 
 @dataclass(frozen=True)
 class Launch:
-    """The counts and the time are scaled to the whole grid."""
+    """The counts of a sample are scaled to the whole grid."""
 
     kernel: str
     variant: str
@@ -91,7 +91,7 @@ def read_launches(report: Path, binaries: dict[int, Binary]) -> list[Launch]:
             counts={key: count * scale for key, count in counts.items()},
             resident_threads=record["resident_threads"],
             thread_slots=record["thread_slots"],
-            microseconds=estimate["microseconds"] * scale,
+            microseconds=estimate["microseconds"],
             busy=estimate["busy"],
         )
         if not REORDERS.search(name):

@@ -87,5 +87,5 @@ def print_comparison(ours: list[Launch], theirs: list[Launch]) -> None:
             row += [f"{total(side):,.{digits}f}" for side in [this, other]]
             row.append(f"{total(this) / total(other):.2f}")
         rows.append(row)
-    headings = ["Kernel", "Launches", "Against", "Instructions", "Against", "Ratio"]
-    print_table([*headings, "Estimated µs", "Against", "Ratio"], rows)
+    headings = ["Kernel", "Launches", "Against", "Instructions", "Against", "Count ratio"]
+    print_table([*headings, "Estimated µs", "Against", "Time ratio"], rows)

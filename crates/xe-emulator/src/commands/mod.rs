@@ -9,7 +9,7 @@ pub use heaps::{Heaps, Surface};
 use crate::bits;
 use crate::error::Fault;
 use crate::execute::Dispatch;
-use crate::isa::Isa;
+use crate::isa::{Isa, Program};
 use crate::memory::{ADDRESS_MASK, Memory};
 
 const COPY_ENGINE: u32 = 2;
@@ -34,7 +34,19 @@ pub struct State {
 
 pub struct Launch {
     pub entry: u64,
-    pub dispatch: Dispatch,
+    dispatch: Dispatch,
+    scratch_surface: Option<u64>,
+}
+
+impl Launch {
+    /// The driver sets up scratch for a whole list, but maps its surface only before the first kernel that uses it.
+    pub fn dispatch(self, program: &Program, memory: &Memory) -> Result<Dispatch, Fault> {
+        let mut dispatch = self.dispatch;
+        if let Some(offset) = self.scratch_surface.filter(|_| program.uses_scratch) {
+            dispatch.scratch_bytes = dispatch.heaps.scratch_bytes(memory, offset)?;
+        }
+        if program.registers > dispatch.registers { Err(Fault::Registers(dispatch.registers)) } else { Ok(dispatch) }
+    }
 }
 
 fn address_at(words: &[u32]) -> u64 {
@@ -45,7 +57,7 @@ impl State {
     pub fn apply(&mut self, words: &[u32], memory: &Memory, isa: Isa) -> Result<Option<Launch>, Fault> {
         match bits(words[0], 16, 16) {
             _ if bits(words[0], 29, 3) == COPY_ENGINE => blit::run(words, memory)?,
-            COMPUTE_WALKER => return walker::decode(words, self, memory, isa).map(Some),
+            COMPUTE_WALKER => return walker::decode(words, self, isa).map(Some),
             STATE_BASE_ADDRESS => {
                 let Heaps { general, surfaces, instructions, bindless, .. } = &mut self.heaps;
                 for (base, word) in [(general, 1), (surfaces, 4), (instructions, 10), (bindless, 16)] {

@@ -5,12 +5,11 @@ use crate::bits;
 use crate::error::Fault;
 use crate::execute::Dispatch;
 use crate::isa::Isa;
-use crate::memory::Memory;
 
 const WALK_ORDERS: [[usize; 3]; 6] = [[0, 1, 2], [0, 2, 1], [1, 0, 2], [2, 0, 1], [1, 2, 0], [2, 1, 0]];
 const SLM_KIB: [usize; 12] = [0, 1, 2, 4, 8, 16, 32, 64, 24, 48, 96, 128];
 
-pub fn decode(words: &[u32], state: &State, memory: &Memory, isa: Isa) -> Result<Launch, Fault> {
+pub fn decode(words: &[u32], state: &State, isa: Isa) -> Result<Launch, Fault> {
     let unknown = |what: &str| Fault::Unknown(format!("a launch with {what}"));
     // Xe2 has one more word before the interface descriptor.
     let (descriptor, inline_data) = match (isa, words.len()) {
@@ -29,7 +28,6 @@ pub fn decode(words: &[u32], state: &State, memory: &Memory, isa: Isa) -> Result
 
     let generates_ids = bits(flags, 29, 1) == 1;
     let first_group = [words[10], words[11], words[12]];
-    let scratch_bytes = state.scratch_surface.map(|offset| state.heaps.scratch_bytes(memory, offset)).transpose()?;
     let dispatch = Dispatch {
         first_group,
         groups: [0, 1, 2].map(|axis| words[7 + axis].saturating_sub(first_group[axis])),
@@ -44,8 +42,9 @@ pub fn decode(words: &[u32], state: &State, memory: &Memory, isa: Isa) -> Result
         binding_table: bits(descriptor[4], 5, 16) << 5,
         registers: if state.has_large_registers { 256 } else { 128 },
         slm_bytes: SLM_KIB.get(bits(descriptor[5], 16, 5) as usize).ok_or_else(|| unknown("this much SLM"))? << 10,
-        scratch_bytes: scratch_bytes.unwrap_or(0),
+        scratch_bytes: 0,
         heaps: state.heaps,
     };
-    Ok(Launch { entry: state.heaps.instructions + u64::from(descriptor[0] & !63), dispatch })
+    let entry = state.heaps.instructions + u64::from(descriptor[0] & !63);
+    Ok(Launch { entry, dispatch, scratch_surface: state.scratch_surface })
 }

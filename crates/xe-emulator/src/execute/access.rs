@@ -41,7 +41,7 @@ impl Thread {
                         Err(fault) => {
                             let stored = &mut [0; MOST_BYTES][..length];
                             store(&self.registers, access, lane, stored);
-                            if how != Use::Write || !shared.slm.is_repeated_store(address as usize, stored) {
+                            if how != Use::Write || !shared.slm.repeat_store(address as usize, stored) {
                                 return Err(fault);
                             }
                         }
@@ -89,10 +89,9 @@ impl Thread {
         }
 
         if let Some(trace) = &mut self.trace {
-            let base = if access.space == Space::Scratch { scratch_address(self.serial) } else { 0 };
             match access.space {
                 Space::Slm => trace.record_slm(addresses, length),
-                _ => trace.record_global(addresses.iter().map(|address| (base + (address & ADDRESS_MASK), length))),
+                _ => trace.record_global(addresses.iter().map(|address| (address & ADDRESS_MASK, length))),
             }
         }
         Ok(())
@@ -111,7 +110,7 @@ impl Thread {
             }
         }
         if let Some(trace) = &mut self.trace {
-            trace.record_global([(scratch_address(self.serial) + offset, bytes)].into_iter());
+            trace.record_global([(offset, bytes)].into_iter());
         }
         Ok(())
     }
@@ -132,6 +131,24 @@ impl Thread {
             all_bits |= *address;
         }
 
+        let heaps = &shared.dispatch.heaps;
+        let surface = match access.space {
+            _ if mask == 0 => None,
+            Space::Flat | Space::Slm | Space::Scratch => None,
+            Space::GeneralState => Some(Surface { base: heaps.general, size: 1 << 32 }),
+            Space::Bound(index) => Some(heaps.bound_surface(shared.memory, shared.dispatch.binding_table, index)?),
+            Space::Bindless(register) => Some(heaps.bindless_surface(shared.memory, self.registers.get(register))?),
+        };
+        if let Some(Surface { base, size }) = surface {
+            for address in &mut *addresses {
+                if *address + length as u64 > size {
+                    return Err(Fault::Outside { what: "its surface", offset: *address, bytes: length, size });
+                }
+                *address += base;
+                all_bits |= *address;
+            }
+        }
+
         // Only a single element for each lane may lie anywhere.
         let must_align = access.transposed || access.elements > 1 || matches!(access.direction, Direction::Atomic(_));
         let alignment = if must_align { access.element_bytes } else { 1 };
@@ -140,28 +157,8 @@ impl Thread {
             let address = addresses.iter().copied().find(is_misaligned).unwrap_or_default();
             return Err(Fault::Misaligned { address, alignment });
         }
-
-        let heaps = &shared.dispatch.heaps;
-        let Surface { base, size } = match access.space {
-            _ if mask == 0 => return Ok(()),
-            Space::Flat | Space::Slm | Space::Scratch => return Ok(()),
-            Space::GeneralState => Surface { base: heaps.general, size: 1 << 32 },
-            Space::Bound(index) => heaps.bound_surface(shared.memory, shared.dispatch.binding_table, index)?,
-            Space::Bindless(register) => heaps.bindless_surface(shared.memory, self.registers.get(register))?,
-        };
-        for address in addresses {
-            if *address + length as u64 > size {
-                return Err(Fault::Outside { what: "its surface", offset: *address, bytes: length, size });
-            }
-            *address += base;
-        }
         Ok(())
     }
-}
-
-/// For the model of the caches, each thread's scratch lies beyond all real addresses.
-fn scratch_address(thread: u64) -> u64 {
-    ADDRESS_MASK + 1 + (thread << 20)
 }
 
 /// For memory that no other CPU thread has.

@@ -55,6 +55,11 @@ impl Shape {
             ((self.width * size).is_multiple_of(4), "a block's width is a multiple of 4 bytes"),
             (self.blocks * self.width * size <= MOST_ROW_BYTES, "the blocks are at most 64 bytes wide in all"),
             (self.height <= if is_store { 8 } else { 32 }, "a load has at most 32 rows, and a store 8"),
+            (
+                self.blocks.is_power_of_two() && self.blocks * size.max(2) <= 8,
+                "there are 1, 2 or 4 blocks, as the type allows",
+            ),
+            (!(is_store && (message.transposed || message.vnni)), "a store is neither transposed nor VNNI"),
             (self.blocks == 1 || !(is_store || message.transposed), "a store or a transposed load has one block"),
             (
                 !message.transposed || (size >= 4 && self.width * size <= 32),

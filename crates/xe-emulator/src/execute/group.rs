@@ -143,7 +143,6 @@ impl Worker {
                 let mut thread = past_barrier.next().unwrap_or_else(|| {
                     let mut thread = self.idle.pop().unwrap_or_else(Thread::new);
                     dispatch.start(&mut thread, index, group, self.core, program.isa);
-                    thread.serial = group_index * dispatch.threads as u64 + index as u64;
                     thread.trace = traced.then(ThreadTrace::default);
                     thread
                 });

@@ -20,11 +20,18 @@ impl Registers {
         self.0[at..at + size_of::<T>()].copy_from_slice(bytes_of(&value));
     }
 
-    /// A shuffle may be given any index for a lane whose result is not used, so the offset wraps.
-    fn indirect(&self, address: u16, offset: i16, region: Region, per_row: bool, lane: usize, bytes: usize) -> usize {
+    pub fn indirect(
+        &self,
+        address: u16,
+        offset: i16,
+        region: Region,
+        per_row: bool,
+        lane: usize,
+        bytes: usize,
+    ) -> usize {
         let row = if per_row { lane / usize::from(region.width) } else { 0 };
         let start = self.get::<u16>(usize::from(address) + 2 * row).wrapping_add_signed(offset);
-        (usize::from(start) + region.element(lane) * bytes) % GENERAL_BYTES
+        usize::from(start) + region.element(lane) * bytes
     }
 
     #[inline(always)]
@@ -54,8 +61,9 @@ impl Registers {
             Location::Linear { at, stride: 4 } => self.strided(at, 4),
             Location::Linear { at, stride } => self.strided(at, stride.into()),
             Location::Rows { at, region } => lanes!(|lane| self.get(usize::from(at) + region.element(lane) * size)),
+            // A shuffle may be given any index for a lane whose result is not used.
             Location::Indirect { address, offset, region, per_row } => {
-                lanes!(|lane| self.get(self.indirect(address, offset, region, per_row, lane, size)))
+                lanes!(|lane| self.get(self.indirect(address, offset, region, per_row, lane, size) % GENERAL_BYTES))
             }
             Location::Packed(values) => {
                 lanes!(|lane| pod_read_unaligned(&i64::from(values[lane % 8]).to_le_bytes()[..size]))

@@ -96,13 +96,18 @@ impl Slm {
         self.unordered_at_last_barrier.clear();
     }
 
-    /// Whether a store of these bytes would only repeat that of another thread, which nobody has looked at.
-    pub fn is_repeated_store(&self, start: usize, bytes: &[u8]) -> bool {
+    /// Takes a store that `access` has refused, if it only repeats another thread's and nobody has looked at that.
+    pub fn repeat_store(&mut self, start: usize, bytes: &[u8]) -> bool {
+        let range = start..start + bytes.len();
         let is_used = |how: Use| {
             let set = &self.by_earlier_threads[how as usize];
-            words_of(start..start + bytes.len()).any(|(word, bits)| set.words[word] & bits != 0)
+            words_of(range.clone()).any(|(word, bits)| set.words[word] & bits != 0)
         };
-        self.bytes.get(start..start + bytes.len()) == Some(bytes) && USES.map(is_used) == [false, true, false]
+        let is_repeat = self.bytes.get(range.clone()) == Some(bytes) && USES.map(is_used) == [false, true, false];
+        if is_repeat {
+            words_of(range).for_each(|(word, bits)| self.by_this_thread[Use::Write as usize].insert(word, bits));
+        }
+        is_repeat
     }
 
     #[inline(always)]

@@ -32,6 +32,10 @@ fn what_is_unknown_is_named_if_it_is_reached() {
         ("mov (16|M0) r3.0<1>:bf8 r4.0<1;1,0>:hf", "r3.0<1>:bf8"),
         ("mov (16|M0) r3.0<1>:f r4.0<1;1,0>:f {Fwd}", "Fwd"),
         ("and (16|M0) r3.0<1>:f r4.0<1;1,0>:f r5.0<1;1,0>:f", "and"),
+        ("cmp (16|M0) r3.0<1>:f r4.0<1;1,0>:f r5.0<1;1,0>:f", "cmp"),
+        ("mov (16|M0) (eq)f0.0 r3.0<1>:f r4.0<1;1,0>:d", "mov"),
+        ("dpas.8x8 (16|M0) r10:f null:f r20:b r30.0:hf", "dpas.8x8"),
+        ("send.ugm (16|M0) r3 r4 null:0 0x0 0x04201B80", "0x04201B80"),
         ("send.smpl (16|M0) r3 r4 null:0 0x0 0x02420001", "0x02420001"),
         ("send.ugm (16|M0) r3 r4 null:0 0x0 0x04100581", "0x04100581"),
     ] {
@@ -67,7 +71,8 @@ fn integers_are_computed_with_more_bits_than_their_types() {
 fn floats_follow_the_rounding_mode() {
     // To the nearest, up, down, and toward zero.
     let in_each_mode = |instruction: &str| {
-        [0x00, 0x10, 0x20, 0x30].map(|mode| scalar(&format!("(W) mov (1|M0) cr0.0<1>:ud {mode}:ud\n{instruction}")))
+        [0x00, 0x10, 0x20, 0x30]
+            .map(|mode| scalar(&format!("(W) or (1|M0) cr0.0<1>:ud cr0.0<0;1,0>:ud {mode}:ud\n{instruction}")))
     };
     let (one, large) = (1_f32.to_bits(), 4_294_967_296_f32.to_bits());
     assert_eq!(in_each_mode("mov (1|M0) r10.0<1>:f 0xFFFFFFFF:ud"), [large, large, large - 1, large - 1]);
@@ -131,6 +136,12 @@ fn integer_dpas_takes_each_factor_with_its_own_sign() {
         dpas.8x1 (16|M0) r10:d null:d r20:ub r30.0:b",
     );
     assert!((0..16).all(|lane| sums[lane] as i32 == -2 * lane as i32), "{sums:?}");
+}
+
+#[test]
+fn an_indirect_write_must_stay_inside_the_registers() {
+    let write = |at| fault_of(&format!("(W) mov (1|M0) a0.0<1>:uw {at}:uw\n(W) mov (2|M0) r[a0.0]<1>:ud 0x0:ud"), 1);
+    assert_eq!([write(8184), write(8188)], [None, Some(Fault::Registers(128))]);
 }
 
 #[test]

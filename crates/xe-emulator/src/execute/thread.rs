@@ -4,19 +4,21 @@ use super::group::Shared;
 use super::registers::Registers;
 use super::rounding::Rounding;
 use super::trace::ThreadTrace;
-use super::{dpas, float, integer};
+use super::{dpas, float, integer, set_bits};
 use crate::error::Fault;
 use crate::isa::alu::{Alu, Domain, Opcode};
 use crate::isa::message::Message;
-use crate::isa::operand::{ACTIVE_CHANNELS, FILE_BYTES};
+use crate::isa::operand::{ACTIVE_CHANNELS, CONTROL, FILE_BYTES, Location};
 use crate::isa::{Branch, Instruction, Isa, Operation};
+
+/// The bits of `cr0` for F16, F32 and F64.
+const KEEPS_DENORMALS: u32 = 0x4c0;
 
 pub struct Thread {
     pub registers: Registers,
     pub scratch: Vec<u8>,
-    /// Within its group, and within the launch.
+    /// Within its group.
     pub index: usize,
-    pub serial: u64,
     /// The instruction that it runs, or will run next.
     pub position: usize,
     /// The instruction with which it signalled a barrier that is not yet complete.
@@ -51,7 +53,6 @@ impl Thread {
             registers: Registers([0; FILE_BYTES]),
             scratch: Vec::new(),
             index: 0,
-            serial: 0,
             position: 0,
             signalled_at: None,
             trace: None,
@@ -102,7 +103,7 @@ impl Thread {
             let predicate = instruction.predicate.map_or(u32::MAX, |predicate| self.registers.evaluate(predicate));
 
             match &instruction.operation {
-                Operation::Alu(alu) => self.alu(alu, instruction.lanes, enabled, predicate),
+                Operation::Alu(alu) => self.alu(shared, alu, instruction.lanes, enabled, predicate)?,
                 Operation::Nothing => {}
                 Operation::Branch(branch) => {
                     self.position = self.branch(*branch, instruction, predicate).unwrap_or(self.position + 1);
@@ -132,20 +133,32 @@ impl Thread {
 
     #[inline]
     #[target_feature(enable = "avx2,fma,f16c")]
-    fn alu(&mut self, alu: &Alu, lanes: u32, enabled: u32, predicate: u32) {
+    fn alu(&mut self, shared: &Shared, alu: &Alu, lanes: u32, enabled: u32, predicate: u32) -> Result<(), Fault> {
         let mask = if alu.opcode == Opcode::Sel { enabled } else { enabled & predicate };
         if mask == 0 {
-            return;
+            return Ok(());
         }
         let registers = &mut self.registers;
+        if let Location::Indirect { address, offset, region, per_row } = alu.dst.location {
+            let (count, size) = (shared.dispatch.registers, alu.dst.kind.bytes());
+            let mut starts =
+                set_bits(mask).map(|lane| registers.indirect(address, offset, region, per_row, lane, size));
+            if starts.any(|start| start + size > count * shared.program.isa.register_bytes()) {
+                return Err(Fault::Registers(count));
+            }
+        }
         match alu.domain {
             Domain::I32 => for_lanes!(lanes, integer::execute::<i32>(registers, alu, mask, predicate)),
             Domain::I64 => for_lanes!(lanes, integer::execute::<i64>(registers, alu, mask, predicate)),
+            _ if registers.get::<u32>(CONTROL) & KEEPS_DENORMALS != KEEPS_DENORMALS => {
+                return Err(Fault::Unknown("flushing denormals".into()));
+            }
             Domain::F32 if Rounding::of(registers) == Rounding::NearestEven => {
                 for_lanes!(lanes, float::execute::<f32>(registers, alu, mask, predicate));
             }
             Domain::F32 | Domain::F64 => for_lanes!(lanes, float::execute::<f64>(registers, alu, mask, predicate)),
         }
+        Ok(())
     }
 
     /// Where the thread goes, unless that is the next instruction.

@@ -11,7 +11,7 @@ pub struct ThreadTrace {
     pub steps: Vec<u32>,
     /// One for each step that accessed memory.
     pub traffic: Vec<Traffic>,
-    /// The cache lines of those outside SLM, by their numbers.
+    /// The cache lines of those outside SLM, by their numbers. Those in scratch count from the start of the thread's.
     pub lines: Vec<u64>,
 }
 

@@ -199,6 +199,17 @@ impl Alu {
             return None;
         }
         let is_wide = dst.kind.bytes() == 8 || used.iter().any(|source| source.kind.bytes() == 8);
+        let starts_macro = matches!(opcode, Opcode::Math(Function::StartDivision | Function::StartSqrt));
+        let takes_condition = match condition {
+            None => !matches!(opcode, Opcode::Cmp | Opcode::Csel),
+            Some((Condition::EarlyOut, _)) => starts_macro,
+            Some(_) => floats || !dst.kind.is_float(),
+        };
+        // An `i64` has no room for what would be clamped.
+        let overflows = saturates && !floats && is_wide && (opcode != Opcode::Mov || used[0].kind == Type::U64);
+        if !takes_condition || overflows {
+            return None;
+        }
         let (domain, unsigned) = match (floats, is_wide) {
             (true, true) => (Domain::F64, false),
             (true, false) => (Domain::F32, false),
@@ -212,6 +223,7 @@ impl Alu {
                 let at = (ACCUMULATORS + usize::from(at) % isa.register_bytes()) as u16;
                 Some(Operand { location: Location::Linear { at, stride }, ..Operand::ZERO })
             }
+            (Opcode::Addc | Opcode::Subb | Opcode::Mach, _) => return None,
             _ => None,
         };
         let source_count = given.len();

@@ -193,7 +193,8 @@ impl Send<'_> {
             _ if has_channel_mask => return None,
             shape => ([1, 2, 3, 4, 8, 16, 32, 64][shape as usize % 8], shape >= 8),
         };
-        if matches!(direction, Direction::Atomic(_)) && (element_bytes != 4 || elements != 1) {
+        let is_atomic = matches!(direction, Direction::Atomic(_));
+        if (is_atomic && element_bytes != 4) || ((is_atomic || element_bytes < 4) && (elements != 1 || transposed)) {
             return None;
         }
         let all_lanes = (self.lanes * register_element_bytes).next_multiple_of(isa.register_bytes());
@@ -213,6 +214,7 @@ impl Send<'_> {
     }
 
     fn block_2d(&self) -> Option<Block2d> {
+        self.space(Isa::Xe2).filter(|(space, _)| *space == Space::Flat)?;
         Some(Block2d {
             direction: self.direction()?,
             payload: self.payload,

@@ -36,6 +36,9 @@ pub struct Program {
     pub schedules: Vec<Schedule>,
     /// For each instruction, its offset in bytes and its text.
     pub listing: Vec<(usize, String)>,
+    /// One more than the highest general register that it names.
+    pub registers: usize,
+    pub uses_scratch: bool,
     /// Then it has private memory for each of the GPU's threads, and no two groups may run on one core at once.
     pub asks_where_it_runs: bool,
 }

@@ -1,10 +1,12 @@
 //! Reads the disassembler's lines, such as `(W&~f0.1) add (16|M0) (lt)f0.0 r3.0<1>:d r4.0<1;1,0>:d 1:w {I@2,$3.dst}`.
 
 use super::alu::{Alu, Condition, Opcode};
-use super::message::{Payload, Send};
+use super::message::{Message, Payload, Send, Space};
 use super::operand::{FLAGS, NULL, Operand, Type, number, register};
 use super::schedule::Schedule;
 use super::{Branch, Combine, Dpas, Instruction, Isa, Operation, Precision, Predicate, Program};
+use crate::error::Error;
+use std::mem::discriminant;
 
 /// One instruction, cut into words.
 struct Line<'a> {
@@ -19,23 +21,32 @@ struct Line<'a> {
 }
 
 impl Program {
-    /// `offsets` has each instruction's, in bytes.
-    pub fn parse(text: &str, offsets: &[usize], isa: Isa) -> Self {
+    /// `offsets` has each instruction's, and then the end's, in bytes.
+    pub fn parse(text: &str, offsets: &[usize], isa: Isa) -> Result<Self, Error> {
         let tidy = |line: &str| line.split_whitespace().collect::<Vec<_>>().join(" ");
         let texts = text.lines().map(tidy).filter(|line| !line.is_empty() && !line.starts_with("//"));
+        let texts: Vec<_> = texts.collect();
+        if texts.len() + 1 != offsets.len() {
+            return Err(Error::Listing { lines: texts.len(), instructions: offsets.len() - 1 });
+        }
         let listing: Vec<_> = offsets.iter().copied().zip(texts).collect();
         let parse = |(offset, text): &(usize, String)| {
             let target = |word: &str| offsets.binary_search(&offset.checked_add_signed(number(word)? as isize)?).ok();
             Line::new(text, isa).instruction(&target)
         };
-        let (instructions, schedules) = listing.iter().map(parse).unzip();
+        let (instructions, schedules): (_, Vec<Schedule>) = listing.iter().map(parse).unzip();
+        let named = text.split(|c: char| !c.is_ascii_alphanumeric());
+        let registers =
+            named.filter_map(|word| word.strip_prefix('r')?.parse().ok()).max().map_or(0, |last: usize| last + 1);
+        let uses_scratch =
+            schedules.iter().any(|schedule| schedule.route.is_some_and(|route| route.space == Space::Scratch));
         let asks_where_it_runs = text.contains("sr0.0");
-        let mut program = Self { isa, instructions, schedules, listing, asks_where_it_runs };
+        let mut program = Self { isa, instructions, schedules, listing, registers, uses_scratch, asks_where_it_runs };
         program.mark_reconvergence();
         if isa == Isa::XeHpg {
             program.drop_dummy_dpas();
         }
-        program
+        Ok(program)
     }
 
     fn mark_reconvergence(&mut self) {
@@ -100,7 +111,11 @@ impl<'a> Line<'a> {
         };
         let flag = self.guard.trim_start_matches(['W', '&']);
         if !flag.is_empty() {
-            instruction.predicate = self.predicate(flag);
+            let is_for_the_whole_thread = matches!(
+                instruction.operation,
+                Operation::WaitAtBarrier | Operation::Send(Message::SignalBarrier(_) | Message::EndOfThread)
+            );
+            instruction.predicate = self.predicate(flag).filter(|_| !is_for_the_whole_thread);
             if instruction.predicate.is_none() {
                 instruction.operation = unknown(flag);
             }
@@ -111,7 +126,8 @@ impl<'a> Line<'a> {
         let mut schedule = Schedule::new(&instruction, self.name, dst_type, self.isa);
         for &option in &self.options {
             let is_known = match option {
-                "Compacted" | "Atomic" | "EOT" | "ExBSO" | "Serialize" | "NoAccSBSet" | "Switch" => true,
+                "Compacted" | "Atomic" | "ExBSO" | "Serialize" | "NoAccSBSet" | "Switch" => true,
+                "EOT" => matches!(instruction.operation, Operation::Send(Message::EndOfThread)),
                 "AccWrEn" => matches!(&instruction.operation, Operation::Alu(alu) if alu.accumulator.is_some()),
                 mark => schedule.add_mark(mark).is_some(),
             };
@@ -231,6 +247,10 @@ impl<'a> Line<'a> {
             _ => Err(word),
         };
         let (addend, rows) = (Some(sums(addend)?).filter(|at| *at != NULL), rows.parse().or(Err(self.name))?);
-        Ok(Operation::Dpas(Dpas { dst: sums(dst)?, addend, a: factor(a)?, b: factor(b)?, rows }))
+        let (a, b) = (factor(a)?, factor(b)?);
+        if discriminant(&a.1) != discriminant(&b.1) {
+            return Err(self.name);
+        }
+        Ok(Operation::Dpas(Dpas { dst: sums(dst)?, addend, a, b, rows }))
     }
 }

@@ -12,7 +12,7 @@ pub enum Pipe {
     /// Branches too.
     Integer,
     Float,
-    /// F64.
+    /// F64, and before Xe2 all 64-bit types.
     Long,
     Math,
     Xmx,
@@ -121,9 +121,11 @@ impl Schedule {
         let only_halves = dst_type == Type::F16 && alu.sources[0].kind.bytes() == 2;
         let lane_bytes = if only_halves { 2 } else { dst_type.bytes().max(4) };
         let passes = (lanes * lane_bytes).div_ceil(isa.register_bytes()) as u8;
-        (self.pipe, self.occupancy, self.latency) = match (alu.opcode, dst_type) {
-            (Opcode::Math(_), _) => (Pipe::Math, 4 * passes, 13 + 4 * passes),
-            (_, Type::F64) => (Pipe::Long, passes, 9 + passes),
+        let has_64_bits = dst_type.bytes() == 8 || alu.sources.iter().any(|source| source.kind.bytes() == 8);
+        let is_long = if isa == Isa::Xe2 { dst_type == Type::F64 } else { has_64_bits };
+        (self.pipe, self.occupancy, self.latency) = match alu.opcode {
+            Opcode::Math(_) => (Pipe::Math, 4 * passes, 13 + 4 * passes),
+            _ if is_long => (Pipe::Long, passes, 9 + passes),
             _ if dst_type.is_float() => (Pipe::Float, passes, 9 + passes),
             _ => (Pipe::Integer, passes, 9 + passes),
         };

@@ -20,8 +20,8 @@ pub(super) const CALLBACKS: [(&str, u32, Callback); 3] = [
 /// A launch skips the code that loads local ids if the hardware writes them.
 const LONGEST_PROLOGUE: u64 = 256;
 
-/// By the address of their code, with their handles.
-static KERNELS: Mutex<BTreeMap<u64, (usize, Identity)>> = Mutex::new(BTreeMap::new());
+/// By the address of their code, and their handles, of which one function may have several.
+static KERNELS: Mutex<BTreeMap<(u64, usize), Identity>> = Mutex::new(BTreeMap::new());
 static DRIVER: AtomicPtr<c_void> = AtomicPtr::new(null_mut());
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -34,7 +34,8 @@ pub struct Identity {
 /// `None` for the driver's own kernels, which copy and fill.
 pub fn kernel_at(entry: u64) -> Option<Identity> {
     let kernels = KERNELS.lock();
-    kernels.range(entry.saturating_sub(LONGEST_PROLOGUE)..=entry).next_back().map(|(_, (_, kernel))| kernel.clone())
+    let nearby = (entry.saturating_sub(LONGEST_PROLOGUE), 0)..=(entry, usize::MAX);
+    kernels.range(nearby).next_back().map(|(_, kernel)| kernel.clone())
 }
 
 unsafe extern "C" fn note_driver(arguments: Arguments, _: u32) {
@@ -52,7 +53,7 @@ unsafe extern "C" fn kernel_created(arguments: Arguments, status: u32) {
         let name = CStr::from_ptr((**arguments.get::<*const ze_kernel_desc_t>(1)).pKernelName).to_string_lossy();
         let (address, binary) = or_exit(address_and_binary(kernel, module));
         let identity = Identity { name: name.into_owned(), module: crc32fast::hash(&binary) };
-        KERNELS.lock().insert(address, (kernel as usize, identity));
+        KERNELS.lock().insert((address, kernel as usize), identity);
     }
 }
 
@@ -82,5 +83,5 @@ unsafe fn address_and_binary(kernel: Handle, module: Handle) -> Result<(u64, Vec
 unsafe extern "C" fn destroying_kernel(arguments: Arguments, _: u32) {
     // SAFETY: `zeKernelDestroy` takes the kernel.
     let kernel: usize = unsafe { *arguments.get(0) };
-    KERNELS.lock().retain(|_, (handle, _)| *handle != kernel);
+    KERNELS.lock().retain(|(_, handle), _| *handle != kernel);
 }

@@ -10,7 +10,7 @@ use serde::Serialize;
 pub struct Counts {
     pub instructions: u64,
     integer: u64,
-    /// F64 too.
+    /// With the pipe for 64 bits.
     float: u64,
     math: u64,
     dpas: u64,

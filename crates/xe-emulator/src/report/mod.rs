@@ -15,7 +15,7 @@ use std::env;
 use std::fs::File;
 use std::io::Write;
 
-/// A launch with fewer instructions always runs whole. Among those are the ones that write indices for others.
+/// No sample is smaller, and a launch with fewer instructions runs every time. Some of those write indices for others.
 const SMALL_LAUNCH: u64 = 2_000_000;
 
 pub struct Report {
@@ -33,7 +33,7 @@ struct Record {
     kernel: String,
     module: u32,
     groups: u64,
-    /// The counts and the estimate are for these.
+    /// The counts and the cache lines are for these. The time is for all.
     groups_run: u64,
     threads_per_group: usize,
     simd: usize,
@@ -84,25 +84,36 @@ impl Report {
         let (groups, groups_per_core) = (dispatch.group_count(), chip.groups_per_core(dispatch));
         let wave = (chip.cores * groups_per_core) as u64;
         let mut gpu = self.estimates.then(|| Gpu::new(chip, grid.program, dispatch));
-        let (mut counts, mut done, mut wanted) = (Counts::default(), 0, groups);
-        while done < wanted {
-            let runs = grid.trace(done..wanted.min(done + wave))?;
-            runs.iter().flatten().for_each(|trace| counts.add(grid.program, trace));
-            // Only whole waves are left out, so that the last is as full as it would be.
-            if let Some(sample) = self.sample.filter(|_| done == 0) {
-                let waves = (sample.max(SMALL_LAUNCH) / counts.instructions).max(1);
-                wanted = groups.min(waves.saturating_mul(wave).saturating_add(groups % wave));
-            }
-            done += runs.len() as u64;
-            if let Some(gpu) = &mut gpu {
-                gpu.start(runs);
-            }
+        let mut counts = Counts::default();
+        // Gives the instructions so far, and the time at which the last of these groups starts.
+        let mut run_wave = |index: u64| {
+            let traces = grid.trace(index * wave..groups.min((index + 1) * wave))?;
+            traces.iter().flatten().for_each(|trace| counts.add(grid.program, trace));
+            let now = gpu.as_mut().map_or(0.0, |gpu| {
+                gpu.start(traces);
+                gpu.now()
+            });
+            Ok::<_, Error>((counts.instructions, now))
+        };
+
+        // A sample is two or more whole waves, evenly spread, and then the part of a wave that is left over.
+        let (instructions_of_a_wave, mut now) = run_wave(0)?;
+        let waves = (groups / wave).max(1);
+        let sampled =
+            self.sample.map_or(waves, |size| size.max(SMALL_LAUNCH) / instructions_of_a_wave.max(1)).max(2).min(waves);
+        for index in 1..sampled {
+            now = run_wave(index * (waves - 1) / (sampled - 1))?.1;
         }
+        if groups > waves * wave {
+            run_wave(waves)?;
+        }
+        // By the time that the last whole wave has started, those before it have ended.
+        let left_out = (waves - sampled) as f64 * now / (sampled - 1).max(1) as f64;
         Ok(Record {
             kernel: kernel.name.clone(),
             module: kernel.module,
             groups,
-            groups_run: done,
+            groups_run: groups - (waves - sampled) * wave,
             threads_per_group: threads,
             simd,
             registers,
@@ -110,7 +121,7 @@ impl Report {
             resident_threads: threads * groups_per_core.min(groups.div_ceil(chip.cores as u64) as usize),
             thread_slots: chip.thread_slots_per_core(dispatch),
             counts,
-            estimate: gpu.map(Gpu::finish),
+            estimate: gpu.map(|gpu| gpu.finish(left_out)),
         })
     }
 }

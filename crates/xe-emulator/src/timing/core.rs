@@ -16,6 +16,8 @@ const FENCE_LATENCY: f64 = 23.0;
 const SEND_ARBITRATION: f64 = 8.0;
 
 const CYCLES_TO_START_A_THREAD: f64 = 2.0;
+/// Beyond all real addresses.
+const FIRST_SCRATCH_LINE: u64 = 1 << 48;
 const NEVER: f64 = f64::INFINITY;
 
 #[derive(Default)]
@@ -44,24 +46,24 @@ pub struct Core<'a> {
     next_events: Vec<f64>,
     groups: Vec<Group>,
     free_groups: usize,
-    free_threads: usize,
+    free_threads: Vec<u64>,
     dispatcher: Resource,
     last_end: f64,
     pub l1: L1,
 }
 
 impl<'a> Core<'a> {
-    pub fn new(chip: &Chip, program: &'a Program, dispatch: &Dispatch) -> Self {
-        let (resident, free_threads) = (chip.groups_per_core(dispatch), chip.thread_slots_per_core(dispatch));
+    pub fn new(index: usize, chip: &Chip, program: &'a Program, dispatch: &Dispatch) -> Self {
+        let (resident, slots) = (chip.groups_per_core(dispatch), chip.thread_slots_per_core(dispatch));
         // A group without SLM can start as soon as enough threads of any others have ended.
-        let free_groups = if dispatch.slm_bytes == 0 { free_threads } else { resident };
+        let free_groups = if dispatch.slm_bytes == 0 { slots } else { resident };
         Self {
             program,
             engines: (0..chip.engines_per_core()).map(|_| Engine::default()).collect(),
             next_events: vec![NEVER; chip.engines_per_core()],
             groups: vec![Group::default(); free_groups],
             free_groups,
-            free_threads,
+            free_threads: (index * slots..(index + 1) * slots).map(|slot| slot as u64).collect(),
             dispatcher: Resource::default(),
             last_end: 0.0,
             l1: L1::new(chip.l1_bytes - resident * dispatch.slm_bytes),
@@ -69,7 +71,7 @@ impl<'a> Core<'a> {
     }
 
     pub fn has_room_for(&self, threads: usize) -> bool {
-        self.free_groups > 0 && threads <= self.free_threads
+        self.free_groups > 0 && threads <= self.free_threads.len()
     }
 
     pub fn is_idle(&self) -> bool {
@@ -92,12 +94,12 @@ impl<'a> Core<'a> {
     pub fn start(&mut self, traces: GroupTrace, now: f64) {
         let slot = self.groups.iter().position(|group| group.threads == 0).expect("there is room");
         self.groups[slot] = Group { threads: traces.len(), ..Group::default() };
-        (self.free_groups, self.free_threads) = (self.free_groups - 1, self.free_threads - traces.len());
+        self.free_groups -= 1;
         for trace in traces {
             let engines = self.engines.iter_mut().zip(&mut self.next_events);
             let (engine, next_event) = engines.min_by_key(|(engine, _)| engine.threads.len()).expect("a core has some");
             let started = self.dispatcher.take(now, CYCLES_TO_START_A_THREAD);
-            engine.threads.push(Thread::new(trace, slot));
+            engine.threads.push(Thread::new(trace, slot, self.free_threads.pop().expect("there is room")));
             engine.ready_at.push(started);
             *next_event = next_event.min(started);
         }
@@ -128,7 +130,9 @@ impl<'a> Core<'a> {
 
         let (issued, read, written) = match (schedule.pipe, schedule.route) {
             (_, Some(route @ Route { space, direction, .. })) => {
+                let base = if space == Space::Scratch { FIRST_SCRATCH_LINE + (thread.slot << 16) } else { 0 };
                 let (traffic, lines) = thread.next_access(space != Space::Slm);
+                let lines = lines.iter().map(|line| base + line);
                 let data = if direction == Direction::Prefetch { 0 } else { traffic.bytes };
                 let cycles = 1.0 + (f64::from(data) / self.program.isa.register_bytes() as f64).ceil();
                 let crossed_bus = pipe.take(now, cycles) + cycles;
@@ -166,11 +170,11 @@ impl<'a> Core<'a> {
             let gap = if next == index + 1 { 1.0 } else { BRANCH_LATENCY };
             ready_at[thread_index] = thread.ready_at(&self.program.schedules[next], issued + gap);
         } else {
-            threads.swap_remove(thread_index);
+            self.free_threads.push(threads.swap_remove(thread_index).slot);
             ready_at.swap_remove(thread_index);
             group.threads -= 1;
             self.free_groups += usize::from(group.threads == 0);
-            (self.free_threads, self.last_end) = (self.free_threads + 1, self.last_end.max(issued));
+            self.last_end = self.last_end.max(issued);
         }
         if completes_barrier {
             self.release(group_index);

@@ -74,16 +74,23 @@ impl L1 {
     }
 
     /// Gives the time at which a message is answered. Stores go through to L2.
-    pub fn serve(&mut self, l2: &mut L2, route: Route, traffic: Traffic, lines: &[u64], now: f64) -> f64 {
+    pub fn serve(
+        &mut self,
+        l2: &mut L2,
+        route: Route,
+        traffic: Traffic,
+        lines: impl Iterator<Item = u64>,
+        now: f64,
+    ) -> f64 {
         if route.space == Space::Slm {
             let cycles = (f64::from(traffic.lines) / SLM_WORDS_PER_BANK_AND_CYCLE).max(1.0);
             return self.port.take_shared(now, cycles) + cycles + SLM_LATENCY;
         }
-        let cycles = (lines.len() as f64 / L1_LINES_PER_CYCLE).max(1.0);
+        let cycles = (f64::from(traffic.lines) / L1_LINES_PER_CYCLE).max(1.0);
         let looked_up = self.port.take_shared(now, cycles) + cycles;
         let writes = matches!(route.direction, Direction::Store | Direction::Atomic(_));
         let mut answered = looked_up + L1_LATENCY;
-        for &number in lines {
+        for number in lines {
             let uses_l1 = !writes && !route.bypasses_l1;
             if uses_l1 && let Some(line) = self.cache.find(number) {
                 answered = answered.max(line.arrives_at);

@@ -66,7 +66,7 @@ pub struct Gpu<'a> {
 impl<'a> Gpu<'a> {
     /// The caches start empty, as they are of a model's weights.
     pub fn new(chip: &'a Chip, program: &'a Program, dispatch: &Dispatch) -> Self {
-        let cores = (0..chip.cores).map(|_| Core::new(chip, program, dispatch)).collect();
+        let cores = (0..chip.cores).map(|index| Core::new(index, chip, program, dispatch)).collect();
         Self { chip, cores, l2: L2::new(chip), now: 0.0, next_core: 0 }
     }
 
@@ -95,7 +95,13 @@ impl<'a> Gpu<'a> {
         }
     }
 
-    pub fn finish(mut self) -> Estimate {
+    /// The time at which the last group so far has started.
+    pub fn now(&self) -> f64 {
+        self.now
+    }
+
+    /// `left_out` is the cycles of the groups that were not replayed. It adds to the time, and to nothing else.
+    pub fn finish(mut self, left_out: f64) -> Estimate {
         while !self.cores.iter().all(Core::is_idle) {
             self.step();
         }
@@ -113,7 +119,7 @@ impl<'a> Gpu<'a> {
             ("math pipe", pipe(Pipe::Math)),
             ("XMX", pipe(Pipe::Xmx)),
         ]);
-        let microseconds = cycles / self.chip.gigahertz / 1000.0;
+        let microseconds = (cycles + left_out) / self.chip.gigahertz / 1000.0;
         Estimate { microseconds, l2_lines: self.l2.requests, dram_lines: self.l2.dram_lines, busy }
     }
 }

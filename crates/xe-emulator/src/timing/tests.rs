@@ -9,7 +9,7 @@ fn estimate(text: &str, threads: usize, groups: usize) -> Estimate {
     let (kernel, mut buffer) = (Kernel::new(text, threads), vec![0; 1024]);
     let mut gpu = Gpu::new(&CHIPS[0], &kernel.program, &kernel.dispatch);
     gpu.start((0..groups).map(|_| kernel.run(&mut buffer).unwrap()).collect());
-    gpu.finish()
+    gpu.finish(0.0)
 }
 
 /// What each repetition of some instructions adds, in one group.

@@ -19,6 +19,8 @@ pub struct Thread {
     /// The slot of its group, and the barriers that it has signalled.
     pub group: usize,
     pub signals: u32,
+    /// Its own slot among the GPU's, which decides where its scratch is.
+    pub slot: u64,
     /// For each pipe, when its last instructions finish, as a ring, and how many it has had.
     finishes: [([f64; LONGEST_DISTANCE], usize); IN_ORDER_PIPES],
     /// For each token, when its instruction has read its sources, and when it has written its result.
@@ -27,9 +29,9 @@ pub struct Thread {
 }
 
 impl Thread {
-    pub fn new(trace: ThreadTrace, group: usize) -> Self {
+    pub fn new(trace: ThreadTrace, group: usize, slot: u64) -> Self {
         let (finishes, tokens, special_registers) = Default::default();
-        Self { trace, step: 0, access: 0, line: 0, group, signals: 0, finishes, tokens, special_registers }
+        Self { trace, step: 0, access: 0, line: 0, group, signals: 0, slot, finishes, tokens, special_registers }
     }
 
     /// The index of the instruction that is to issue.
