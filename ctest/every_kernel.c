@@ -82,7 +82,7 @@ static void add_kernels_of(enum ggml_type type) {
         ggml_build_forward_expand(graph, written);
     else
         add(written, TIGHT);
-    // The CPU has this op only for floats and for quantized formats.
+    // The CPU has this op only for F32 and for quantized formats.
     if (type != GGML_TYPE_F16) add(ggml_out_prod(c, of(type, 256, 8, 1), floats(8, 8, 1)), LOOSE);
     if (!takes_cache(type, false)) return;
     Tensor q = floats(128, 8, 2), keys = of(type, 128, 1, 256), scales = floats(8, 2, 1);
@@ -117,6 +117,7 @@ static void add_the_other_kernels(void) {
         ggml_dsv4_hc_pre(c, heads, floats(4, 8, 1)),
         ggml_dsv4_hc_comb(c, floats(24, 8, 1), floats(3, 1, 1), floats(24, 1, 1), 1e-6f, 4),
         ggml_opt_step_sgd(c, trained, floats(64, 1, 1), ggml_sigmoid(c, floats(2, 1, 1))),
+        ggml_out_prod(c, x, x),
         ggml_pad(c, x, 1, 1, 0, 0),
         ggml_rwkv_wkv6(c, heads, heads, heads, floats(64, 4, 1), heads, floats(64 * 64 * 4, 1, 1)),
         ggml_repeat_back(c, x, floats(64, 1, 1)),

@@ -51,10 +51,9 @@ fn assert_reached_all(outcomes: &[Outcome], chip: &str, has_matrix_units: bool) 
     let (built, others): (Vec<_>, Vec<_>) = usable.partition(|module| names.contains(&module.name));
     assert!(built.len() > 200);
     // Formats with the same fields have the same code for reordering, which is compiled once.
-    for module in others {
-        let has_twin = built.iter().any(|other| other.spirv_hash == module.spirv_hash);
-        assert!(has_twin, "ctest/every_kernel.c does not reach {} on {chip}", module.name);
-    }
+    let has_twin = |module: &Module| built.iter().any(|other| other.spirv_hash == module.spirv_hash);
+    let missed: Vec<_> = others.iter().filter(|module| !has_twin(module)).map(|module| &module.name).collect();
+    assert!(missed.is_empty(), "ctest/every_kernel.c does not reach {missed:?} on {chip}");
     println!("{chip}: {} modules in {} variants", built.len(), compiled.len());
 }
 
