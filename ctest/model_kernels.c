@@ -1,4 +1,4 @@
-// Has SYCL0 build the kernels that a batch takes, at an 8B model's sizes. Nothing is read or checked.
+// Has SYCL0 run the kernels that a batch takes, at an 8B model's sizes and on zeros. Nothing is checked.
 //
 // usage: model_kernels COLUMNS TYPE...
 #include "layer.h"
@@ -9,7 +9,9 @@ static void run(ggml_backend_t backend, struct ggml_context *context, struct ggm
     struct ggml_cgraph *graph = ggml_new_graph(context);
     ggml_build_forward_expand(graph, ggml_sqr(context, result));
     ggml_backend_buffer_t buffer = ggml_backend_alloc_ctx_tensors(context, backend);
-    CHECK(buffer && ggml_backend_graph_compute(backend, graph) == GGML_STATUS_SUCCESS);
+    CHECK(buffer);
+    ggml_backend_buffer_clear(buffer, 0);
+    CHECK(ggml_backend_graph_compute(backend, graph) == GGML_STATUS_SUCCESS);
     ggml_backend_buffer_free(buffer);
     ggml_free(context);
 }
@@ -49,6 +51,7 @@ int main(int argc, char **argv) {
     // A small layer reaches the kernels that run between the matmuls.
     Layer layer = new_layer(backend, (Form){GGML_TYPE_F16, GGML_TYPE_F16, columns, columns > 256 ? columns : 256, .head_norms = true, .transposed_v = true, .experts = true});
     allocate_layer(&layer);
+    set_tokens(&layer);
     CHECK(ggml_backend_graph_compute(backend, layer.graph) == GGML_STATUS_SUCCESS);
     free_layer(&layer);
 
