@@ -9,19 +9,20 @@ use std::collections::BTreeMap;
 use std::slice;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-/// The numbers are the indices of the size, which the alignment follows, and of the pointer.
-pub(super) const CALLBACKS: [(&str, u32, Callback); 10] = [
-    ("MemAllocDevice", BEFORE, allocating::<2>),
-    ("MemAllocDevice", AFTER, allocated::<2, 5, false>),
-    ("MemAllocHost", BEFORE, allocating::<2>),
-    ("MemAllocHost", AFTER, allocated::<2, 4, true>),
-    ("MemAllocShared", BEFORE, allocating::<3>),
-    ("MemAllocShared", AFTER, allocated::<3, 6, false>),
+/// The numbers are the indices of the pointers. Shared memory is left alone: the driver migrates all of it, and would
+/// copy the guards too. The library does not use it.
+pub(super) const CALLBACKS: [(&str, u32, Callback); 8] = [
+    ("MemAllocDevice", BEFORE, allocating),
+    ("MemAllocDevice", AFTER, allocated::<5, false>),
+    ("MemAllocHost", BEFORE, allocating),
+    ("MemAllocHost", AFTER, allocated::<4, true>),
     ("PhysicalMemCreate", BEFORE, creating_pages),
     ("PhysicalMemCreate", AFTER, pages_created),
     ("MemFree", BEFORE, freeing::<1>),
     ("MemFreeExt", BEFORE, freeing::<2>),
 ];
+const SIZE: usize = 2;
+const ALIGNMENT: usize = 3;
 /// The driver is asked for at least this much more on each side.
 const GUARD_BYTES: usize = 64 << 10;
 
@@ -43,9 +44,9 @@ pub fn buffer_created(bytes: &mut [u8]) {
     }
 }
 
-unsafe extern "C" fn allocating<const SIZE: usize>(arguments: Arguments, _: u32) {
-    // SAFETY: `CALLBACKS` gives the index.
-    let (size, alignment) = unsafe { (arguments.get::<usize>(SIZE), *arguments.get::<usize>(SIZE + 1)) };
+unsafe extern "C" fn allocating(arguments: Arguments, _: u32) {
+    // SAFETY: both calls have these arguments.
+    let (size, alignment) = unsafe { (arguments.get::<usize>(SIZE), *arguments.get::<usize>(ALIGNMENT)) };
     // The driver must still refuse an empty allocation.
     if *size > 0 {
         ALLOCATING.set(Some(*size));
@@ -53,14 +54,12 @@ unsafe extern "C" fn allocating<const SIZE: usize>(arguments: Arguments, _: u32)
     }
 }
 
-unsafe extern "C" fn allocated<const SIZE: usize, const POINTER: usize, const ON_HOST: bool>(
-    arguments: Arguments,
-    status: u32,
-) {
+unsafe extern "C" fn allocated<const POINTER: usize, const ON_HOST: bool>(arguments: Arguments, status: u32) {
     let Some(size) = ALLOCATING.take().filter(|_| status == 0) else { return };
     // SAFETY: `CALLBACKS` gives the indices, and the call has written its result. Host memory is not in use yet.
     unsafe {
-        let (guard, start) = (GUARD_BYTES.max(*arguments.get(SIZE + 1)), &mut **arguments.get::<*mut *mut u8>(POINTER));
+        let (guard, start) =
+            (GUARD_BYTES.max(*arguments.get(ALIGNMENT)), &mut **arguments.get::<*mut *mut u8>(POINTER));
         *start = start.wrapping_add(guard);
         GUARDS.lock().insert(*start as u64, guard);
         ALLOCATIONS.lock().insert(*start as u64 & ADDRESS_MASK, size as u64);
