@@ -1,7 +1,7 @@
 //! Arithmetic instructions, and the choice of the type that each is computed in.
 
 use super::Isa;
-use super::operand::{ACCUMULATORS, Location, Operand, Type, number};
+use super::operand::{Operand, Type, number};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Opcode {
@@ -123,7 +123,7 @@ impl Opcode {
             // Xe-HPG has no `macl`: there `mach` gives the low half unless it may write the accumulator.
             "mach" if isa == Isa::Xe2 || writes_accumulator => Self::Mach,
             "mul" | "macl" | "mach" => Self::Mul,
-            "mad" | "madm" => Self::Mad,
+            "mad" | "madm" | "mac" => Self::Mad,
             "dp4a" => Self::Dp4a,
             "and" => Self::And,
             "or" => Self::Or,
@@ -217,15 +217,8 @@ impl Alu {
             (false, false) => narrow_integer_domain(opcode, dst, used, saturates, condition.is_some()),
         };
 
-        // The accumulator is written at the same place within a register as the result.
-        let accumulator = match (opcode, dst.location) {
-            (Opcode::Addc | Opcode::Subb | Opcode::Mach, Location::Linear { at, stride }) => {
-                let at = (ACCUMULATORS + usize::from(at) % isa.register_bytes()) as u16;
-                Some(Operand { location: Location::Linear { at, stride }, ..Operand::ZERO })
-            }
-            (Opcode::Addc | Opcode::Subb | Opcode::Mach, _) => return None,
-            _ => None,
-        };
+        let has_second_result = matches!(opcode, Opcode::Addc | Opcode::Subb | Opcode::Mach);
+        let accumulator = if has_second_result { Some(dst.in_accumulator(isa)?) } else { None };
         let source_count = given.len();
         Some(Self { opcode, domain, unsigned, dst, sources, source_count, saturates, condition, accumulator })
     }

@@ -208,6 +208,13 @@ impl Operand {
         self.negated || self.absolute
     }
 
+    /// The same elements of `acc0`, for an instruction that uses it without naming it.
+    pub fn in_accumulator(self, isa: Isa) -> Option<Self> {
+        let Location::Linear { at, stride } = self.location else { return None };
+        let at = (ACCUMULATORS + usize::from(at) % isa.register_bytes()) as u16;
+        Some(Self { location: Location::Linear { at, stride }, ..self })
+    }
+
     pub fn has_address_for_each_row(&self) -> bool {
         matches!(self.location, Location::Indirect { per_row: true, .. })
     }

@@ -206,8 +206,12 @@ impl<'a> Line<'a> {
             words = rest;
         }
         let (dst, sources) = words.split_first().ok_or(self.name)?;
-        let sources: Vec<_> = sources.iter().map(|word| self.operand(word)).collect::<Result<_, _>>()?;
+        let mut sources: Vec<_> = sources.iter().map(|word| self.operand(word)).collect::<Result<_, _>>()?;
         let (saturates, dst) = (dst.starts_with("(sat)"), self.operand(dst.trim_start_matches("(sat)"))?);
+        // `mac` is a `mad` whose addend is in the accumulator, at the same place as its result in a register.
+        if self.name == "mac" {
+            sources.insert(0, dst.in_accumulator(self.isa).filter(|_| self.first_channel == 0).ok_or(self.name)?);
+        }
         Alu::new(opcode, dst, &sources, saturates, condition, self.isa).ok_or(self.name)
     }
 
