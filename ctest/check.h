@@ -55,12 +55,14 @@ static inline bool is_weight_type(enum ggml_type type) {
     return type == GGML_TYPE_F32 || ggml_get_type_traits(type)->to_float;
 }
 
+// Some formats take microseconds to quantize a value. With this set, a large tensor draws its blocks from a small pool.
+static bool pools_blocks;
+
 // Random values up to `scale`, of any type, as a model file would hold them. The caller frees them.
 static inline char *random_contents(const struct ggml_tensor *tensor, float scale) {
     char *bytes = malloc(ggml_nbytes(tensor));
-    // Some formats take microseconds to quantize a value, so a large tensor draws its blocks from a pool.
     enum { POOL_VALUES = 16384 };
-    if (ggml_is_quantized(tensor->type) && ggml_nelements(tensor) > POOL_VALUES) {
+    if (pools_blocks && ggml_is_quantized(tensor->type) && ggml_nelements(tensor) > POOL_VALUES) {
         const size_t block = ggml_type_size(tensor->type), blocks = POOL_VALUES / ggml_blck_size(tensor->type);
         const struct ggml_tensor row = {.type = tensor->type, .ne = {POOL_VALUES, 1, 1, 1}, .nb = {block}};
         char *pool = random_contents(&row, scale);

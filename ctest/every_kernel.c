@@ -223,6 +223,7 @@ static bool is_layer_right(enum ggml_type type, bool is_checked) {
 int main(int argc, char **argv) {
     const bool is_checked = argc == 1;
     CHECK(is_checked || strcmp(argv[1], "unchecked") == 0);
+    pools_blocks = true;
     ggml_backend_load_all();
     CHECK((backends[DEVICE] = ggml_backend_init_by_name("SYCL0", NULL)));
     CHECK((backends[CPU] = ggml_backend_init_by_name("CPU", NULL)));

@@ -76,6 +76,7 @@ static char *expert_ids(Tensor ids, int experts) {
 
 int main(int argc, char **argv) {
     CHECK(argc > 2);
+    pools_blocks = true;
     ggml_backend_load_all();
     ggml_backend_t backend = ggml_backend_init_by_name("SYCL0", NULL);
     CHECK(backend);
