@@ -1,4 +1,4 @@
-//! Writes a line of JSON for each launch. `docs/emulator.md` describes the settings and the fields.
+//! Writes a line of JSON for each launch. `docs/emulator.md` describes the settings.
 
 mod counts;
 
