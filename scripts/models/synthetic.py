@@ -1,167 +1,161 @@
 """Writes a GGUF file with a real model's shapes and random weights, for measuring speed."""
 
 import argparse
-import math
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
+from typing import BinaryIO
 
 import gguf
 import numpy as np
 from gguf import GGMLQuantizationType as Type
-from numpy.typing import NDArray
 
-HEADS = 32
-HEAD_SIZE = 128
-
-# For each format, where a block holds its f16 scales, and values that keep activations finite.
-SCALES = {
-    Type.Q4_0: {0: 3e-3},
-    Type.Q8_0: {0: 2e-4},
-    Type.Q4_K: {0: 6e-5, 2: 4.5e-4},
-    Type.Q6_K: {208: 1e-5},
-}
-
-# Random gigabytes are slow to make, so this many random blocks repeat. As the number is prime, the
-# repetition never lines up with the rows.
-DISTINCT_BLOCKS = 65521
+from synthetic_blocks import Blocks, random_blocks
+from synthetic_shapes import MODELS, Shape
+from synthetic_tensors import WEIGHTS, Tensor, list_tensors
 
 
-@dataclass(frozen=True)
-class Model:
-    """The defaults are those of Llama-3-8B."""
+def choose_shape(
+    model: str,
+    weights: str | None = None,
+    layers: int | None = None,
+    vocabulary: int | None = None,
+    experts: int | None = None,
+) -> Shape:
+    """The model, with whatever is given in place of its own. Raises ValueError."""
+    if model not in MODELS:
+        raise ValueError(f"unknown model '{model}'; choose from: {' '.join(MODELS)}")
+    if weights and weights.upper() not in WEIGHTS:
+        raise ValueError(f"unknown type '{weights}'; choose from: {' '.join(WEIGHTS)}")
+    if any(size is not None and size < 1 for size in (layers, vocabulary, experts)):
+        raise ValueError("the numbers of layers, tokens and experts must be positive")
 
-    base_type: Type
-    finer_type: Type  # of every other layer's V and down matrices, as in the `_M` mixes
-    output_type: Type
-    architecture: str = "llama"
-    layers: int = 32
-    width: int = 4096
-    feed_forward_width: int = 14336
-    kv_heads: int = 8
-    vocabulary: int = 128256
-    experts: int = 0
-    experts_used: int = 0
+    shape = MODELS[model]
+    shape = replace(
+        shape,
+        weights=(weights or shape.weights).upper(),
+        layers=layers or shape.layers,
+        vocabulary=vocabulary or shape.vocabulary,
+    )
+    if shape.latent and shape.layers in (26, 27):
+        raise ValueError(f"llama.cpp takes {model} with {shape.layers} layers for DeepSeek-V2-Lite")
+    if experts is None:
+        return shape
+    if not shape.experts:
+        raise ValueError(f"{model} has no experts")
+    if experts < shape.experts.used:
+        raise ValueError(f"{model} needs at least {shape.experts.used} experts")
+    return replace(shape, experts=replace(shape.experts, count=experts))
 
 
-Q4_K_M = Model(Type.Q4_K, Type.Q6_K, Type.Q6_K)
-MODELS = {
-    "q4_0": Model(Type.Q4_0, Type.Q4_0, Type.Q6_K),
-    "q8_0": Model(Type.Q8_0, Type.Q8_0, Type.Q8_0),
-    "q4_k_m": Q4_K_M,
-    # A quarter of the layers of Qwen3-30B-A3B.
-    "moe": replace(
-        Q4_K_M,
-        architecture="qwen3moe",
-        layers=12,
-        width=2048,
-        feed_forward_width=768,
-        kv_heads=4,
-        vocabulary=151936,
-        experts=128,
-        experts_used=8,
-    ),
-}
+def add_metadata(out: gguf.GGUFWriter, shape: Shape) -> None:
+    out.add_block_count(shape.layers)
+    out.add_context_length(131072)
+    out.add_embedding_length(shape.width)
+    out.add_feed_forward_length(shape.feed_forward_width)
+    out.add_head_count(shape.heads)
+    out.add_head_count_kv(shape.kv_heads)
+    out.add_layer_norm_rms_eps(1e-6)
+    out.add_rope_dimension_count(shape.rope_size)
+    out.add_vocab_size(shape.vocabulary)
+    out.add_tokenizer_model("none")
+    if latent := shape.latent:
+        out.add_q_lora_rank(latent.query_rank)
+        out.add_kv_lora_rank(latent.kv_rank)
+        out.add_key_length(latent.kv_rank + shape.rope_size)
+        out.add_value_length(latent.kv_rank)
+        out.add_key_length_mla(shape.head_size)
+        out.add_value_length_mla(shape.head_size)
+    else:
+        out.add_key_length(shape.head_size)
+        out.add_value_length(shape.head_size)
+    if shape.window:
+        out.add_sliding_window(shape.window.tokens)
+    if net := shape.delta_net:
+        out.add_rope_dimension_sections([11, 11, 10, 0])
+        out.add_full_attention_interval(net.period)
+        out.add_ssm_conv_kernel(net.convolution)
+        out.add_ssm_inner_size(net.value_heads * net.head_size)
+        out.add_ssm_state_size(net.head_size)
+        out.add_ssm_time_step_rank(net.value_heads)
+        out.add_ssm_group_count(net.key_heads)
+    if experts := shape.experts:
+        out.add_expert_count(experts.count)
+        out.add_expert_used_count(experts.used)
+        out.add_expert_feed_forward_length(experts.width)
+        if shape.architecture == "qwen35moe":
+            out.add_expert_shared_feed_forward_length(experts.width)
+        if shape.architecture == "deepseek2":
+            out.add_leading_dense_block_count(experts.dense_layers)
+            out.add_expert_shared_count(1)
+            out.add_expert_gating_func(gguf.ExpertGatingFuncType.SIGMOID)
+            out.add_expert_weights_norm(True)
+            out.add_expert_weights_scale(1.8)
 
 
 class RandomWeights:
-    """Hands out matrices as views into one run of blocks for each format."""
+    """Writes tensors' data without ever holding a large one."""
 
-    def __init__(self, random: np.random.Generator) -> None:
-        self.random = random
-        self.runs = {kind: self.random_blocks(kind) for kind in SCALES}
+    def __init__(self) -> None:
+        self.random = np.random.default_rng(0)
+        self.pools: dict[tuple[Type, float], Blocks] = {}
 
-    def random_blocks(self, kind: Type) -> NDArray[np.uint8]:
-        _, block_bytes = gguf.GGML_QUANT_SIZES[kind]
-        blocks = self.random.integers(256, size=(DISTINCT_BLOCKS, block_bytes), dtype=np.uint8)
-        for offset, scale in SCALES[kind].items():
-            blocks[:, offset : offset + 2] = np.array([scale], np.float16).view(np.uint8)
-        return blocks
+    def write(self, tensor: Tensor, file: BinaryIO) -> None:
+        if tensor.mean:
+            values = self.random.normal(tensor.mean, tensor.deviation, tensor.sizes)
+            file.write(values.astype(np.float32).tobytes())
+            return
 
-    def matrix(self, kind: Type, shape: tuple[int, ...]) -> NDArray[np.uint8]:
-        block_values, _ = gguf.GGML_QUANT_SIZES[kind]
-        start = int(self.random.integers(DISTINCT_BLOCKS))
-        end = start + math.prod(shape) // block_values
-        if end > len(self.runs[kind]):
-            repeats = end // DISTINCT_BLOCKS + 2
-            self.runs[kind] = np.tile(self.runs[kind][:DISTINCT_BLOCKS], (repeats, 1))
-        return self.runs[kind][start:end].reshape(*shape[:-1], -1)
-
-
-def matrices(model: Model) -> Iterator[tuple[str, Type, tuple[int, ...]]]:
-    """Yields the name, format and shape of every quantized tensor."""
-    base, width, hidden = model.base_type, model.width, model.feed_forward_width
-    suffix, experts = ("_exps", [model.experts]) if model.experts else ("", [])
-    yield "token_embd", base, (model.vocabulary, width)
-    yield "output", model.output_type, (model.vocabulary, width)
-    for layer in range(model.layers):
-        finer = model.finer_type if layer % 2 == 0 else base
-        yield f"blk.{layer}.attn_q", base, (HEAD_SIZE * HEADS, width)
-        yield f"blk.{layer}.attn_k", base, (HEAD_SIZE * model.kv_heads, width)
-        yield f"blk.{layer}.attn_v", finer, (HEAD_SIZE * model.kv_heads, width)
-        yield f"blk.{layer}.attn_output", base, (width, HEAD_SIZE * HEADS)
-        yield f"blk.{layer}.ffn_gate{suffix}", base, (*experts, hidden, width)
-        yield f"blk.{layer}.ffn_up{suffix}", base, (*experts, hidden, width)
-        yield f"blk.{layer}.ffn_down{suffix}", finer, (*experts, width, hidden)
+        key = tensor.kind, tensor.deviation
+        if key not in self.pools:
+            self.pools[key] = random_blocks(*key, self.random)
+        pool = self.pools[key]
+        start = int(self.random.integers(len(pool)))
+        left = tensor.size_in_bytes // pool.shape[1]
+        while left:
+            blocks = pool[start : start + left]
+            file.write(blocks.data)
+            start, left = 0, left - len(blocks)
 
 
-def float_tensors(
-    model: Model, random: np.random.Generator
-) -> Iterator[tuple[str, NDArray[np.float32]]]:
-    ones, head_ones = np.ones(model.width, np.float32), np.ones(HEAD_SIZE, np.float32)
-    yield "output_norm", ones
-    for layer in range(model.layers):
-        yield f"blk.{layer}.attn_norm", ones
-        yield f"blk.{layer}.ffn_norm", ones
-        if model.experts:
-            yield f"blk.{layer}.attn_q_norm", head_ones
-            yield f"blk.{layer}.attn_k_norm", head_ones
-            router = random.normal(0, 0.025, (model.experts, model.width))
-            yield f"blk.{layer}.ffn_gate_inp", router.astype(np.float32)
+def write(shape: Shape, path: Path) -> None:
+    tensors = list_tensors(shape)
+    header = gguf.GGUFWriter(path, shape.architecture)
+    add_metadata(header, shape)
+    for tensor in tensors:
+        # With any NumPy type but uint8, the sizes count values and not bytes.
+        header.add_tensor_info(
+            tensor.name, tensor.sizes, np.dtype(np.float32), tensor.size_in_bytes, tensor.kind
+        )
+    header.write_header_to_file()
+    header.write_kv_data_to_file()
+    header.write_ti_data_to_file()
+    header.close()
 
-
-def add_architecture(out: gguf.GGUFWriter, model: Model) -> None:
-    out.add_block_count(model.layers)
-    out.add_context_length(32768)
-    out.add_embedding_length(model.width)
-    out.add_feed_forward_length(model.feed_forward_width)
-    out.add_head_count(HEADS)
-    out.add_head_count_kv(model.kv_heads)
-    out.add_key_length(HEAD_SIZE)
-    out.add_value_length(HEAD_SIZE)
-    out.add_layer_norm_rms_eps(1e-5)
-    out.add_rope_dimension_count(HEAD_SIZE)
-    out.add_vocab_size(model.vocabulary)
-    out.add_tokenizer_model("none")
-    if model.experts:
-        out.add_expert_count(model.experts)
-        out.add_expert_used_count(model.experts_used)
-        out.add_expert_feed_forward_length(model.feed_forward_width)
-
-
-def write(model: Model, path: Path) -> None:
-    random = np.random.default_rng(0)
-    weights = RandomWeights(random)
-    out = gguf.GGUFWriter(path, model.architecture)
-    add_architecture(out, model)
-    for name, kind, shape in matrices(model):
-        out.add_tensor(f"{name}.weight", weights.matrix(kind, shape), raw_dtype=kind)
-    for name, values in float_tensors(model, random):
-        out.add_tensor(f"{name}.weight", values)
-    out.write_header_to_file()
-    out.write_kv_data_to_file()
-    out.write_tensors_to_file()
-    out.close()
+    weights = RandomWeights()
+    with path.open("ab") as file:
+        file.write(bytes(-file.tell() % header.data_alignment))
+        for tensor in tensors:
+            weights.write(tensor, file)
+            file.write(bytes(-tensor.size_in_bytes % header.data_alignment))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", choices=MODELS)
+    parser.add_argument("model", help=f"one of: {' '.join(MODELS)}")
     parser.add_argument("output", type=Path)
-    parser.add_argument("--layers", type=int, help="instead of the model's own number")
+    changes = parser.add_argument_group("in place of the model's own")
+    changes.add_argument("--type", help=f"one of: {' '.join(WEIGHTS)}")
+    changes.add_argument("--layers", type=int, metavar="N")
+    changes.add_argument("--vocabulary", type=int, metavar="N")
+    changes.add_argument("--experts", type=int, metavar="N")
     options = parser.parse_args()
-    model = MODELS[options.model]
-    write(replace(model, layers=options.layers or model.layers), options.output)
+    try:
+        shape = choose_shape(
+            options.model, options.type, options.layers, options.vocabulary, options.experts
+        )
+    except ValueError as error:
+        parser.error(str(error))
+    write(shape, options.output)
 
 
 if __name__ == "__main__":
