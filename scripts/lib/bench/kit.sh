@@ -14,29 +14,46 @@ unpack_kit() {
 }
 
 unpack_runtime() {
-    mkdir -p "$1/icd"
+    mkdir -p "$1"/{icd,opencl}
     tar -C "$1" --no-same-owner -xzf "$kit/runtime.tgz"
     echo libnvidia-opencl.so.1 >"$1/icd/nvidia.icd"
+    # A host that is built on this machine needs the OpenCL loader, and none of sid's libraries.
+    cp "$1"/lib/libOpenCL.so* "$1/opencl"
 }
 
-# synthetic_model NAME [LAYERS]: prints its path.
-synthetic_model() {
-    local model=$lab/bench/$1${2:+-$2-layers}.gguf
-    produce "$model" env PYTHONPATH="$runtime/python" python3 "$scripts/models/synthetic.py" ${2:+--layers "$2"} "$1"
-    echo "$model"
+# run_python SCRIPT ARGUMENT...: replaces this process.
+run_python() {
+    unpack_kit
+    PYTHONPATH=$runtime/python:$scripts/models exec python3 "$scripts/lib/bench/$1" "${@:2}"
 }
 
-# run_from_kit ours|vulkan PROGRAM ARGUMENT...
+# run_from_kit BACKEND PROGRAM ARGUMENT...: replaces this process.
 run_from_kit() {
-    local names=("${kit_programs[@]}" "${kit_checks[@]}") program=$runtime/bin/$2
+    local names=("${kit_programs[@]}" "${kit_checks[@]}") program=$runtime/bin/$2 host
     is_one_of "$2" "${names[@]}" || die "the kit has no '$2'; choose from: ${names[*]}"
     is_one_of "$2" "${kit_programs[@]}" || program=$kit/$2
+    [[ $1 != cuda || $2 == llama-bench ]] || die "only llama-bench runs on cuda"
+    choose_backend "$1"
+
+    host=$(chosen_host)
+    if [[ $2 == llama-bench && ($1 == cuda || ($1 != vulkan && $host == 1.0)) ]]; then
+        need "$cuda_host/.built" "scripts/bench build"
+        LD_LIBRARY_PATH=$runtime/opencl:$nvidia/lib64${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH} \
+            exec "$cuda_host/build/bin/llama-bench" "${@:3}"
+    fi
+    # Debian's ggml reports its own backend folder as missing, once for each kind of backend.
+    exec "$runtime/bin/ld.so" --library-path "$runtime/lib:$nvidia/lib64:/usr/lib/x86_64-linux-gnu" \
+        "$program" "${@:3}" 2> >(sed -u '/ggml_backend_load_best: failed to enumerate/d' >&2)
+}
+
+# choose_backend ours|cuda|vulkan|LIBRARY
+choose_backend() {
     case $1 in
     ours)
-        export GGML_BACKEND_PATH=$kit/${library##*/}
-        if [[ -z ${ONEAPI_DEVICE_SELECTOR:-} ]]; then
-            export ONEAPI_DEVICE_SELECTOR=opencl:gpu OCL_ICD_VENDORS=$runtime/icd
-        fi
+        choose_our_library "$kit/${library##*/}"
+        ;;
+    cuda)
+        export GGML_BACKEND_PATH=$cuda_host/libggml-cuda.so
         ;;
     vulkan)
         export GGML_BACKEND_PATH=$runtime/vulkan/libggml-vulkan.so
@@ -46,10 +63,17 @@ run_from_kit() {
         fi
         ;;
     *)
-        die "unknown backend '$1'; choose ours or vulkan"
+        [[ -f $1 ]] || die "unknown backend '$1'; choose ours, cuda, vulkan or the path of an earlier build"
+        choose_our_library "$(realpath "$1")"
+        # Neither build may use the kernels or the tuning results of the other.
+        export SYCL_CACHE_DIR=$lab/bench/earlier-cache
         ;;
     esac
-    # Debian's ggml reports its own backend folder as missing, once for each kind of backend.
-    exec "$runtime/bin/ld.so" --library-path "$runtime/lib:$nvidia/lib64:/usr/lib/x86_64-linux-gnu" \
-        "$program" "${@:3}" 2> >(sed -u '/ggml_backend_load_best: failed to enumerate/d' >&2)
+}
+
+choose_our_library() {
+    export GGML_BACKEND_PATH=$1
+    if [[ -z ${ONEAPI_DEVICE_SELECTOR:-} ]]; then
+        export ONEAPI_DEVICE_SELECTOR=opencl:gpu OCL_ICD_VENDORS=$runtime/icd
+    fi
 }

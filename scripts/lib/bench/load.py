@@ -5,7 +5,7 @@ import subprocess
 import sys
 import time
 
-from compare import BENCH, OURS, VULKAN, Backend
+from backends import BENCH, OURS, VULKAN, Backend
 
 ROUNDS = 5
 LABELS = ("Loading the model, s", "From the program's start to its first token, s")

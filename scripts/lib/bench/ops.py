@@ -8,9 +8,8 @@ import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
-from compare import BENCH, OURS, VULKAN, Backend
+from backends import BENCH, KIT, OURS, VULKAN, Backend
 
-KIT = BENCH.parents[1] / "kit"
 # Of fast_clock.c: a quarter of a second a case, and a single pass over its graph.
 SURVEY_SPEED, WARM_UP_SPEED = 4, 1000
 # So many of the worst ratios are measured again for the host's full second.

@@ -1,15 +1,23 @@
-# Writes the kit: Debian sid's llama.cpp with all that it loads, and this library.
+# Writes the kit: Debian sid's llama.cpp with all that it loads, the source of ggml-cuda, and this library.
 
 kit_programs=(llama-bench test-backend-ops test-llama-archs whisper-bench)
 # From ctest/, built here because the machine with the GPU may have no compiler.
 kit_checks=(large random_nodes quantizing fusion extremes differential many_experts)
 
+# pack_kit [EARLIER_LIBRARY]
 pack_kit() {
     need "$library" "cargo build --release"
     "$scripts/setup" sid python
     mkdir -p "$kit"
     once "$kit/.packed" pack_runtime "$(cat "${BASH_SOURCE[0]}" "$sid/var/lib/dpkg/status" | md5sum)"
+    pack_cuda_source
     pack_op_cases
+    # The earlier build is copied first, as it may be the one that the kit has now.
+    if (($# == 0)); then
+        rm -f "$kit/earlier.so"
+    elif [[ ! $1 -ef $kit/earlier.so ]]; then
+        cp "$1" "$kit/earlier.so"
+    fi
     cp "$library" "$kit"
     build_checks
     say "$kit is ready: $(du -sh "$kit" | cut -f1)"
