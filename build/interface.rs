@@ -58,8 +58,18 @@ pub enum Scalar {
 
 pub struct Constant {
     pub name: String,
+    /// As it was declared.
+    pub type_name: String,
     pub kind: Kind,
-    pub is_tuned: bool,
+    pub role: Role,
+}
+
+/// Who chooses a constant's value.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Role {
+    Fixed,
+    Tuned,
+    Chain,
 }
 
 #[derive(Clone, PartialEq)]
@@ -86,13 +96,18 @@ impl Interface {
 
         let mut constants = Vec::new();
         for mark in marks(text, "@constant") {
-            let [tuning, type_name, name] = mark[..] else { return Err(format!("cannot read {mark:?}").into()) };
+            let [role, type_name, name] = mark[..] else { return Err(format!("cannot read {mark:?}").into()) };
             let kind = types.kind(type_name)?;
             let is_uint = kind == Kind::Number { scalar: Scalar::Uint, lanes: None };
             if !is_uint && !matches!(kind, Kind::Bool | Kind::GgmlType | Kind::Enum(_)) {
                 return Err(format!("the constant {name} is no uint, Bool, Type or enum").into());
             }
-            constants.push(Constant { name: name.into(), kind, is_tuned: tuning == "tuned" });
+            let role = match role {
+                "tuned" => Role::Tuned,
+                "chain" => Role::Chain,
+                _ => Role::Fixed,
+            };
+            constants.push(Constant { name: name.into(), type_name: type_name.into(), kind, role });
         }
 
         let mut exports = Vec::new();

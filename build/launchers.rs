@@ -1,7 +1,7 @@
 //! Writes the Rust side of the kernels' declarations: the module `kernels::kernel`.
 
 use crate::Result;
-use crate::interface::{Enumerator, Field, Interface, Kind, Parameter, Scalar};
+use crate::interface::{Enumerator, Field, Interface, Kind, Parameter, Role, Scalar};
 use crate::kernel::{GRID_CONSTANTS, Kernel};
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -10,6 +10,10 @@ use std::fmt::Write;
 const REGION: &str = "Region";
 const WEIGHTS: &str = "Weights";
 const MIXED_WEIGHTS: &str = "MixedWeights";
+/// A group whose type is in `src/kernels/chains.rs`. It also sets the constants that are declared for chains.
+const CHAINS: &str = "Chains";
+/// The struct of that group's parameters alone.
+const CHAIN_PARAMETERS: &str = "ChainParameters";
 /// The constant that comes with a group of weights.
 const REORDERED: &str = "REORDERED";
 
@@ -26,6 +30,7 @@ pub fn generate(kernels: &[Kernel]) -> Result<String> {
             if let Field::Group { type_name, name, members } = field
                 && ![REGION, WEIGHTS, MIXED_WEIGHTS].contains(&type_name.as_str())
             {
+                let type_name = if type_name == CHAINS { CHAIN_PARAMETERS } else { type_name };
                 types.add(type_name, group(type_name, name, members)?, kernel)?;
             }
         }
@@ -159,9 +164,18 @@ fn launcher(kernel: &Kernel) -> Result<String> {
                     writeln!(passing, "call.variant.{action}({id}, {owner}.is_reordered);")?;
                 }
                 if [WEIGHTS, MIXED_WEIGHTS].contains(&type_name.as_str()) && !has_format {
-                    writeln!(passing, "call.variant.set_format({owner}.format);")?;
+                    if interface.formats != ["float"] {
+                        writeln!(passing, "call.variant.set_format({owner}.format);")?;
+                    }
                     has_format = true;
                 }
+                if type_name == CHAINS {
+                    let index = interface.constants.iter().position(|constant| constant.role == Role::Chain);
+                    let id = GRID_CONSTANTS.len() + index.ok_or("CHAINS needs its constants")?;
+                    writeln!(passing, "call.variant.set_chains({id}, &{owner}.words());")?;
+                    writeln!(passing, "let chains = {owner}.parameters();")?;
+                }
+                let owner = if type_name == CHAINS { "chains".into() } else { owner };
                 for member in members {
                     passing += &pass(member, &format!("{owner}.r#{}", member_name(name, member)))?;
                 }
@@ -188,7 +202,7 @@ fn constants(interface: &Interface) -> Result<String> {
         getting += "format: variant.format,\n";
     }
     for (id, constant) in (GRID_CONSTANTS.len()..).zip(&interface.constants) {
-        if has_weights && constant.name == REORDERED {
+        if (has_weights && constant.name == REORDERED) || constant.role == Role::Chain {
             continue;
         }
         let field = constant.name.to_lowercase();

@@ -27,16 +27,21 @@ pub fn generate(kernels: &[Kernel]) -> Result<String> {
 
         writeln!(out, "constants: &[")?;
         for name in GRID_CONSTANTS {
-            writeln!(out, "Constant {{ name: {name:?}, is_tuned: true, show: <u64 as Word>::show }},")?;
+            writeln!(out, "Constant {{ name: {name:?}, role: Role::Tuned, show: <u64 as Word>::show }},")?;
         }
         for constant in &interface.constants {
-            let (name, is_tuned) = (&constant.name, constant.is_tuned);
+            let (name, role) = (&constant.name, constant.role);
             let type_name = match &constant.kind {
                 Kind::GgmlType => "Type".into(),
                 Kind::Enum(name) => format!("kernel::{name}"),
                 _ => "u64".into(),
             };
-            writeln!(out, "Constant {{ name: {name:?}, is_tuned: {is_tuned}, show: <{type_name} as Word>::show }},")?;
+            let show = match constant.type_name.as_str() {
+                "ChainStep" => "super::chains::show_chain_step".into(),
+                "ChainOperand" => "super::chains::show_chain_operand".into(),
+                _ => format!("<{type_name} as Word>::show"),
+            };
+            writeln!(out, "Constant {{ name: {name:?}, role: Role::{role:?}, show: {show} }},")?;
         }
 
         writeln!(out, "], modules: &[")?;

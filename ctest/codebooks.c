@@ -44,7 +44,7 @@ static void print_grid(const Grid *grid) {
     char name[32] = {0};
     for (int i = 0; grid->file[i]; i++) name[i] = toupper(grid->file[i]);
     printf("// Written by scripts/generate-codebooks. Each point is %s.\n", grid->layout);
-    printf("#ifndef %s_H\n#define %s_H\nconstant uint %s[] = {", name, name, name);
+    printf("#ifndef %s_H\n#define %s_H\nstatic constant uint %s[] = {", name, name, name);
     for (int point = 0, printed = 0; point < grid->points; point++) {
         _Alignas(8) uint8_t block[128] = {0};
         memcpy(block, &(ggml_fp16_t){ggml_fp32_to_fp16(1)}, 2);

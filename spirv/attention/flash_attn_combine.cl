@@ -1,6 +1,7 @@
 // The last step of FLASH_ATTN_EXT when its keys are split: combines the splits' means of V, in a fixed order. A group
 // takes one head of one token. An item first has the weight of one split, and then a `float4` of a slice of the splits.
 #include "common/reduce.h"
+#include "elementwise/chain.h"
 #include "quant/q8_1.h"
 
 CONSTANT(uint, V_HEAD_SIZE);
@@ -8,8 +9,10 @@ CONSTANT(uint, V_HEAD_SIZE);
 KERNEL flash_attn_combine(global const float4 *restrict split_means, global const float *restrict split_log_weights,
                           global float *dst,
                           NULLABLE global BlockQ8_1 *dst_q8_1, // the result once more, for the matmul that follows
-                          uint n_splits                        // at most GROUP_SIZE
-) {
+                          uint n_splits, // at most GROUP_SIZE
+ Extent rows, // (1, dst's other three sizes)
+ CHAINS) {
+    DECLARE_CHAINS;
     local float weights[MAX_GROUP_SIZE], max_slots[REDUCTION_SLOTS], total_slots[REDUCTION_SLOTS];
     local float4 slice_sums[MAX_GROUP_SIZE];
 
@@ -31,6 +34,7 @@ KERNEL flash_attn_combine(global const float4 *restrict split_means, global cons
     if (LOCAL_ID - LANE >= row_vectors) return;
     sum = 0;
     for (uint slice = 0; slice < n_slices; slice++) sum += slice_sums[slice * row_vectors + vector];
-    store4_and_quantize(dst, dst_q8_1, row * row_vectors + vector, total == 0 ? 0 : sum / total,
-                        LOCAL_ID < row_vectors);
+    const uint4 at = (uint4)(4 * vector, unravel(row, rows).yzw);
+    const float4 values = chain4_at(chains, 0, at, total == 0 ? 0 : sum / total, true);
+    store4_and_quantize(dst, dst_q8_1, row * row_vectors + vector, values, LOCAL_ID < row_vectors);
 }

@@ -6,6 +6,7 @@
 // 3. The weighted sums of V. An item has eight values for ITEM_QUERIES queries, and a slice of the tile's keys.
 #include "attention/alibi.h"
 #include "attention/flash_attn.h"
+#include "elementwise/chain.h"
 #include "quant/kv_cache.h"
 #include "quant/q8_1.h"
 
@@ -113,8 +114,10 @@ INLINE void add_weighted_values(private float8 *sums, local const float *weights
 }
 
 KERNEL flash_attn_vec(FLASH_ATTN_PARAMETERS, ALIBI,
-                      NULLABLE global BlockQ8_1 *dst_q8_1 // the result once more, for the matmul that follows
+                      NULLABLE global BlockQ8_1 *dst_q8_1, // the result once more, for the matmul that follows
+ CHAINS // the epilogue, unless the keys are split
 ) {
+    DECLARE_CHAINS;
     local float4 scaled_q[MAX_Q_VALUES / 4];
     // The scores of a tile, then their weights. At the end, the slices' sums meet here.
     local float4 tile[MAX_GROUP_QUERIES * TILE_KEYS / 4];
@@ -196,7 +199,10 @@ KERNEL flash_attn_vec(FLASH_ATTN_PARAMETERS, ALIBI,
             for (uint other = 0; other < SLICES; other++) sum += tile[other * slice_vectors + vector];
             const ulong row = dst_row_of(batch, first_query + query);
             const float4 mean = totals[query] == 0 ? 0 : sum / totals[query];
-            store4_and_quantize(dst, dst_q8_1, row * row_vectors + vector % row_vectors, mean, is_wanted);
+            const uint kept_query = min(first_query + query, batch.last_query);
+            const uint4 at = (uint4)(vector % row_vectors * 4, head_of(batch, kept_query), token_of(batch, kept_query), batch.sequence);
+            const float4 values = chain4_at(chains, 0, at, mean, true);
+            store4_and_quantize(dst, dst_q8_1, row * row_vectors + vector % row_vectors, values, is_wanted);
             if (split_log_weights && is_wanted && vector % row_vectors == 0)
                 split_log_weights[row] = maxima[query] + log(totals[query]);
         }

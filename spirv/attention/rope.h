@@ -24,7 +24,7 @@ typedef struct {
 
 // A `Rotation` as a kernel's parameters, and the way to put it together from them.
 #define ROTATION \
-    GROUP(Rotation, rotation, uint first_pair, uint n_pairs, global const int *restrict positions, \
+    GROUP(Rotation, rotation, uint first_pair, uint n_pairs, NULLABLE global const int *restrict positions, \
           NULLABLE global const float *restrict freq_factors, float theta_scale, float freq_scale, float cos_factor, \
           float sin_factor, float yarn_start, float yarn_slope, float ext_factor, uint4 sections)
 #define ROTATION_FROM_PARAMETERS \

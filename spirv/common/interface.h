@@ -33,6 +33,8 @@ typedef uint Bool;
 #define CONSTANT(type, NAME)
 // A constant that only shapes the tiles, and that the tuner may therefore choose.
 #define TUNED_CONSTANT(type, NAME)
+// A constant that the launch's CHAINS set. No choice of tiles depends on it.
+#define CHAIN_CONSTANT(type, NAME)
 
 // A number that Rust needs too. It gets `kernel::FILE::NAME`, where FILE is the declaring file's name.
 #define EXPORT(NAME, value) enum { NAME = value }
@@ -40,7 +42,8 @@ typedef uint Bool;
 #define EXPORT_ENUM(type)
 
 // The kernel is built once for each of these: `float` for all types of floats, the name of a quantized format, or
-// `quantized` for each file in quant/formats/. Its WEIGHTS choose among them, or else the `format` of its constants.
+// `quantized` for each file in quant/formats/. Its first WEIGHTS choose among them, or else the `format` of its
+// constants.
 #define FORMATS(...)
 // The kernel is built for matrix units of 8 lanes and of 16.
 #define BUILT_PER_MATRIX_WIDTH
@@ -58,6 +61,7 @@ typedef uint Bool;
 // clang-format off
 #define CONSTANT(type, NAME) @constant(fixed, type, NAME)
 #define TUNED_CONSTANT(type, NAME) @constant(tuned, type, NAME)
+#define CHAIN_CONSTANT(type, NAME) @constant(chain, type, NAME)
 #define EXPORT(NAME, value) @export(__FILE__, NAME, value)
 #define EXPORT_ENUM(type) @export_enum(type)
 #define FORMATS(...) @formats(__VA_ARGS__)

@@ -1,6 +1,7 @@
 // CONV_2D, CONV_3D, CONV_TRANSPOSE_1D and CONV_TRANSPOSE_2D as an implicit matmul: its second matrix, the image's
 // patches, is never written out. Rows are output channels, columns are output positions, and the sum runs over taps.
 #include "conv/sliding.h"
+#include "elementwise/chain.h"
 
 // In a transposed convolution, the outputs at one phase of the stride are an ordinary convolution with every stride-th
 // tap, taken backwards. So each phase of each output channel is a row.
@@ -36,8 +37,10 @@ KERNEL conv(SRC_VOLUME(filter), SRC_VOLUME(image), DST_VOLUME(dst),
             Extent positions, // of one phase: (width, height, depth, images)
             Extent rows,      // (phases across, phases down, output channels, 1)
             SLIDING,
-            uint first_group // in the grid's first dimension, since long work takes several launches
+            uint first_group, // in the grid's first dimension, since long work takes several launches
+ CHAINS // the epilogue, at (x, y, channel, image)
 ) {
+    DECLARE_CHAINS;
     local float4 weight_tile[GROUP_SIDE * WEIGHT_PITCH / 4], pixel_tile[GROUP_SIDE][MAX_TILE_SIDE / 4];
     // How far each tap of a step is from its patch's corner, in pixels and in bytes. `w` is 0 past the last tap, which
     // saves a load from another array.
@@ -112,7 +115,7 @@ KERNEL conv(SRC_VOLUME(filter), SRC_VOLUME(image), DST_VOLUME(dst),
             const uint4 row = row_coordinates(row_index, rows);
             const uint4 in_dst = (uint4)(TRANSPOSED ? at.xy * phases + row.xy : at.xy, at.z, row.z);
             if (!is_past_end(at, positions) && row_index < n_rows && (!TRANSPOSED || is_within(in_dst, dst_size)))
-                *(global float *)(dst + at.w * dst_outer_stride + element_offset(in_dst, dst_strides)) = sums[r][c];
+                *(global float *)(dst + at.w * dst_outer_stride + element_offset(in_dst, dst_strides)) = chain_at(chains, 0, (uint4)(in_dst.xyw, at.w), sums[r][c]);
         }
     }
 }

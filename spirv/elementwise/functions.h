@@ -80,7 +80,8 @@ FUNCTIONS(FUNCTION_MARK)
     case FUNCTION_##name: return value;
 INLINE float apply(uint function, float x, float y, float4 p) {
     switch (function) { FUNCTIONS(FUNCTION_CASE) }
-    return NAN;
+    // FUNCTION_NONE.
+    return x;
 }
 
 INLINE float4 apply4(uint function, float4 x, float4 y, float4 p) {

@@ -48,6 +48,11 @@ INLINE uint dst_column(Columns columns, uint index) {
     return SORTED_BY_EXPERT ? min(columns.order[position], columns.last) : position;
 }
 
+// For the epilogue. `column` is one that `dst_column` gave.
+INLINE uint4 coordinates_in_column(uint row, uint column, uint matrix, uint ne2) {
+    return SORTED_BY_EXPERT ? dst_coordinates(row, 0, column, ne2) : dst_coordinates(row, column, matrix, ne2);
+}
+
 // Where that column starts in src1, in bytes.
 INLINE ulong src1_offset(Columns columns, uint index, Batch batch, Strides src1_strides) {
     const uint column = dst_column(columns, index);

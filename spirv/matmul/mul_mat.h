@@ -1,7 +1,8 @@
 // What the kernels of MUL_MAT and MUL_MAT_ID share. src0 is the weights, and each column of src1 is one token's
-// activations. The grid is (row tiles, column tiles, matrices).
+// activations. The grid is (row tiles, column tiles, matrices). Chain 0 is the epilogue.
 #ifndef MUL_MAT_H
 #define MUL_MAT_H
+#include "elementwise/chain.h"
 #include "quant/weights.h"
 
 // Up to this many columns, as in decode, a matmul is bound by reading its weights, and a `mul_mat_vec` kernel takes it.
@@ -9,9 +10,6 @@ EXPORT(MAX_VEC_COLUMNS, 8);
 
 // Of one matrix of dst. A launch may take only some of its rows, so `dst_stride` may be more than `n_rows`.
 #define MUL_MAT_SHAPE GROUP(MulMatShape, shape, uint k, uint n_rows, uint n_columns, uint dst_stride)
-
-// What is added to dst: a bias, whose stride between columns is 0, or a residual. It may be dst itself.
-#define BIAS(name) GROUP(Bias, name, NULLABLE global const float *name, uint name##_stride)
 
 // Which matrices of src0 and src1 make each one of dst.
 //   ne2, ne12   the sizes of dst and src1 in dimension 2
@@ -59,8 +57,8 @@ INLINE Operands locate_operands(uint matrix, Batch batch, Strides src0_strides, 
 #define LOCATE_OPERANDS(matrix, src0_strides) \
     locate_operands(matrix, BATCH, src0_strides, src1_strides, n_columns, dst_stride)
 
-INLINE float bias_at(global const float *bias, uint stride, uint row, uint column) {
-    return bias ? bias[(ulong)column * stride + row] : 0;
+INLINE uint4 dst_coordinates(uint row, uint column, uint matrix, uint ne2) {
+    return (uint4)(row, column, matrix % ne2, matrix / ne2);
 }
 
 #endif

@@ -23,7 +23,8 @@ INLINE void store_transposed(local float4 (*stage)[TILE_SIDE / 4], uint first, u
     FOR_EACH(i, 8) to[i * TILE_SIDE] = each[i];
 }
 
-KERNEL mul_mat_f(WEIGHTS(src0), SRC(src1), global float *dst, BIAS(bias), MUL_MAT_SHAPE, MUL_MAT_BATCH, SORTED_PAIRS) {
+KERNEL mul_mat_f(WEIGHTS(src0), SRC(src1), global float *dst, MUL_MAT_SHAPE, MUL_MAT_BATCH, SORTED_PAIRS, CHAINS) {
+    DECLARE_CHAINS;
     local float4 src0_stage[STAGE_VALUES][TILE_SIDE / 4], src1_stage[STAGE_VALUES][TILE_SIDE / 4];
 
     const uint matrix = get_group_id(2);
@@ -67,7 +68,7 @@ KERNEL mul_mat_f(WEIGHTS(src0), SRC(src1), global float *dst, BIAS(bias), MUL_MA
         const float each[4] = {sums[c].x, sums[c].y, sums[c].z, sums[c].w};
         FOR_EACH(r, 4) {
             if (4 * column_vector + c < columns.count && own_row + r < n_rows)
-                out[r] = each[r] + bias_at(bias, bias_stride, own_row + r, own_column);
+                out[r] = chain_at(chains, 0, coordinates_in_column(own_row + r, own_column, matrix, ne2), each[r]);
         }
     }
 }

@@ -18,8 +18,8 @@ EXPORT(MAX_COLUMNS, 32);
 #define BLOCK_VECTORS (Q8_1_BYTES / 16)
 #define STAGE_VECTORS (STAGE_BLOCKS * BLOCK_VECTORS)
 
-// The order of the parameters decides which of them share a register. With the bias first, Q3_K spills on Tiger Lake.
-KERNEL mul_mat_q(WEIGHTS(src0), SRC(src1), global float *dst, MUL_MAT_SHAPE, MUL_MAT_BATCH, BIAS(bias), SORTED_PAIRS) {
+KERNEL mul_mat_q(WEIGHTS(src0), SRC(src1), global float *dst, MUL_MAT_SHAPE, MUL_MAT_BATCH, SORTED_PAIRS, CHAINS) {
+    DECLARE_CHAINS;
     local uint4 stage[MAX_COLUMNS * STAGE_VECTORS];
     local uint column_starts[MAX_COLUMNS];
 
@@ -73,6 +73,6 @@ KERNEL mul_mat_q(WEIGHTS(src0), SRC(src1), global float *dst, MUL_MAT_SHAPE, MUL
             const uint column = dst_column(columns, c), row = first_row + r * GROUP_SIZE;
             if (c < columns.count && row < n_rows)
                 dst[columns.operands.dst + (ulong)column * dst_stride + row] =
-                    sums[r][c] + bias_at(bias, bias_stride, row, column);
+                    chain_at(chains, 0, coordinates_in_column(row, column, matrix, ne2), sums[r][c]);
         }
 }

@@ -1,9 +1,10 @@
-// MUL_MAT and MUL_MAT_ID of quantized weights with a few columns, as in decode, and the ADD of a bias or residual.
+// MUL_MAT and MUL_MAT_ID of quantized weights with a few columns, as in decode.
 #include "matmul/mul_mat_vec_q.h"
 
 FORMATS(quantized);
 
-KERNEL mul_mat_vec_q(WEIGHTS(src0), SRC(src1), global float *dst, BIAS(bias), MUL_MAT_SHAPE, MUL_MAT_BATCH) {
+KERNEL mul_mat_vec_q(WEIGHTS(src0), SRC(src1), global float *dst, MUL_MAT_SHAPE, MUL_MAT_BATCH, CHAINS) {
+    DECLARE_CHAINS;
     local float4 slm[SLM_VECTORS];
 
     const uint first_row = (uint)get_group_id(0) * ROWS, matrix = get_group_id(2);
@@ -12,13 +13,11 @@ KERNEL mul_mat_vec_q(WEIGHTS(src0), SRC(src1), global float *dst, BIAS(bias), MU
         first_block(src0 + operands.src0, src0_strides.y, min(first_row + own_row(), n_rows - 1), REORDERED);
 
     float sums[MAX_VEC_COLUMNS];
-    dot_slice(sums, row, own_slice(), SLICES, operands.has_expert ? k : 0, src1 + operands.src1, false);
+    dot_slice(sums, row, own_slice(), SLICES, operands.has_expert ? k : 0, src1 + operands.src1, OWN_FORMAT, LOADS);
 
     const Output output = {.dst = dst + operands.dst,
                            .dst_stride = dst_stride,
-                           .bias = bias,
-                           .bias_stride = bias_stride,
-                           .first_row = first_row,
-                           .n_rows = n_rows};
-    reduce_and_store(slm, sums, output);
+                           .n_rows = n_rows,
+                           .corner = dst_coordinates(first_row, 0, matrix, ne2)};
+    reduce_and_store(slm, sums, output, chains);
 }

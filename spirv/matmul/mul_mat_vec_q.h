@@ -4,7 +4,7 @@
 // - Reordered weights: neighbouring lanes have neighbouring rows, so their loads are contiguous, and they all want the
 //   same block of src1. The slices' sums meet in SLM.
 // - Plain weights: neighbouring lanes have neighbouring blocks of one row, and shuffles add their sums.
-// Then each of the first items finishes four rows of one column.
+// Then each of the first items finishes one row of one column.
 #ifndef MUL_MAT_VEC_Q_H
 #define MUL_MAT_VEC_Q_H
 #include "matmul/mul_mat.h"
@@ -21,10 +21,22 @@ TUNED_CONSTANT(Bool, FLOAT_DOT);
 #define SLICES (GROUP_SIZE / ROWS)
 #define LANES (SUB_GROUP_OVERRIDE ? SUB_GROUP_OVERRIDE : SUB_GROUP)
 
-// The length of the `local float4` array in which the sums meet. Where they do not all fit, the columns take passes.
+// The length of the `local float4` array in which the sums meet. Where they do not all fit, or are more than the
+// items, the columns take passes.
 #define SLM_VECTORS 512
-#define PASS_COLUMNS CONST_MIN(COLUMNS, 4 * SLM_VECTORS / GROUP_SIZE)
+#define PASS_COLUMNS CONST_MIN(CONST_MIN(COLUMNS, SLICES), 4 * SLM_VECTORS / GROUP_SIZE)
 #define PASSES ((COLUMNS + PASS_COLUMNS - 1) / PASS_COLUMNS)
+// The sums that SLM gets for each row and column.
+#define SHARED_SLICES (REORDERED ? SLICES : 1)
+
+#ifdef USES_FORMAT
+// Beside a format with long blocks, one with blocks of 32 has the registers for only this many loads. 0 for no limit.
+TUNED_CONSTANT(uint, SHORT_BLOCK_LOADS);
+
+INLINE uint loads_of(Type type) {
+    return SHORT_BLOCK_LOADS && format_of(type).block_values == SUB_BLOCK_VALUES ? SHORT_BLOCK_LOADS : LOADS;
+}
+#endif
 
 // This item's row among the group's.
 INLINE uint own_row(void) { return REORDERED ? LOCAL_ID % ROWS : LOCAL_ID / SLICES; }
@@ -36,9 +48,10 @@ INLINE uint own_slice(void) {
 }
 
 // Sets `sums` to the dot products of slice number `slice` of `n_slices` with each column of src1.
-INLINE void dot_slice(float *sums, Block row, uint slice, uint n_slices, uint k, ConstBytes src1, bool is_q6_k) {
+INLINE void dot_slice(float *sums, Block row, uint slice, uint n_slices, uint k, ConstBytes src1, Type type,
+ uint loads) {
     const Slicing slicing = {
-        .is_q6_k = is_q6_k, .n_columns = COLUMNS, .n_slices = n_slices, .unroll = LOADS, .float_dot = FLOAT_DOT};
+        .type = type, .n_columns = COLUMNS, .n_slices = n_slices, .unroll = loads, .float_dot = FLOAT_DOT};
     FOR_EACH(column, COLUMNS) sums[column] = 0;
     add_slice(slicing, sums, row, slice, k, (global const BlockQ8_1 *)src1);
 }
@@ -59,56 +72,28 @@ INLINE void share_sums(local float4 *slm, const float *sums, uint pass) {
     barrier(CLK_LOCAL_MEM_FENCE);
 }
 
-// The four rows of one column that an item finishes.
-typedef struct {
-    uint row; // among the group's
-    uint column;
-    bool is_wanted; // other items only take part in their sub-group's shuffles
-    local const float4 *slice_sums;
-} Finish;
-
-// `dst_rows` is how many rows of dst the group has.
-INLINE bool sub_group_finishes(uint dst_rows) { return LOCAL_ID - LOCAL_ID % LANES < PASS_COLUMNS * (dst_rows / 4); }
-
-INLINE Finish own_finish(local const float4 *slm, uint pass, uint dst_rows) {
-    const uint vectors = dst_rows / 4, c = min(LOCAL_ID / vectors, PASS_COLUMNS - 1), column = pass * PASS_COLUMNS + c;
-    return (Finish){.row = LOCAL_ID % vectors * 4,
-                    .column = column,
-                    .is_wanted = LOCAL_ID < PASS_COLUMNS * vectors && column < COLUMNS,
-                    .slice_sums = slm + c * GROUP_SIZE / 4 + LOCAL_ID % vectors};
-}
-
-INLINE float4 sum_of_slices(local const float4 *slice_sums) {
-    float4 sum = 0;
-    FOR_EACH(slice, REORDERED ? SLICES : 1) sum += slice_sums[slice * ROWS / 4];
-    return sum;
-}
-
 // The group's part of a matrix of dst.
 typedef struct {
     global float *dst;
-    uint dst_stride;
-    global const float *bias;
-    uint bias_stride;
-    uint first_row, n_rows, first_column;
+    uint dst_stride, n_rows;
+    uint chain;   // the epilogue's number
+    uint4 corner; // the coordinates of the group's first row and column
 } Output;
 
-// Adds up the slices and the bias, and writes dst. Every item must take part.
-INLINE void reduce_and_store(local float4 *slm, const float *sums, Output output) {
+// Adds up the slices, runs the epilogue and writes dst. Every item must take part.
+INLINE void reduce_and_store(local float4 *slm, const float *sums, Output output, const Chains *chains) {
     FOR_EACH(pass, PASSES) {
+        const uint4 at = output.corner + (uint4)(LOCAL_ID % ROWS, pass * PASS_COLUMNS + LOCAL_ID / ROWS, 0, 0);
+        const bool finishes = LOCAL_ID < PASS_COLUMNS * ROWS && at.x < output.n_rows && at.y < COLUMNS;
+        Loaded loaded;
+        if (finishes) load_operands(&loaded, chains, output.chain, at, false);
         share_sums(slm, sums, pass);
-        if (!sub_group_finishes(ROWS)) continue;
+        if (!finishes) continue;
 
-        const Finish own = own_finish(slm, pass, ROWS);
-        const uint row = output.first_row + own.row, column = output.first_column + own.column;
-        const uint count = own.is_wanted ? sub_sat(output.n_rows, row) : 0;
-        const float4 total = sum_of_slices(own.slice_sums);
-        float values[4] = {total.x, total.y, total.z, total.w};
-        // The bias may be dst, so a load of it that followed a store would have to wait for that.
-        FOR_EACH(r, 4)
-            if (r < count) values[r] += bias_at(output.bias, output.bias_stride, row + r, column);
-        FOR_EACH(r, 4)
-            if (r < count) output.dst[(ulong)column * output.dst_stride + row + r] = values[r];
+        local const float *slice_sums = (local const float *)slm + LOCAL_ID / ROWS * GROUP_SIZE + LOCAL_ID % ROWS;
+        float sum = 0;
+        FOR_EACH(slice, SHARED_SLICES) sum += slice_sums[slice * ROWS];
+        output.dst[(ulong)at.y * output.dst_stride + at.x] = run_chain(chains, output.chain, &loaded, sum);
     }
 }
 

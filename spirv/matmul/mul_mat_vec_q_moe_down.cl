@@ -1,35 +1,47 @@
-// The fusion of an MoE layer's down MUL_MAT_ID with the MUL and ADDs that sum a token's weighted experts, in decode.
-// The grid is (row tiles, 1, tokens). A group's slices take turns among the token's experts, so that the reduction over
-// slices is also that over experts. That needs reordered weights, and COLUMNS of 1.
+// An MoE layer's down MUL_MAT_ID in decode, with the sum over each token's experts. The grid is (row tiles, 1, tokens).
+// A group's slices take turns among the token's experts. That needs reordered weights, and COLUMNS of 1.
 #include "matmul/mul_mat_vec_q.h"
+#include "moe/reduce_chains.h"
 
 FORMATS(quantized);
 
 CONSTANT(uint, USED_EXPERTS);
 
-KERNEL mul_mat_vec_q_moe_down(WEIGHTS(src0), SRC(src1),
-                              global const float *expert_weights, // for each (slot, token) pair
-                              global float *dst,                  // a column for each token
-                              BIAS(bias), MUL_MAT_SHAPE, MUL_MAT_BATCH) {
-    local float4 slm[SLM_VECTORS];
+#define EXPERT_SLICES (SLICES / USED_EXPERTS)
 
-    const uint first_row = (uint)get_group_id(0) * ROWS, token = get_group_id(2);
-    const uint pair = token * USED_EXPERTS + own_slice() % USED_EXPERTS;
-    const Operands operands = LOCATE_OPERANDS(pair, src0_strides);
-    const Block row =
-        first_block(src0 + operands.src0, src0_strides.y, min(first_row + own_row(), n_rows - 1), REORDERED);
+KERNEL mul_mat_vec_q_moe_down(WEIGHTS(src0), SRC(src1),
+                              global float *dst, // a column for each token
+                              MUL_MAT_SHAPE, MUL_MAT_BATCH, CHAINS) {
+    DECLARE_CHAINS;
+    local float slice_sums[4 * SLM_VECTORS];
+
+    const uint row_index = (uint)get_group_id(0) * ROWS + own_row(), last_row = min(row_index, n_rows - 1);
+    const uint token = get_group_id(2), slot = own_slice() % USED_EXPERTS;
+    const Operands operands = LOCATE_OPERANDS(token * USED_EXPERTS + slot, src0_strides);
+    const Block row = first_block(src0 + operands.src0, src0_strides.y, last_row, REORDERED);
 
     float sums[MAX_VEC_COLUMNS];
-    dot_slice(sums, row, own_slice() / USED_EXPERTS, SLICES / USED_EXPERTS, operands.has_expert ? k : 0,
-              src1 + operands.src1, false);
-    sums[0] *= expert_weights[pair];
+    dot_slice(sums, row, own_slice() / USED_EXPERTS, EXPERT_SLICES, operands.has_expert ? k : 0, src1 + operands.src1,
+              OWN_FORMAT, LOADS);
 
-    const Output output = {.dst = dst,
-                           .dst_stride = dst_stride,
-                           .bias = bias,
-                           .bias_stride = bias_stride,
-                           .first_row = first_row,
-                           .n_rows = n_rows,
-                           .first_column = token};
-    reduce_and_store(slm, sums, output);
+    // The first slice of each expert finishes that expert's term, and the very first slice the sum of the terms.
+    const bool finishes_term = own_slice() < USED_EXPERTS, finishes_sum = own_slice() == 0 && row_index < n_rows;
+    Loaded for_term, for_sum;
+    if (finishes_term) load_operands(&for_term, chains, CHAIN_OF_TERMS, (uint4)(last_row, slot, token, 0), false);
+    if (finishes_sum) load_operands(&for_sum, chains, CHAIN_OF_SUM, (uint4)(row_index, token, 0, 0), false);
+    if (EXPERT_SLICES > 1) {
+        slice_sums[LOCAL_ID] = sums[0];
+        barrier(CLK_LOCAL_MEM_FENCE);
+    }
+    if (finishes_term) {
+        float term = sums[0];
+        FOR_EACH(other, EXPERT_SLICES - 1) term += slice_sums[LOCAL_ID + (other + 1) * USED_EXPERTS * ROWS];
+        slice_sums[LOCAL_ID] = run_chain(chains, CHAIN_OF_TERMS, &for_term, term);
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+    if (finishes_sum) {
+        float sum = 0;
+        FOR_EACH(term, USED_EXPERTS) sum += slice_sums[term * ROWS + LOCAL_ID];
+        dst[(ulong)token * dst_stride + row_index] = run_chain(chains, CHAIN_OF_SUM, &for_sum, sum);
+    }
 }

@@ -1,4 +1,4 @@
-// MUL_MAT and MUL_MAT_ID in prefill, on the matrix units, and the ADD of a bias or residual. A sub-group dequantizes
+// MUL_MAT and MUL_MAT_ID in prefill, on the matrix units. A sub-group dequantizes
 // its own rows of weights in registers, and uses each value for all of the group's columns. Those come from
 // `src1_to_f16`: by 2D block loads where the chip has them, and else through SLM.
 #include "matmul/columns.h"
@@ -46,47 +46,70 @@ typedef Sums RowTileSums[MAX_COLUMNS / 8];
 
 INLINE uint own_column(uint eight, uint index) { return 8 * eight + LANE_PART * PART + index; }
 
-INLINE void remove_gains(RowTileSums *sums, float (*row_gains)[LANE_ROWS], global const float *scales,
-                         Columns columns) {
-    FOR_EACH(c, COLUMNS / 8)
-        FOR_EACH(i, PART) {
-            const float scale = scales[min(own_column(c, i), columns.count - 1)];
-            FOR_EACH(t, ROW_TILES)
-                FOR_EACH(r, LANE_ROWS) sums[t][c][r * PART + i] *= scale * inverse_power(row_gains[t][r]);
-        }
+// Where the sub-group's sums go.
+typedef struct {
+    global float *dst;
+    uint dst_stride, first_row, n_rows, matrix, ne2;
+    // The inverse gain of each of the group's columns. It may be read past the last.
+    global const float *scales;
+    Columns columns;
+} Output;
+
+// The epilogue's operands may be dst, so a load that followed a store would have to wait for it. Hence this many
+// eights of columns are all computed, without a branch, before any is stored. More would not fit the registers.
+#define BATCH_EIGHTS CONST_MIN(COLUMNS / 8, 4)
+
+// Removes the gains from eight columns, and runs the epilogue on them.
+INLINE void finish_sums(RowTileSums *sums, uint eight, float (*row_gains)[LANE_ROWS], Output output,
+                        const uint *dst_columns, const Chains *chains) {
+    FOR_EACH(i, PART) {
+        const float scale = output.scales[own_column(eight, i)];
+        FOR_EACH(t, ROW_TILES)
+            FOR_EACH(r, LANE_ROWS) {
+                const uint row = min(output.first_row + t * TILE_ROWS + lane_row(r), output.n_rows - 1);
+                const uint4 at = coordinates_in_column(row, dst_columns[i], output.matrix, output.ne2);
+                const float sum = sums[t][eight][r * PART + i] * (scale * inverse_power(row_gains[t][r]));
+                sums[t][eight][r * PART + i] = chain_at(chains, 0, at, sum);
+            }
+    }
 }
 
-INLINE void add_bias(RowTileSums *sums, global const float *bias, uint stride, uint first_row, uint n_rows,
-                     Columns columns) {
-    FOR_EACH(c, COLUMNS / 8)
-        FOR_EACH(i, PART) {
-            global const float *column = bias + (ulong)dst_column(columns, own_column(c, i)) * stride;
-            FOR_EACH(t, ROW_TILES)
-                FOR_EACH(r, LANE_ROWS) {
-                    sums[t][c][r * PART + i] += column[min(first_row + t * TILE_ROWS + lane_row(r), n_rows - 1)];
-                }
-        }
+// With `is_whole`, all the rows and all eight columns exist, and no store needs a test.
+INLINE void store_sums(RowTileSums *sums, uint eight, Output output, const uint *dst_columns, bool is_whole) {
+    FOR_EACH(i, PART) {
+        global float *column = output.dst + (ulong)dst_columns[i] * output.dst_stride;
+        FOR_EACH(t, ROW_TILES)
+            FOR_EACH(r, LANE_ROWS) {
+                const uint row = output.first_row + t * TILE_ROWS + lane_row(r);
+                if (is_whole || (own_column(eight, i) < output.columns.count && row < output.n_rows))
+                    column[row] = sums[t][eight][r * PART + i];
+            }
+    }
 }
 
-INLINE void store_sums(RowTileSums *sums, global float *dst, uint stride, uint first_row, uint n_rows,
-                       Columns columns) {
-    FOR_EACH(c, COLUMNS / 8)
-        FOR_EACH(i, PART) {
-            global float *column = dst + (ulong)dst_column(columns, own_column(c, i)) * stride;
-            FOR_EACH(t, ROW_TILES)
-                FOR_EACH(r, LANE_ROWS) {
-                    const uint row = first_row + t * TILE_ROWS + lane_row(r);
-                    if (own_column(c, i) < columns.count && row < n_rows) column[row] = sums[t][c][r * PART + i];
-                }
+INLINE void finish_and_store(RowTileSums *sums, float (*row_gains)[LANE_ROWS], Output output, const Chains *chains) {
+    const uint whole_columns = output.first_row + SUB_GROUP_ROWS <= output.n_rows ? output.columns.count : 0;
+    FOR_EACH(batch, COLUMNS / 8 / BATCH_EIGHTS) {
+        const uint first = batch * BATCH_EIGHTS;
+        uint dst_columns[4][PART];
+        FOR_EACH(c, BATCH_EIGHTS) {
+            FOR_EACH(i, PART) dst_columns[c][i] = dst_column(output.columns, own_column(first + c, i));
+            finish_sums(sums, first + c, row_gains, output, dst_columns[c], chains);
         }
+        FOR_EACH(c, BATCH_EIGHTS) {
+            if (8 * (first + c + 1) <= whole_columns) store_sums(sums, first + c, output, dst_columns[c], true);
+            else if (8 * (first + c) < output.columns.count) store_sums(sums, first + c, output, dst_columns[c], false);
+        }
+    }
 }
 
-KERNEL mul_mat_xmx(WEIGHTS(src0), SRC(src1), global float *dst, BIAS(bias), MUL_MAT_SHAPE, MUL_MAT_BATCH, SORTED_PAIRS,
+KERNEL mul_mat_xmx(WEIGHTS(src0), SRC(src1), global float *dst, MUL_MAT_SHAPE, MUL_MAT_BATCH, SORTED_PAIRS,
                    global const float *restrict src1_scales,
                    OPTIONAL_SRC(row_gains), // of quantized weights: the exponent of each row's gain, in a byte
                    NULLABLE global const float *restrict src0_abs_max, // if F16 weights have the gain for this already
-                   uint k_splits // above 1, the grid's third dimension splits K, and each split has a matrix of dst
-) {
+                   uint k_splits, // above 1, the grid's third dimension splits K, and each split has a matrix of dst
+ CHAINS) {
+    DECLARE_CHAINS;
     const uint split = k_splits > 1 ? get_group_id(2) : 0, matrix = get_group_id(2) - split;
     const Columns columns = LOCATE_COLUMNS(matrix, COLUMNS, src0_strides);
     if (SORTED_BY_EXPERT && !columns.count) return;
@@ -185,11 +208,14 @@ KERNEL mul_mat_xmx(WEIGHTS(src0), SRC(src1), global float *dst, BIAS(bias), MUL_
         }
     }
 
-    // src1 has a scale for each column of each of its matrices.
-    src1_scales += columns.operands.src1 / (2 * STAGE_VALUES * stages) + columns.first;
-    remove_gains(sums, gains, src1_scales, columns);
-    // The bias may be dst, so a load of it that followed a store would have to wait for that.
-    if (bias) add_bias(sums, bias, bias_stride, first_row, n_rows, columns);
-    dst += columns.operands.dst + (ulong)split * n_columns * dst_stride;
-    store_sums(sums, dst, dst_stride, first_row, n_rows, columns);
+    const Output output = {.dst = dst + columns.operands.dst + (ulong)split * n_columns * dst_stride,
+                           .dst_stride = dst_stride,
+                           .first_row = first_row,
+                           .n_rows = n_rows,
+                           .matrix = matrix,
+                           .ne2 = ne2,
+                           // src1 has a scale for each column of each of its matrices.
+                           .scales = src1_scales + columns.operands.src1 / (2 * STAGE_VALUES * stages) + columns.first,
+                           .columns = columns};
+    finish_and_store(sums, gains, output, chains);
 }

@@ -3,42 +3,35 @@
 #define ROW_SLICE_H
 #include "matmul/vec_dot.h"
 
-// Models in Q4_K_M and Q5_K_M keep Q6_K for the V of half their layers, so modules of those formats read it too.
-#define MIXES_WITH_Q6_K JOIN(FORMAT, _MIXES_WITH_Q6_K)
-#if MIXES_WITH_Q6_K
-#include "quant/formats/q6_k.h"
+#ifdef USES_FORMAT
+#include "quant/any_format.h"
+#else
+// A module that is built for one format needs no type.
+#define OWN_FORMAT 0
+
+INLINE Format format_of(Type type) { return FORMAT_OF(FORMAT); }
+
+INLINE SubBlock unpack_in_row(Type type, Block row, uint block, uint sub_block) {
+    return unpack(nth_block(row, block), sub_block);
+}
 #endif
 
 // All of these must be known when the kernel is compiled.
 typedef struct {
-    bool is_q6_k; // else the row has the module's own format
+    Type type;
     uint n_columns;
     uint n_slices; // of the row
     uint unroll;   // sub-blocks in one iteration
     bool float_dot;
 } Slicing;
 
-INLINE Format row_format(bool is_q6_k) {
-#if MIXES_WITH_Q6_K
-    if (is_q6_k) return FORMAT_OF(q6_k);
-#endif
-    return FORMAT_OF(FORMAT);
-}
-
-INLINE SubBlock unpack_in_row(bool is_q6_k, Block row, uint block, uint sub_block) {
-#if MIXES_WITH_Q6_K
-    if (is_q6_k) return q6_k_unpack(skip_blocks(row, block, q6_k_BLOCK_BYTES), sub_block);
-#endif
-    return unpack(nth_block(row, block), sub_block);
-}
-
 // `column_stride` counts blocks of `src1`.
 INLINE void add_block(Slicing slicing, float *sums, Block row, uint block, global const BlockQ8_1 *src1,
                       uint column_stride) {
-    const Format format = row_format(slicing.is_q6_k);
+    const Format format = format_of(slicing.type);
     const uint sub_blocks = format.block_values / SUB_BLOCK_VALUES, batch = CONST_MIN(sub_blocks, slicing.unroll);
     NO_UNROLL for (uint turn = 0; turn < sub_blocks / batch; turn++) FOR_EACH(step, batch) {
-        const SubBlock weights = unpack_in_row(slicing.is_q6_k, row, block, turn * batch + step);
+        const SubBlock weights = unpack_in_row(slicing.type, row, block, turn * batch + step);
         FOR_EACH(column, slicing.n_columns) {
             global const BlockQ8_1 *own = src1 + (column * column_stride + block * sub_blocks + turn * batch);
             sums[column] = add_vec_dot(format, weights, own[step], sums[column], slicing.float_dot);
@@ -48,7 +41,7 @@ INLINE void add_block(Slicing slicing, float *sums, Block row, uint block, globa
 
 // Adds every `n_slices`-th block from `block` on, of a row of `length` values.
 INLINE void add_slice(Slicing slicing, float *sums, Block row, uint block, uint length, global const BlockQ8_1 *src1) {
-    const uint block_values = row_format(slicing.is_q6_k).block_values, stride = slicing.n_slices;
+    const uint block_values = format_of(slicing.type).block_values, stride = slicing.n_slices;
     const uint n_blocks = length / block_values, column_stride = length / SUB_BLOCK_VALUES;
     const uint at_once = slicing.unroll / (block_values / SUB_BLOCK_VALUES);
     NO_UNROLL for (; at_once > 1 && block + (at_once - 1) * stride < n_blocks; block += at_once * stride) {

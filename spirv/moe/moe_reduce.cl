@@ -1,22 +1,22 @@
-// The weighted sum of each token's experts, as the fusion of a MUL and a chain of ADDs. An item computes one element.
-// All tensors are contiguous.
-#include "common/tensor.h"
+// The sum of each token's experts, as the fusion of a series of ADDs. An item computes one vector.
+#include "elementwise/chain.h"
+#include "moe/reduce_chains.h"
 
-KERNEL moe_reduce(global const float *experts,       // (row length, used experts, tokens)
-                  global const float *weights,       // (used experts, tokens)
-                  NULLABLE global const float *bias, // in the shape of `dst`, such as a residual
-                  global float *dst,
-                  Extent dst_extent, // (row length, tokens, 1, 1)
-                  uint n_experts_used) {
+// Whether a vector is four elements, or one.
+CONSTANT(Bool, VECTORIZED);
+
+KERNEL moe_reduce(Bytes dst,         // contiguous F32
+                  Extent dst_extent, // (vectors in a row, tokens, 1, 1)
+                  uint n_experts_used, CHAINS) {
+    DECLARE_CHAINS;
     const uint4 at = unravel(global_id(), dst_extent);
     if (is_past_end(at, dst_extent)) return;
-    const uint token = at.y, row_length = sizes_of(dst_extent).x;
-    weights += (ulong)token * n_experts_used;
-    experts += (ulong)token * n_experts_used * row_length + at.x;
+    const uint width = VECTORIZED ? 4 : 1, row = at.x * width, token = at.y;
 
-    float sum = 0;
-#pragma unroll 8
-    for (uint expert = 0; expert < n_experts_used; expert++)
-        sum += experts[(ulong)expert * row_length] * weights[expert];
-    dst[global_id()] = bias ? sum + bias[global_id()] : sum;
+    float4 sum = 0;
+#pragma unroll 4
+    for (uint slot = 0; slot < n_experts_used; slot++)
+        sum += chain4_at(chains, CHAIN_OF_TERMS, (uint4)(row, slot, token, 0), 0, VECTORIZED);
+    sum = chain4_at(chains, CHAIN_OF_SUM, (uint4)(row, token, 0, 0), sum, VECTORIZED);
+    store_vector(dst + (ulong)global_id() * width * sizeof(float), TYPE_F32, VECTORIZED, sum);
 }

@@ -1,5 +1,5 @@
 // Weights as a kernel's parameters. They come together with their layout, which `block.h` describes, so that no launch
-// can pass reordered weights for plain ones. They also choose among the kernel's FORMATS.
+// can pass reordered weights for plain ones. They also choose among the kernel's FORMATS, if it has any.
 #ifndef WEIGHTS_H
 #define WEIGHTS_H
 #include "common/tensor.h"

@@ -12,7 +12,8 @@
 // has one or two rows, and each of its lanes has LANE_VECTORS `float4`s of each. Tokens must be taken one after the
 // other, so the inputs of TILE_TOKENS tokens at a time are first staged in SLM, and no token waits for global memory.
 #include "common/vec4.h"
-#include "elementwise/functions.h"
+#include "elementwise/chain.h"
+#include "norm/kinds.h"
 
 typedef enum { RULE_DELTA_NET, RULE_SSM_SCAN, RULE_GATED_LINEAR, RULE_RWKV6, RULE_RWKV7 } RecurrenceRule;
 
@@ -27,6 +28,9 @@ CONSTANT(uint, KEY_SIZE);
 CONSTANT(uint, LANE_VECTORS);
 CONSTANT(uint, GROUP_ROWS);
 CONSTANT(uint, TILE_TOKENS);
+// Whether q and k are first normalized, and then multiplied by a factor.
+CONSTANT(Bool, NORMALIZES_QK);
+CONSTANT(NormKind, QK_NORM_KIND);
 
 EXPORT(MAX_LANE_VECTORS, 4);
 EXPORT(MAX_TEAM_LANES, 16);
@@ -47,6 +51,9 @@ EXPORT(SLM_ROW_INPUTS, 512);
 
 // The inputs that have KEY_SIZE values for each token, in their order in SLM.
 enum { INPUT_Q, INPUT_K, INPUT_DECAY, INPUT_PROBE, INPUT_REFILL };
+
+// A chain may compute these two inputs, if they have one value for each head and token.
+enum { CHAIN_OF_RATE, CHAIN_OF_DECAY };
 
 // The inputs that have one value for each token and row. SLM holds them as a `float4`, which one load brings.
 typedef struct {
@@ -78,6 +85,11 @@ INLINE float load_at(ConstBytes src, Strides strides, uint4 at) {
     return load_element(src + element_offset(at, strides), TYPE_F32);
 }
 
+// `src` is null if the chain computes the input.
+INLINE float input_at(ConstBytes src, Strides strides, const Chains *chains, uint chain, uint4 at) {
+    return !HAS_ANY_CHAIN || src ? load_at(src, strides, at) : chain_at(chains, chain, at, 0);
+}
+
 // Here and below, a `float2` has a component for each row of a team. A team with one row has it in both.
 INLINE float2 add_dots(float4 first_row, float4 last_row, float4 vector, float2 sums) {
     return (float2)(add_dot4(first_row, vector, sums.x), add_dot4(last_row, vector, sums.y));
@@ -100,17 +112,38 @@ INLINE float split_team_sum(float2 sums) {
     return sum;
 }
 
-// The states after each of the last `snapshots_count` tokens, which follow the outputs in `dst`. The newest lies at
-// `snapshots_offset`, and each older one `snapshots_step` bytes further on.
+// Normalizes the staged rows of q and k, which follow each other. A team takes a row. `eps` and `factors` are q's and
+// then k's.
+INLINE void normalize_qk(local float4 *staged, float2 eps, float2 factors) {
+    const uint n_teams = GROUP_SIZE / TEAM_LANES;
+    FOR_EACH(turn, (2 * TILE_TOKENS + n_teams - 1) / n_teams) {
+        const uint row = turn * n_teams + LOCAL_ID / TEAM_LANES;
+        local float4 *own = staged + row * ROW_VECTORS + TEAM_LANE;
+        float4 values[MAX_LANE_VECTORS];
+        float squares = 0;
+        FOR_EACH(i, LANE_VECTORS) {
+            values[i] = row < 2 * TILE_TOKENS ? own[i * TEAM_LANES] : 0;
+            squares = add_dot4(values[i], values[i], squares);
+        }
+        const bool is_q = row < TILE_TOKENS;
+        const float scale = norm_scale(QK_NORM_KIND, team_sums(squares).x, KEY_SIZE, is_q ? eps.x : eps.y);
+        FOR_EACH(i, LANE_VECTORS) {
+            if (row < 2 * TILE_TOKENS) own[i * TEAM_LANES] = values[i] * scale * (is_q ? factors.x : factors.y);
+        }
+    }
+}
+
+// The states after each of the last `snapshots_count` tokens. The newest lies at `snapshots_offset`, and each older one
+// `snapshots_step` bytes further on. An item reads its part of the initial state before it writes any.
 #define SNAPSHOTS \
-    GROUP(SnapshotLayout, snapshots, ulong snapshots_offset, long snapshots_step, Strides snapshots_strides, \
+    GROUP(SnapshotLayout, snapshots, Bytes snapshots, ulong snapshots_offset, long snapshots_step, Strides snapshots_strides, \
           uint snapshots_count)
 
 // The inputs are indexed by (element, head, token, sequence), and the states by (column, row, head, sequence).
-KERNEL recurrence(SRC(q), SRC(k), SRC(v), SRC(decay), OPTIONAL_SRC(rate), OPTIONAL_SRC(probe), OPTIONAL_SRC(refill),
-                  SRC(states),
+KERNEL recurrence(SRC(q), SRC(k), SRC(v), OPTIONAL_SRC(decay), OPTIONAL_SRC(rate), OPTIONAL_SRC(probe), OPTIONAL_SRC(refill),
+                  INPLACE_SRC(states),
                   NULLABLE global const uint *restrict ids, // the state that each sequence starts from, if not its own
-                  Bytes dst, SNAPSHOTS,
+                  global float *dst, SNAPSHOTS,
                   float scale, // of the outputs
                   uint n_rows, // of one head's state
                   uint n_tokens,
@@ -118,8 +151,9 @@ KERNEL recurrence(SRC(q), SRC(k), SRC(v), SRC(decay), OPTIONAL_SRC(rate), OPTION
                   uint n_states,                        // that `ids` may name
                   uint n_q_heads, uint sequences_per_q, // q is broadcast over the heads and the sequences
                   uint n_k_heads, uint sequences_per_k, // and so is k
-                  Extent groups                         // (the groups that share a head, the heads, 1, the sequences)
-) {
+                  Extent groups, // (the groups that share a head, the heads, 1, the sequences)
+ float2 qk_eps, float2 qk_factors, CHAINS) {
+    DECLARE_CHAINS;
     local float4 staged[SLM_VECTORS], staged_rows[SLM_ROW_INPUTS];
 
     const uint4 group = unravel(get_group_id(0), groups);
@@ -144,9 +178,9 @@ KERNEL recurrence(SRC(q), SRC(k), SRC(v), SRC(decay), OPTIONAL_SRC(rate), OPTION
             }
         }
     }
-    global float *outputs = (global float *)dst + ((ulong)sequence * n_tokens * n_heads + head) * n_rows + first_row;
+    global float *outputs = dst + ((ulong)sequence * n_tokens * n_heads + head) * n_rows + first_row;
     const Bytes newest_snapshot =
-        dst + snapshots_offset + row_offset((uint4)(0, first_row, head, sequence), snapshots_strides);
+        snapshots + snapshots_offset + row_offset((uint4)(0, first_row, head, sequence), snapshots_strides);
 
     for (uint first_token = 0; first_token < n_tokens; first_token += TILE_TOKENS) {
         const uint4 at = (uint4)(0, head, first_token, sequence);
@@ -160,16 +194,20 @@ KERNEL recurrence(SRC(q), SRC(k), SRC(v), SRC(decay), OPTIONAL_SRC(rate), OPTION
             const uint4 rate_at = (uint4)(0, rate_head, token, sequence);
             const bool has_rate = RULE == RULE_DELTA_NET || RULE == RULE_SSM_SCAN;
             float row_v = load_at(v, v_strides, (uint4)(row_to_stage, head, token, sequence));
-            float row_rate = has_rate ? load_at(rate, rate_strides, rate_at) : 1;
+            float row_rate = has_rate ? input_at(rate, rate_strides, chains, CHAIN_OF_RATE, rate_at) : 1;
             if (RULE == RULE_SSM_SCAN) {
                 row_rate = softplus(row_rate);
                 row_v *= row_rate;
             }
-            const float log_decay = HAS_DECAY_VECTOR ? 0 : load_at(decay, decay_strides, rate_at);
+            const float log_decay = HAS_DECAY_VECTOR ? 0 : input_at(decay, decay_strides, chains, CHAIN_OF_DECAY, rate_at);
             const float decay_factor = exp(RULE == RULE_SSM_SCAN ? log_decay * row_rate : log_decay);
             staged_rows[n] = pack_row_inputs(row_v, decay_factor, row_rate);
         }
         barrier(CLK_LOCAL_MEM_FENCE);
+        if (NORMALIZES_QK) {
+            normalize_qk(staged, qk_eps, qk_factors);
+            barrier(CLK_LOCAL_MEM_FENCE);
+        }
 
         NO_UNROLL for (uint t = 0; t < min(n_tokens - first_token, TILE_TOKENS); t++) {
 // This lane's `float4` number `vector` of an input of token `t`.

@@ -19,7 +19,6 @@ impl AllocationId {
     }
 
     /// No allocation has this id.
-    #[cfg(test)]
     pub const IMAGINED: Self = Self(0);
 }
 

@@ -19,7 +19,7 @@ pub struct DeviceSpan {
 }
 
 impl DeviceSpan {
-    #[cfg(test)]
+    /// Bytes that exist nowhere, for calls that are only looked at. Queuing work on them panics.
     pub fn imagined(range: Range<u64>) -> Self {
         Self { allocation: AllocationId::IMAGINED, address: range.start, size: range.end - range.start }
     }

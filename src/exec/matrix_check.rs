@@ -75,7 +75,7 @@ impl Path {
             }
         };
         let sources = sources.iter().copied().map(Some).collect();
-        let node = Node { op, parameters, result, sources, readers: None, is_transient: false };
+        let node = Node { op, parameters, result, sources, readers: None, is_movable: false };
 
         let mut answers = vec![f32::NAN; expected.len()];
         let whole = |tensor: Tensor| Rows::single(tensor.location, tensor.range().end - tensor.location);

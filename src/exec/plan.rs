@@ -54,12 +54,12 @@ impl Plan {
 
 pub fn calls_for(graph: &[Node], memory: &mut Memory, device: DeviceProfile, settings: &Settings) -> Result<Vec<Call>> {
     graph.iter().try_for_each(|node| memory.check(node))?;
-    let wants_ring = settings.fusion && graph.iter().any(|node| node.is_transient);
-    let ring = wants_ring.then(|| memory.ring(ops::RING_BYTES)).flatten();
-    let steps = ops::schedule(graph, settings, ring.as_ref())?;
     for node in graph.iter().filter(|node| node.result.kind.is_quantized()) {
         memory.keep_plain(&node.result)?;
     }
+    let wants_ring = settings.fusion && graph.iter().any(|node| node.is_movable);
+    let ring = wants_ring.then(|| memory.ring(ops::RING_BYTES)).flatten();
+    let steps = ops::schedule(graph, settings, device, memory, ring.as_ref())?;
 
     // Binding a step may change a layout or grow the scratch under the steps before it, so binding repeats until it
     // changes nothing. That ends: scratch only grows, and a tensor goes from plain to reordered to plain for good.

@@ -2,9 +2,9 @@
 
 use super::bounds::Bounds;
 use super::raw::{self, GraphHead, TensorHead, ggml_cgraph, ggml_tensor};
+use super::versions::Versions;
 use super::{Ggml, Node, Tensor, Type};
 use crate::error::Result;
-use rustc_hash::FxHashMap;
 use std::{mem::offset_of, slice};
 
 /// # Safety
@@ -70,6 +70,7 @@ impl Ggml {
                 strides: head.nb,
                 location: head.data as u64,
                 is_persistent_leaf: is_whole_leaf && !self.is_in_compute_buffer(head),
+                producer: None,
             }
         }
     }
@@ -113,10 +114,10 @@ impl Ggml {
 
     pub unsafe fn node(&self, tensor: *const ggml_tensor) -> Node {
         // SAFETY: the caller's promise.
-        unsafe { self.named_node(tensor, self.op_name(tensor), None) }
+        unsafe { self.named_node(tensor, self.op_name(tensor)) }
     }
 
-    unsafe fn named_node(&self, tensor: *const ggml_tensor, op: &'static str, readers: Option<u32>) -> Node {
+    unsafe fn named_node(&self, tensor: *const ggml_tensor, op: &'static str) -> Node {
         // SAFETY: the caller's promise.
         unsafe {
             let head = head(tensor);
@@ -127,8 +128,8 @@ impl Ggml {
                 parameters: head.op_params,
                 result: self.tensor(tensor),
                 sources: sources.collect(),
-                readers,
-                is_transient: self.is_in_compute_buffer(head),
+                readers: None,
+                is_movable: self.is_in_compute_buffer(head),
             }
         }
     }
@@ -143,31 +144,26 @@ impl Ggml {
     pub(super) unsafe fn graph(&self, graph: *mut ggml_cgraph) -> Result<Vec<Node>> {
         // SAFETY: the caller's promise covers the graph's array of nodes, and each tensor in it.
         unsafe {
-            let (count, uses_of) = ((self.node_count)(graph) as usize, use_counter(self, graph));
-            let (mut nodes, mut bounds) = (Vec::<Node>::with_capacity(count), Bounds::new(self));
-            let mut node_indices = FxHashMap::<_, usize>::with_capacity_and_hasher(count, Default::default());
+            let (uses_of, mut versions, mut bounds) =
+                (use_counter(self, graph), Versions::default(), Bounds::new(self));
             for tensor in self.tensors(graph) {
-                let (head, op) = (head(tensor), self.op_name(tensor));
-                let is_view = Node::is_view(op);
+                let (own, op) = (head(tensor), self.op_name(tensor));
                 // A result that no node uses must be for the application to read, even if it is not flagged.
-                let uses = uses_of(tensor).filter(|uses| *uses > 0 && !is_output(head));
-                if let Some(&owner) = node_indices.get(&head.view_src) {
-                    let readers = &mut nodes[owner].readers;
-                    *readers = match (*readers, uses) {
-                        // The view was counted as one reader. Its own readers count instead.
-                        (Some(own), Some(uses)) if is_view => own.checked_add(uses - 1),
-                        // An op that works in place, or the application, needs the bytes to stay where they are.
-                        _ => None,
-                    };
-                }
+                let uses = uses_of(tensor).filter(|uses| (*uses > 0 || own.ne.contains(&0)) && !is_output(own));
+                versions.note_listed(tensor, own, uses);
+                let producers = own
+                    .src
+                    .map(|source| if source.is_null() { None } else { versions.note_source(source, head(source)) });
                 if self.has_work(tensor, op) {
-                    let node = self.named_node(tensor, op, uses.filter(|_| head.view_src.is_null()));
-                    bounds.check(&node, head)?;
-                    node_indices.insert(tensor, nodes.len());
-                    nodes.push(node);
+                    let mut node = self.named_node(tensor, op);
+                    bounds.check(&node, own)?;
+                    for (source, producer) in node.sources.iter_mut().zip(producers) {
+                        source.iter_mut().for_each(|source| source.producer = producer);
+                    }
+                    versions.push(tensor, own, node);
                 }
             }
-            Ok(nodes)
+            Ok(versions.into_nodes())
         }
     }
 }

@@ -10,6 +10,8 @@ pub mod raw;
 mod seen;
 mod tensor;
 mod types;
+mod versions;
+mod views;
 
 pub use library::{Generation, Ggml};
 pub use seen::SeenGraphs;

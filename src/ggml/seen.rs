@@ -71,7 +71,8 @@ impl Snapshot {
             let buffers: FxHashSet<_> = used.iter().map(|t| head(*t).buffer).filter(|b| !b.is_null()).collect();
 
             let mut known = FxHashSet::default();
-            let tensors = listed.iter().map(|(node, _)| *node).chain(used).filter(|tensor| known.insert(*tensor));
+            let sources = listed.iter().flat_map(|(node, _)| head(*node).src).filter(|source| !source.is_null());
+            let tensors = listed.iter().map(|(node, _)| *node).chain(sources).filter(|tensor| known.insert(*tensor));
             let heads = tensors.map(|tensor| (tensor, head(tensor).clone())).collect();
             let buffers = buffers.into_iter().map(|buffer| (buffer, state(ggml, buffer))).collect();
             Ok(Self { graph: nodes, listed, heads, buffers })

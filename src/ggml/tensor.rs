@@ -18,13 +18,15 @@ pub struct Tensor {
     pub location: Location,
     /// A whole tensor that no op produced, outside compute buffers: it may be a weight.
     pub is_persistent_leaf: bool,
+    /// The node whose result this is or is a view of, by its index in ggml's graph. After an in-place op, it is that op.
+    pub producer: Option<u32>,
 }
 
 impl Tensor {
     pub fn contiguous(kind: Type, shape: [u64; 4], location: Location) -> Self {
         let row = shape[0] / kind.block_values() * kind.block_bytes();
         let strides = [kind.block_bytes(), row, row * shape[1], row * shape[1] * shape[2]];
-        Self { kind, shape, strides, location, is_persistent_leaf: false }
+        Self { kind, shape, strides, location, is_persistent_leaf: false, producer: None }
     }
 
     pub fn elements(&self) -> u64 {
@@ -111,11 +113,12 @@ pub struct Node {
     pub result: Tensor,
     /// Up to the last one that is present.
     pub sources: SmallVec<[Option<Tensor>; 3]>,
-    /// How many sources, in ggml's whole graph, are the result or a view of it. Unknown if the application may read the
-    /// result too, or if it shares its bytes with another node's.
+    /// How many sources have this node for their producer. Unknown if the application or another split may read the
+    /// result too.
     pub readers: Option<u32>,
-    /// Whether the result is in a compute buffer, where ggml expects only outputs to last.
-    pub is_transient: bool,
+    /// Whether the result is in a compute buffer, where ggml expects only outputs to last, and no other node's result
+    /// is a view of the same tensor.
+    pub is_movable: bool,
 }
 
 impl Node {

@@ -61,9 +61,8 @@ impl Type {
     pub const F32: Self = Self(0);
     pub const F16: Self = Self(1);
     pub const Q3_K: Self = Self(11);
+    #[cfg(test)]
     pub const Q4_K: Self = Self(12);
-    pub const Q5_K: Self = Self(13);
-    pub const Q6_K: Self = Self(14);
     pub const I32: Self = Self(26);
     pub const I64: Self = Self(27);
     pub const BF16: Self = Self(30);

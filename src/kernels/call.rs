@@ -1,6 +1,7 @@
 //! A launch that names its kernel rather than holding it, so that it can be made without a device.
 
 use super::arguments::to_uint;
+use super::module::Role;
 use super::{Constants, Grid, Kernel, Variant};
 use crate::driver::{Argument, DeviceSpan, Work};
 use bytemuck::NoUninit;
@@ -60,7 +61,7 @@ pub struct Tile {
 
 impl fmt::Display for Tile {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(&self.variant.settings(|constant| constant.is_tuned).join(" "))
+        out.write_str(&self.variant.settings(|constant| constant.role == Role::Tuned).join(" "))
     }
 }
 
@@ -76,7 +77,7 @@ impl Choice {
     fn new(shape: impl fmt::Display, tiles: Vec<Tile>) -> Self {
         let variant = &tiles[0].variant;
         let mut words = vec![variant.module_name()];
-        words.extend(variant.settings(|constant| !constant.is_tuned));
+        words.extend(variant.settings(|constant| constant.role == Role::Fixed));
         words.push(shape.to_string());
         Self { key: words.join(" "), tiles }
     }
@@ -98,6 +99,11 @@ impl Call {
     /// All the memory that the kernel may read or write.
     pub fn spans(&self) -> impl Iterator<Item = DeviceSpan> {
         self.arguments.iter().filter_map(span_of)
+    }
+
+    pub fn read_spans(&self) -> impl Iterator<Item = DeviceSpan> {
+        let read = self.arguments.iter().enumerate().filter(|(index, _)| !self.written.contains(index));
+        read.filter_map(|(_, argument)| span_of(argument))
     }
 
     pub fn written_spans(&self) -> impl Iterator<Item = DeviceSpan> {
@@ -136,7 +142,7 @@ impl Call {
         let mut variant = Variant::new(kernel);
         consts.set_in(&mut variant);
         variant.set_grid(grid);
-        let (arguments, groups) = (Vec::with_capacity(32), grid.groups.map(to_uint));
+        let (arguments, groups) = (Vec::with_capacity(40), grid.groups.map(to_uint));
         Self { variant, arguments, groups, choice: None, written: SmallVec::new(), stated_work: None }
     }
 

@@ -3,6 +3,7 @@
 mod arguments;
 mod cache;
 mod call;
+pub mod chains;
 mod library;
 mod module;
 mod self_check;
@@ -11,6 +12,7 @@ mod variant;
 
 pub use arguments::{Extent, Grid, MAX_ITEMS, MixedWeights, Region, Weights};
 pub use call::{Call, Launcher, Tile};
+pub use chains::Chains;
 pub use library::Library;
 pub use module::Kernel;
 pub use self_check::self_check;
@@ -27,7 +29,7 @@ pub mod kernel {
 }
 
 /// A row of the table in `spirv/elementwise/functions.h`.
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub struct FunctionInfo {
     pub op: &'static str,
     pub function: kernel::Function,

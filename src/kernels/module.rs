@@ -20,9 +20,19 @@ pub struct Description {
     nvidia_archive: &'static [u8],
 }
 
+/// Who chooses a constant's value.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// The operation.
+    Fixed,
+    Tuned,
+    /// The launch's prologues and epilogues.
+    Chain,
+}
+
 pub struct Constant {
     pub name: &'static str,
-    pub is_tuned: bool,
+    pub role: Role,
     pub show: fn(u32) -> Option<String>,
 }
 

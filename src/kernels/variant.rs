@@ -96,6 +96,10 @@ impl Variant {
         self.constants[id] = is_reordered.to_word();
     }
 
+    pub(super) fn set_chains(&mut self, first_id: usize, words: &[u32]) {
+        self.constants[first_id..][..words.len()].copy_from_slice(words);
+    }
+
     pub(super) fn check_layout(&self, id: usize, is_reordered: bool) {
         assert_eq!(self.constants[id], is_reordered.to_word(), "the weights of one launch have two layouts");
     }

@@ -31,6 +31,11 @@ impl Weights {
         Self { tensor, span, reordered_rows }
     }
 
+    /// With the same layout in other bytes, for calls that are only looked at.
+    pub fn imagined_at(self, start: u64) -> Self {
+        Self { span: DeviceSpan::imagined(start..start + self.span.size()), ..self }
+    }
+
     /// The reordered rows and then the plain ones, each if there are any.
     pub fn parts(self) -> impl Iterator<Item = WeightPart> {
         let plain_rows = self.tensor.shape[1] - self.reordered_rows;
@@ -51,6 +56,12 @@ impl WeightPart {
         assert!(rows.is_multiple_of(STRIP_ROWS));
         let chunk = move |first| Self { first_row: self.first_row + first, rows: rows.min(self.rows - first), ..self };
         (0..self.rows).step_by(rows as usize).map(chunk)
+    }
+
+    /// The same rows as another part has of its weights. They must lie in this part.
+    pub fn with_rows_of(self, other: Self) -> Self {
+        assert!(self.first_row <= other.first_row && other.first_row + other.rows <= self.first_row + self.rows);
+        Self { first_row: other.first_row, rows: other.rows, ..self }
     }
 
     /// For a kernel that is specialized for this part's layout.

@@ -4,20 +4,24 @@ use super::conversions::{Conversions, Converted, Form};
 use super::{is_vectorizable, vector_strides};
 use crate::driver::{DeviceProfile, DeviceSpan};
 use crate::error::{Error, Result};
-use crate::ggml::{Location, Tensor};
+use crate::ggml::{Location, Tensor, Type};
 use crate::kernels::kernel::q8_1::{Q8_1_BYTES, Q8_1_VALUES};
 use crate::kernels::kernel::{OptionalStrided, Strided};
 use crate::kernels::{Call, Extent, Grid, Launcher, kernel};
 use crate::memory::{Addresses, Scratch};
-use std::ops::Range;
+use std::{fmt, ops::Range};
 
 const MAX_CALLS: usize = 1 << 18;
 
 pub struct Binder<'a> {
     pub(super) memory: &'a mut dyn Addresses,
     pub(super) device: DeviceProfile,
-    /// Whether a matmul will want the current operation's result in Q8_1.
-    pub(super) feeds_matmul: bool,
+    /// Whether the calls are only looked at, and so need no tiles for the tuner.
+    pub(super) is_trial: bool,
+    /// The current operation's results that a matmul will want in Q8_1.
+    pub(super) wanted_quantized: Vec<Tensor>,
+    /// Where the current operation has said that a kernel may write what it reads.
+    pub(super) overwrites: Vec<Overwrite>,
     /// The bytes outside scratch that the current operation's kernels have declared as written.
     pub(super) written: Vec<Range<Location>>,
     pub(super) conversions: Conversions,
@@ -29,12 +33,23 @@ pub struct Binder<'a> {
     calls: Vec<Call>,
 }
 
+/// Two arguments of a launch that may share bytes. Fusion refuses a step in which any others do.
+#[derive(Clone, Copy)]
+pub(super) struct Overwrite {
+    pub read: DeviceSpan,
+    pub written: DeviceSpan,
+    /// Whether that holds only if the same coordinates lead to the same bytes in both.
+    pub needs_same_view: bool,
+}
+
 impl<'a> Binder<'a> {
     pub fn new(memory: &'a mut dyn Addresses, device: DeviceProfile) -> Self {
         Self {
             memory,
             device,
-            feeds_matmul: false,
+            is_trial: false,
+            wanted_quantized: Vec::new(),
+            overwrites: Vec::new(),
             written: Vec::new(),
             conversions: Conversions::new(),
             quantized_result: None,
@@ -82,6 +97,30 @@ impl<'a> Binder<'a> {
     ) -> Result<OptionalStrided> {
         let strides = tensor.map_or([0; 4], |tensor| vector_strides(&tensor, width));
         Ok(OptionalStrided { data: self.optional_span(tensor)?, strides })
+    }
+
+    /// Says that the kernel is done with each element of `read` by the time that it writes the same one of `written`.
+    pub(super) fn works_in_place(&mut self, read: DeviceSpan, written: DeviceSpan) {
+        self.note(Overwrite { read, written, needs_same_view: true });
+    }
+
+    /// Says that the kernel is done with whatever bytes these two share by the time that it writes them.
+    pub(super) fn may_overwrite(&mut self, read: DeviceSpan, written: DeviceSpan) {
+        self.note(Overwrite { read, written, needs_same_view: false });
+    }
+
+    fn note(&mut self, overwrite: Overwrite) {
+        if self.is_trial {
+            self.overwrites.push(overwrite);
+        }
+    }
+
+    /// See [`Launcher::launch_tunable`].
+    pub(super) fn tunable<K>(&self, arguments: K, shape: impl fmt::Display, tiles: &[(K::Consts, Grid)]) -> Call
+    where
+        K: Launcher<Grid = Grid>,
+    {
+        arguments.launch_tunable(shape, if self.is_trial { &tiles[..1] } else { tiles })
     }
 
     /// Bytes of one of the scratch areas, which every step may overwrite.
@@ -135,11 +174,16 @@ impl<'a> Binder<'a> {
         Ok(Strided { data: blocks, strides: [Q8_1_BYTES, column_bytes, matrix_bytes, matrix_bytes * inner] })
     }
 
+    pub(super) fn wants_quantized(&self, result: &Tensor) -> bool {
+        let are_whole_blocks = result.is_contiguous() && result.shape[0].is_multiple_of(Q8_1_VALUES);
+        let is_wanted = self.wanted_quantized.iter().any(|wanted| wanted.has_same_elements(result));
+        is_wanted && are_whole_blocks && result.kind == Type::F32
+    }
+
     /// Where the kernel that computes `result` must also write its quantized form, if that is wanted and its rows
     /// are whole blocks. The launches that get it must be pushed before anything else is converted.
     pub(super) fn quantized_output(&mut self, result: &Tensor) -> Result<Option<DeviceSpan>> {
-        let is_wanted = self.feeds_matmul && result.is_contiguous() && result.shape[0].is_multiple_of(Q8_1_VALUES);
-        if !is_wanted {
+        if !self.wants_quantized(result) {
             return Ok(None);
         }
         self.conversions.invalidate(&result.range());

@@ -23,6 +23,14 @@ pub fn repeated(each: Work, count: u64) -> Work {
     }
 }
 
+pub fn together(first: Work, second: Work) -> Work {
+    Work {
+        operations: first.operations.saturating_add(second.operations),
+        matrix_operations: first.matrix_operations.saturating_add(second.matrix_operations),
+        bytes: first.bytes.saturating_add(second.bytes),
+    }
+}
+
 /// How many of `count` equal pieces of work one launch may take. That is at least one.
 pub fn max_in_a_launch(count: u64, each: Work, device: &DeviceProfile) -> u64 {
     let share = LONGEST_LAUNCH.div_duration_f64(repeated(each, count).time_on(device));

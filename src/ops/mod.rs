@@ -2,7 +2,8 @@
 //! Nothing here touches a device.
 //!
 //! [`select`] is `supports_op`. It looks only at op, types, shapes, strides and parameters, since ggml asks before
-//! tensors have addresses. [`Operation::bind`] adds addresses and layouts, and cannot decline.
+//! tensors have addresses. [`Operation::bind`] adds addresses and layouts, and chooses the kernel. It cannot decline
+//! a selected node, but it refuses a fusion that this kernel cannot compute.
 
 #![forbid(unsafe_code)]
 
@@ -31,11 +32,13 @@ pub use fusion::{RING_BYTES, schedule};
 pub use settings::Settings;
 
 use crate::driver::DeviceSpan;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::ggml::{Node, Tensor, Type};
 use crate::kernels::kernel::device::MAX_GROUP_SIZE;
 use crate::kernels::{Call, Extent, Grid, Launcher, MAX_ITEMS, kernel};
+use elementwise::{Chain, Epilogue};
 use grid::{RowChunks, require_groups};
+use std::rc::Rc;
 
 /// More than any device holds, and few enough that sizes in bytes cannot overflow. Strides of zero allow any number.
 const MAX_ELEMENTS: u64 = 1 << 40;
@@ -47,12 +50,15 @@ pub struct Declined(&'static str);
 
 type Selection<T> = std::result::Result<T, Declined>;
 
+type Bind = dyn Fn(&mut Binder) -> Result<()>;
+
 macro_rules! operations {
     ($($family:ident::$name:ident),* $(,)?) => {
+        #[derive(Clone)]
         pub enum Operation {
             $($name($family::$name),)*
             /// An op that no fusion looks into. It is just the function that binds it.
-            Unfused(Box<dyn Fn(&mut Binder) -> Result<()>>),
+            Unfused(Rc<Bind>),
         }
 
         impl Operation {
@@ -71,19 +77,27 @@ operations!(
     attention::QkvNormRope,
     attention::Rope,
     attention::SoftMax,
+    conv::Convolution,
+    copy::Concat,
+    copy::Cpy,
+    copy::GetRows,
+    copy::Repeat,
+    copy::SetRows,
     elementwise::Elementwise,
+    elementwise::MapChain,
+    matmul::Hadamard,
+    matmul::MergedMulMat,
+    matmul::MoeDown,
+    matmul::MulMat,
+    moe::AddId,
     moe::MoeReduce,
     moe::TopkMoe,
     norm::Norm,
-    matmul::ActivatedMulMat,
-    matmul::GluMulMat,
-    matmul::MoeDown,
-    matmul::MulMat,
-    matmul::QkvMulMat,
+    norm::ResidentNorm,
+    recurrent::Recurrence,
     recurrent::SsmConv,
+    recurrent::SsmConvState,
     reduce::SumRows,
-    copy::GetRows,
-    copy::SetRows,
     sort::Argsort,
 );
 
@@ -109,7 +123,7 @@ pub fn select(node: &Node, settings: &Settings) -> Selection<Operation> {
         return elementwise::sum_of_nothing(node);
     }
     match node.op {
-        "MUL_MAT" | "MUL_MAT_ID" => matmul::MulMat::select(node).map(Operation::MulMat),
+        "MUL_MAT" | "MUL_MAT_ID" => matmul::select(node),
         "OUT_PROD" => matmul::out_prod(node),
         "SOLVE_TRI" => matmul::solve_tri(node),
 
@@ -120,7 +134,7 @@ pub fn select(node: &Node, settings: &Settings) -> Selection<Operation> {
         "LIGHTNING_INDEXER" => attention::lightning_indexer(node),
         "TOP_K_MASK" => attention::top_k_mask(node),
 
-        "ADD_ID" => moe::add_id(node),
+        "ADD_ID" => moe::AddId::select(node).map(Operation::AddId),
 
         "SSM_CONV" => recurrent::SsmConv::select(node).map(Operation::SsmConv),
         "SSM_SCAN" => recurrent::ssm_scan(node),
@@ -142,11 +156,11 @@ pub fn select(node: &Node, settings: &Settings) -> Selection<Operation> {
         "CPY" | "DUP" | "CONT" => copy::cpy(node),
         "GET_ROWS" => copy::GetRows::select(node).map(Operation::GetRows),
         "SET_ROWS" => copy::SetRows::select(node),
-        "CONCAT" => copy::concat(node),
+        "CONCAT" => copy::Concat::select(node).map(Operation::Concat),
         "SET" | "ACC" => copy::set_or_acc(node),
         "PAD" => copy::pad(node),
         "PAD_REFLECT_1D" => copy::pad_reflect_1d(node),
-        "REPEAT" => copy::repeat(node),
+        "REPEAT" => copy::Repeat::select(node).map(Operation::Repeat),
         "ROLL" => copy::roll(node),
         "WIN_PART" => copy::win_part(node),
         "WIN_UNPART" => copy::win_unpart(node),
@@ -203,11 +217,16 @@ pub fn batch_size(node: &Node) -> u64 {
 }
 
 fn unfused(bind: impl Fn(&mut Binder) -> Result<()> + 'static) -> Selection<Operation> {
-    Ok(Operation::Unfused(Box::new(bind)))
+    Ok(Operation::Unfused(Rc::new(bind)))
 }
 
 fn require(condition: bool, otherwise: &'static str) -> Selection<()> {
     condition.then_some(()).ok_or(Declined(otherwise))
+}
+
+/// While an operation is bound, refuses a fusion. It must hold for every operation that is not fused.
+fn fits(condition: bool, otherwise: &'static str) -> Result<()> {
+    if condition { Ok(()) } else { Err(Error::Invalid(otherwise.into())) }
 }
 
 /// The node's first `N` sources, which must be present. The lowering knows `sources` sources and `words` words of

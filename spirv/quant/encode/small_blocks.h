@@ -14,6 +14,12 @@ INLINE float16 load16(Floats src, uint first) {
                      load8(src.start, type_size(src.type), first + 8, 32, src.type, src.vectorized));
 }
 
+// Such a format defines FORMAT_quantize_values(low, high, dst), and this makes its `quantize_block` of that.
+#define DEFINE_QUANTIZE_BLOCK(format) \
+    INLINE void format##_quantize_block(Floats src, Bytes dst) { \
+        format##_quantize_values(load16(src, 0), load16(src, 16), dst); \
+    }
+
 INLINE float max32(float16 low, float16 high) {
     const float16 of_2 = fmax(low, high);
     const float8 of_4 = fmax(of_2.lo, of_2.hi);
@@ -35,8 +41,7 @@ INLINE uchar16 truncated_quants(float16 values, float inverse, float bias, uint 
 }
 
 // The value of the largest magnitude gets quant 0, the end of the range that reaches one step further.
-INLINE Quants quantize_centered(Floats src, uint width) {
-    const float16 low = load16(src, 0), high = load16(src, 16);
+INLINE Quants quantize_centered(float16 low, float16 high, uint width) {
     const float middle = 1 << (width - 1), scale = signed_abs_max32(low, high) * (-1 / middle);
     const float inverse = quotient(1, scale), bias = middle + 0.5f;
     return (Quants){truncated_quants(low, inverse, bias, width), truncated_quants(high, inverse, bias, width), scale,
@@ -44,8 +49,7 @@ INLINE Quants quantize_centered(Floats src, uint width) {
 }
 
 // The quants span the values from the minimum to the maximum.
-INLINE Quants quantize_min_max(Floats src, uint width) {
-    const float16 low = load16(src, 0), high = load16(src, 16);
+INLINE Quants quantize_min_max(float16 low, float16 high, uint width) {
     const float minimum = -max32(-low, -high);
     const float scale = quotient(max32(low, high) - minimum, (1 << width) - 1), inverse = quotient(1, scale);
     return (Quants){truncated_quants(low - minimum, inverse, 0.5f, width),

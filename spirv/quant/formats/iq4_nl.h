@@ -21,8 +21,7 @@ INLINE SubBlock iq4_nl_unpack(Block block, uint sub_block) {
 #include "quant/encode/small_blocks.h"
 
 // The largest magnitude gets the first entry, and the scale is then fitted by least squares.
-INLINE void iq4_nl_quantize_block(Floats src, Bytes dst) {
-    const float16 low = load16(src, 0), high = load16(src, 16);
+INLINE void iq4_nl_quantize_values(float16 low, float16 high, Bytes dst) {
     const float extreme = signed_abs_max32(low, high);
     const float inverse = quotient(1, quotient(extreme, codebook_entry(IQ4_NL_CODEBOOK, 0)));
     float values[32], products = 0, squares = 0;
@@ -39,6 +38,8 @@ INLINE void iq4_nl_quantize_block(Floats src, Bytes dst) {
     store_f16(dst, quotient(products, squares));
     store_nibbles(dst + 2, (Quants){.low = vload16(0, indices), .high = vload16(1, indices)});
 }
+
+DEFINE_QUANTIZE_BLOCK(iq4_nl);
 #endif
 
 #endif

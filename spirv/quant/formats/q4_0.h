@@ -20,11 +20,13 @@ INLINE SubBlock q4_0_unpack(Block block, uint sub_block) {
 #ifdef WITH_ENCODER
 #include "quant/encode/small_blocks.h"
 
-INLINE void q4_0_quantize_block(Floats src, Bytes dst) {
-    const Quants quants = quantize_centered(src, 4);
+INLINE void q4_0_quantize_values(float16 low, float16 high, Bytes dst) {
+    const Quants quants = quantize_centered(low, high, 4);
     store_f16(dst, quants.scale);
     store_nibbles(dst + 2, quants);
 }
+
+DEFINE_QUANTIZE_BLOCK(q4_0);
 #endif
 
 #endif

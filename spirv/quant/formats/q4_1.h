@@ -21,12 +21,14 @@ INLINE SubBlock q4_1_unpack(Block block, uint sub_block) {
 #ifdef WITH_ENCODER
 #include "quant/encode/small_blocks.h"
 
-INLINE void q4_1_quantize_block(Floats src, Bytes dst) {
-    const Quants quants = quantize_min_max(src, 4);
+INLINE void q4_1_quantize_values(float16 low, float16 high, Bytes dst) {
+    const Quants quants = quantize_min_max(low, high, 4);
     store_f16(dst, quants.scale);
     store_f16(dst + 2, quants.min);
     store_nibbles(dst + 4, quants);
 }
+
+DEFINE_QUANTIZE_BLOCK(q4_1);
 #endif
 
 #endif

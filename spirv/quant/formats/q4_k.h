@@ -8,7 +8,6 @@
 #define q4_k_BLOCK_BYTES 144
 #define q4_k_SCALE_PER_HALF 0
 #define q4_k_HAS_OFFSET 1
-#define q4_k_MIXES_WITH_Q6_K 1 // see matmul/row_slice.h
 #define q4_k_FIELDS(F) \
     F(q4_k, uint4, header, 0, 1); \
     F(q4_k, uint4, qs, 16, 8)

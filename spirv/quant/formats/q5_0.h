@@ -23,12 +23,14 @@ INLINE SubBlock q5_0_unpack(Block block, uint sub_block) {
 #ifdef WITH_ENCODER
 #include "quant/encode/small_blocks.h"
 
-INLINE void q5_0_quantize_block(Floats src, Bytes dst) {
-    const Quants quants = quantize_centered(src, 5);
+INLINE void q5_0_quantize_values(float16 low, float16 high, Bytes dst) {
+    const Quants quants = quantize_centered(low, high, 5);
     store_f16(dst, quants.scale);
     store_fifth_bits(dst + 2, quants);
     store_nibbles(dst + 6, quants);
 }
+
+DEFINE_QUANTIZE_BLOCK(q5_0);
 #endif
 
 #endif

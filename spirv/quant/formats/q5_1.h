@@ -24,13 +24,15 @@ INLINE SubBlock q5_1_unpack(Block block, uint sub_block) {
 #ifdef WITH_ENCODER
 #include "quant/encode/small_blocks.h"
 
-INLINE void q5_1_quantize_block(Floats src, Bytes dst) {
-    const Quants quants = quantize_min_max(src, 5);
+INLINE void q5_1_quantize_values(float16 low, float16 high, Bytes dst) {
+    const Quants quants = quantize_min_max(low, high, 5);
     store_f16(dst, quants.scale);
     store_f16(dst + 2, quants.min);
     store_fifth_bits(dst + 4, quants);
     store_nibbles(dst + 8, quants);
 }
+
+DEFINE_QUANTIZE_BLOCK(q5_1);
 #endif
 
 #endif

@@ -8,7 +8,6 @@
 #define q5_k_BLOCK_BYTES 176
 #define q5_k_SCALE_PER_HALF 0
 #define q5_k_HAS_OFFSET 1
-#define q5_k_MIXES_WITH_Q6_K 1 // see matmul/row_slice.h
 #define q5_k_FIELDS(F) \
     F(q5_k, uint4, header, 0, 1); \
     F(q5_k, uint4, qh, 16, 2); \

@@ -20,13 +20,14 @@ INLINE SubBlock q8_0_unpack(Block block, uint sub_block) {
 #ifdef WITH_ENCODER
 #include "quant/encode/small_blocks.h"
 
-INLINE void q8_0_quantize_block(Floats src, Bytes dst) {
-    const float16 low = load16(src, 0), high = load16(src, 16);
+INLINE void q8_0_quantize_values(float16 low, float16 high, Bytes dst) {
     const float abs_max = max32(fabs(low), fabs(high)), inverse = quotient(127, abs_max);
     store_f16(dst, quotient(abs_max, 127));
     store_16_bytes(dst + 2, as_uint4(convert_char16(rint(low * inverse))));
     store_16_bytes(dst + 18, as_uint4(convert_char16(rint(high * inverse))));
 }
+
+DEFINE_QUANTIZE_BLOCK(q8_0);
 #endif
 
 #endif

@@ -1,7 +1,7 @@
 // Written by scripts/generate-codebooks. Each point is a word: four trits in the low nibbles, four in the high.
 #ifndef IQ1_S_GRID_H
 #define IQ1_S_GRID_H
-constant uint IQ1_S_GRID[] = {
+static constant uint IQ1_S_GRID[] = {
     0x00000000, 0x00000002, 0x00000101, 0x00000200, 0x00000202, 0x00010001, 0x00010101, 0x00020000, 0x00020002,
     0x00020200, 0x00020202, 0x01000101, 0x01010001, 0x01010100, 0x01010102, 0x01020101, 0x02000000, 0x02000002,
     0x02000200, 0x02000202, 0x02010101, 0x02020000, 0x02020002, 0x02020200, 0x02020202, 0x00000110, 0x00000111,

@@ -1,7 +1,7 @@
 // Written by scripts/generate-codebooks. Each point is two words of bytes.
 #ifndef IQ2_S_GRID_H
 #define IQ2_S_GRID_H
-constant uint IQ2_S_GRID[] = {
+static constant uint IQ2_S_GRID[] = {
     0x08080808, 0x08080808, 0x0808082b, 0x08080808, 0x08081919, 0x08080808, 0x08082b08, 0x08080808, 0x08082b2b,
     0x08080808, 0x08190819, 0x08080808, 0x08191908, 0x08080808, 0x0819192b, 0x08080808, 0x08192b19, 0x08080808,
     0x082b0808, 0x08080808, 0x082b082b, 0x08080808, 0x082b1919, 0x08080808, 0x082b2b08, 0x08080808, 0x19080819,

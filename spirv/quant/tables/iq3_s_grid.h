@@ -1,7 +1,7 @@
 // Written by scripts/generate-codebooks. Each point is a word of bytes.
 #ifndef IQ3_S_GRID_H
 #define IQ3_S_GRID_H
-constant uint IQ3_S_GRID[] = {
+static constant uint IQ3_S_GRID[] = {
     0x01010101, 0x01010103, 0x01010105, 0x0101010b, 0x0101010f, 0x01010301, 0x01010303, 0x01010305, 0x01010309,
     0x0101030d, 0x01010501, 0x01010503, 0x0101050b, 0x01010707, 0x01010901, 0x01010905, 0x0101090b, 0x0101090f,
     0x01010b03, 0x01010b07, 0x01010d01, 0x01010d05, 0x01010f03, 0x01010f09, 0x01010f0f, 0x01030101, 0x01030103,

@@ -1,7 +1,7 @@
 // Written by scripts/generate-codebooks. Each point is a word of bytes.
 #ifndef IQ3_XXS_GRID_H
 #define IQ3_XXS_GRID_H
-constant uint IQ3_XXS_GRID[] = {
+static constant uint IQ3_XXS_GRID[] = {
     0x04040404, 0x04040414, 0x04040424, 0x04040c0c, 0x04040c1c, 0x04040c3e, 0x04041404, 0x04041414, 0x04041c0c,
     0x04042414, 0x04043e1c, 0x04043e2c, 0x040c040c, 0x040c041c, 0x040c0c04, 0x040c0c14, 0x040c140c, 0x040c142c,
     0x040c1c04, 0x040c1c14, 0x040c240c, 0x040c2c24, 0x040c3e04, 0x04140404, 0x04140414, 0x04140424, 0x04140c0c,

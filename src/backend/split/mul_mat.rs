@@ -66,7 +66,7 @@ fn bytes(tensor: &Tensor) -> u64 {
 /// A node whose result is neither fused away nor moved.
 fn node(op: &'static str, parameters: [u32; 16], sources: &[Tensor], result: Tensor) -> Node {
     let sources = sources.iter().copied().map(Some).collect();
-    Node { op, parameters, result, sources, readers: None, is_transient: false }
+    Node { op, parameters, result, sources, readers: None, is_movable: false }
 }
 
 fn halves(tensor: Tensor, dimension: usize) -> [Tensor; 2] {

@@ -125,7 +125,7 @@ mod tests {
             src0: Weights::new(&Tensor::contiguous(Type::Q4_K, [4096, 4096, 1, 1], 0), span, false),
             src1: kernel::Strided { data: span, strides: [0; 4] },
             dst: span,
-            bias: kernel::Bias { data: None, stride: 0 },
+            chains: Default::default(),
             shape: kernel::MulMatShape { k: 4096, n_rows: 4096, n_columns: 1, dst_stride: 4096 },
             batch: kernel::MulMatBatch {
                 ne2: 1,

@@ -1,26 +1,8 @@
-//! Reads the entries of a tuning file of version 1, whose kernels and constants had other names, and whose types and
-//! functions were numbers. `tests/stored/` has files that the release which wrote that version made.
+//! Reads the entries of a tuning file of version 1, whose kernels and constants had other names, and whose types were
+//! numbers. `tests/stored/` has files that the release which wrote that version made.
 
 use crate::ggml::Type;
 use std::collections::HashMap;
-
-/// The functions of two operands, by the numbers that version 1 gave them.
-const FUNCTIONS: [(u32, &str); 14] = [
-    (0, "ADD"),
-    (1, "ADD1"),
-    (2, "SUB"),
-    (3, "MUL"),
-    (4, "DIV"),
-    (5, "SILU_BACK"),
-    (6, "SIGMOID_BACK"),
-    (38, "REGLU"),
-    (39, "GEGLU"),
-    (40, "GEGLU_ERF"),
-    (41, "GEGLU_QUICK"),
-    (42, "SWIGLU"),
-    (43, "SWIGLU_CLAMP"),
-    (44, "SWIGLU_OAI"),
-];
 
 /// A line such as `mat_vec q4_k INTERLEAVED=1 4096x4096x1x1: items=512 rows=16 columns=1 depth=8`.
 struct OldEntry<'a> {
@@ -57,7 +39,9 @@ impl<'a> OldEntry<'a> {
     /// The key and the tile in today's form.
     fn entry(&self, kernel: &str, constants: Vec<Setting>, mut tile: Vec<Setting>) -> (String, String) {
         tile.push(self.renamed("items", "GROUP_SIZE"));
-        let mut key: Vec<String> = [kernel].into_iter().chain(self.format).map(str::to_owned).collect();
+        // These have one module for all formats.
+        let format = self.format.filter(|_| !["mul_mat_vec_q_glu", "mul_mat_vec_q_merged"].contains(&kernel));
+        let mut key: Vec<String> = [kernel].into_iter().chain(format).map(str::to_owned).collect();
         key.extend(words(constants));
         key.push(self.shape.into());
         (key.join(" "), words(tile).join(" "))
@@ -65,7 +49,7 @@ impl<'a> OldEntry<'a> {
 
     /// That one kernel has become four.
     fn mat_vec(&self) -> Option<Vec<(String, String)>> {
-        let entry = |kernel, own: Option<Setting>| {
+        let entry = |kernel, own: Vec<Setting>| {
             let mut constants = vec![self.renamed("INTERLEAVED", "REORDERED"), self.renamed("columns", "COLUMNS")];
             constants.extend(own);
             let tile = vec![
@@ -76,16 +60,20 @@ impl<'a> OldEntry<'a> {
             ];
             self.entry(kernel, constants, tile)
         };
+        let format = self.format?;
+        let merged = |last: &str| {
+            let types = [("TYPE_0", format), ("TYPE_1", last), ("TYPE_2", last), ("TYPE_3", last)];
+            entry("mul_mat_vec_q_merged", types.map(|(name, kind)| (name, kind.into())).into())
+        };
         Some(if self.number("HAS_SECOND") != 0 {
-            let (_, function) = FUNCTIONS.iter().find(|(number, _)| *number == self.number("MODE"))?;
-            vec![entry("mul_mat_vec_q_glu", Some(("GLU", function.to_string())))]
+            vec![entry("mul_mat_vec_q_glu", vec![("GATE_TYPE", format.into()), ("UP_TYPE", format.into())])]
         } else if self.number("INDEXED") != 0 {
-            vec![entry("mul_mat_vec_q_moe_down", Some(self.renamed("INDEXED", "USED_EXPERTS")))]
+            vec![entry("mul_mat_vec_q_moe_down", vec![self.renamed("INDEXED", "USED_EXPERTS")])]
         } else if self.number("SECOND_TYPE") != 0 {
-            vec![entry("mul_mat_vec_q_qkv", Some(("V_IS_Q6_K", "1".into())))]
+            vec![merged("q6_k")]
         } else {
             // Q, K and V together had the key of one matmul with all their rows.
-            vec![entry("mul_mat_vec_q", None), entry("mul_mat_vec_q_qkv", None)]
+            vec![entry("mul_mat_vec_q", vec![]), merged(format)]
         })
     }
 

@@ -3,8 +3,8 @@
 use super::flash_attn_vec;
 use super::mask::{alibi, require_mask, require_sinks};
 use crate::driver::{DeviceProfile, Work};
-use crate::kernels::Word;
 use crate::kernels::kernel::{FlashAttnCommon, FlashAttnVecConsts, FlashAttnXmxConsts, QuantizedCacheType};
+use crate::kernels::{Chains, Word};
 use crate::memory::Scratch;
 use crate::ops::*;
 
@@ -12,15 +12,16 @@ use crate::ops::*;
 pub const MAX_SPLITS: u64 = MAX_GROUP_SIZE;
 const MAX_SCRATCH_PER_LAUNCH: u64 = 16 << 20;
 
+#[derive(Clone)]
 pub struct FlashAttn {
-    pub(super) q: Tensor,
-    pub(super) k: Tensor,
-    pub(super) v: Tensor,
+    pub(in crate::ops) q: Tensor,
+    pub(in crate::ops) k: Tensor,
+    pub(in crate::ops) v: Tensor,
     pub(super) mask: Option<Tensor>,
     sinks: Option<Tensor>,
     /// For each sequence, the rows of K and V that are its keys.
     pub(super) kv_ids: Option<Tensor>,
-    dst: Tensor,
+    pub(in crate::ops) epilogue: Epilogue,
     scale: f32,
     max_bias: f32,
     pub(super) softcap: f32,
@@ -94,7 +95,7 @@ impl FlashAttn {
             let are_lists = ids.kind == Type::I32 && ids.has_contiguous_rows() && ids.shape[1..] == [n_sequences, 1, 1];
             require(are_lists && ids.strides[1] <= MAX_ITEMS, "the lists of rows do not fit")?;
         }
-        let attention = Self { q, k, v, mask, sinks, kv_ids, dst, scale, max_bias, softcap };
+        let attention = Self { q, k, v, mask, sinks, kv_ids, epilogue: Epilogue::plain(dst), scale, max_bias, softcap };
         require_mask(mask, [attention.n_keys(), n_tokens, n_heads, n_sequences])?;
         require_sinks(sinks, n_heads)?;
         Ok(attention)
@@ -140,8 +141,8 @@ impl FlashAttn {
         // Twice, so that there is room if the tuner doubles the groups.
         let group_bytes = 2 * tiling.group_scratch * launch.tiles * n_splits * launch.batches;
         let stored_splits = if n_splits > 1 { n_splits } else { 0 };
-        let mean_bytes = 4 * self.dst.elements() * stored_splits;
-        let weight_bytes = 4 * self.dst.rows() * stored_splits;
+        let mean_bytes = 4 * self.epilogue.dst.elements() * stored_splits;
+        let weight_bytes = 4 * self.epilogue.dst.rows() * stored_splits;
 
         let mut spans = ScratchSpans::default();
         let bytes = group_bytes + mean_bytes + weight_bytes;
@@ -164,6 +165,7 @@ impl FlashAttn {
         &self,
         tiling: &Tiling,
         splits: Option<SplitResults>,
+        dst: DeviceSpan,
         binder: &mut Binder,
     ) -> Result<FlashAttnCommon> {
         let Self { q, k, v, .. } = self;
@@ -179,10 +181,7 @@ impl FlashAttn {
             mask: binder.optional_span(&self.mask)?,
             mask_strides: mask.strides,
             sinks: binder.optional_span(&self.sinks)?,
-            dst: match splits {
-                Some(splits) => splits.means,
-                None => binder.span(&self.dst)?,
-            },
+            dst: splits.map_or(dst, |splits| splits.means),
             split_log_weights: splits.map(|splits| splits.log_weights),
             n_tokens: self.n_tokens(),
             n_keys: self.n_keys(),
@@ -215,11 +214,16 @@ impl FlashAttn {
         };
         let launch = self.launch_size(&tiling, &binder.device);
         let scratch = self.scratch(&tiling, launch, binder)?;
-        let common = self.common_arguments(&tiling, scratch.splits, binder)?;
+        let can_finish = scratch.splits.is_some() || matches!(tiling.kernel, FlashAttnKernel::Vec(_));
+        fits(can_finish || self.epilogue.chain.is_empty(), "flash_attn_xmx has no epilogue")?;
+        self.epilogue.require_vectorizable_operands()?;
+        let (epilogue, dst) = binder.epilogue(&self.epilogue)?;
+        let chains = if scratch.splits.is_some() { Chains::default() } else { epilogue };
+        let common = self.common_arguments(&tiling, scratch.splits, dst, binder)?;
         let alibi = alibi(self.q.shape[2], self.max_bias);
         // Only the kernel that finishes the result can quantize it, and `flash_attn_xmx` never does.
         let dst_q8_1 = match (&tiling.kernel, scratch.splits) {
-            (FlashAttnKernel::Vec(_), None) => binder.quantized_output(&self.dst)?,
+            (FlashAttnKernel::Vec(_), None) => binder.quantized_output(&self.epilogue.dst)?,
             _ => None,
         };
 
@@ -232,14 +236,14 @@ impl FlashAttn {
                 let common = FlashAttnCommon { first_tile, first_batch, ..common };
                 let call = match tiling.kernel {
                     FlashAttnKernel::Vec(consts) => {
-                        kernel::FlashAttnVec { common, alibi, dst_q8_1 }.launch(consts, grid)
+                        kernel::FlashAttnVec { common, alibi, dst_q8_1, chains }.launch(consts, grid)
                     }
                     FlashAttnKernel::Xmx { consts, doubled_grid } => {
                         let q_fragments = scratch.of_groups.expect("the tiling of flash_attn_xmx asks for scratch");
                         let arguments = kernel::FlashAttnXmx { common, alibi, q_fragments };
                         // `first_tile` counts the default tiles, so work that takes several launches has no choice.
                         if grid == tiling.grid {
-                            arguments.launch_tunable(self.tuning_shape(), &[(consts, grid), (consts, doubled_grid)])
+                            binder.tunable(arguments, self.tuning_shape(), &[(consts, grid), (consts, doubled_grid)])
                         } else {
                             arguments.launch(consts, grid)
                         }
@@ -251,20 +255,29 @@ impl FlashAttn {
             }
         }
         match scratch.splits {
-            Some(splits) => self.combine(splits, n_splits, binder),
+            Some(splits) => self.combine(splits, n_splits, epilogue, dst, binder),
             None => Ok(()),
         }
     }
 
-    fn combine(&self, splits: SplitResults, n_splits: u64, binder: &mut Binder) -> Result<()> {
+    fn combine(
+        &self,
+        splits: SplitResults,
+        n_splits: u64,
+        chains: Chains,
+        dst: DeviceSpan,
+        binder: &mut Binder,
+    ) -> Result<()> {
         let arguments = kernel::FlashAttnCombine {
             split_means: splits.means,
             split_log_weights: splits.log_weights,
-            dst: binder.span(&self.dst)?,
-            dst_q8_1: binder.quantized_output(&self.dst)?,
+            dst,
+            dst_q8_1: binder.quantized_output(&self.epilogue.dst)?,
             n_splits,
+            rows: Extent::of_rows(self.epilogue.dst.shape),
+            chains,
         };
         let consts = kernel::FlashAttnCombineConsts { v_head_size: self.v.shape[0] };
-        binder.push(arguments.launch(consts, Grid::linear(self.dst.rows(), MAX_SPLITS)))
+        binder.push(arguments.launch(consts, Grid::linear(self.epilogue.dst.rows(), MAX_SPLITS)))
     }
 }

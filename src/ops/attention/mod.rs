@@ -12,7 +12,7 @@ mod top_k_mask;
 
 pub use flash_attn::FlashAttn;
 pub use lightning_indexer::lightning_indexer;
-pub use qkv_norm_rope::{DstIndexing, HeadNorm, Projection, QkvNormRope};
+pub use qkv_norm_rope::{DstIndexing, Projection, QkvNormRope};
 pub use rope::Rope;
 pub use soft_max::SoftMax;
 pub use top_k_mask::top_k_mask;

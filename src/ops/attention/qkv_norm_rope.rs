@@ -1,34 +1,35 @@
-//! The fusion of RMS_NORM, MUL, ROPE and SET_ROWS, for up to three of Q, K and V in one launch.
+//! All that happens to up to three of Q, K and V between their matmuls and attention, in one launch.
 
 use super::rope::Rotation;
 use crate::driver::Work;
-use crate::kernels::kernel::QkvDstRow;
-use crate::kernels::kernel::qkv_norm_rope::MAX_ITEM_PAIRS;
+use crate::kernels::kernel::qkv_norm_rope::{MAX_HEAD_SIZE, MAX_PROJECTIONS};
+use crate::kernels::kernel::{QkvDstRow, RopeType, WrittenCacheType};
+use crate::kernels::{Chains, Word};
 use crate::ops::*;
 
 const SMALL_GROUP_SIZE: u64 = 32;
 const LARGE_GROUP_SIZE: u64 = 64;
+/// The tokens are the grid's second dimension, which NVIDIA limits to this.
+const MAX_TOKENS: u64 = 65535;
 
-/// One of Q, K and V, on its way from its matmul to attention.
-#[derive(Clone, Copy)]
+/// One of Q, K and V. The fields are in the order of its steps, and the chains have the coordinates of `src`.
+#[derive(Clone)]
 pub struct Projection {
-    /// F32, with contiguous rows: (value, head, token).
+    /// (value, head, token).
     pub src: Tensor,
-    pub norm: Option<HeadNorm>,
+    /// That of an RMS norm over each head, if there is one.
+    pub norm_eps: Option<f32>,
+    pub after_norm: Chain,
     pub has_rope: bool,
-    pub dst: Tensor,
+    /// Its chain runs before the transform, and its `dst` gets what comes out of that.
+    pub epilogue: Epilogue,
+    /// Of a Walsh-Hadamard transform. 1 for none.
+    pub hadamard_length: u64,
     pub indexing: DstIndexing,
 }
 
-/// An RMS norm over each head.
-#[derive(Clone, Copy)]
-pub struct HeadNorm {
-    pub weights: Tensor,
-    pub eps: f32,
-}
-
-/// Where in its `dst` a projection's values go. The ids are I64.
-#[derive(Clone, Copy)]
+/// Where in its `dst` a projection's values go. The ids are contiguous I64.
+#[derive(Clone, Copy, PartialEq)]
 pub enum DstIndexing {
     /// `dst` has the shape of `src`.
     Direct,
@@ -39,13 +40,9 @@ pub enum DstIndexing {
 }
 
 impl Projection {
-    /// What it reads besides `src`.
-    pub fn tables(&self) -> impl Iterator<Item = Tensor> + use<> {
-        self.norm_weights().into_iter().chain(self.ids())
-    }
-
-    fn norm_weights(&self) -> Option<Tensor> {
-        self.norm.map(|norm| norm.weights)
+    pub fn copy(src: Tensor, dst: Tensor, indexing: DstIndexing) -> Self {
+        let (after_norm, epilogue) = (Chain::EMPTY, Epilogue::plain(dst));
+        Self { src, norm_eps: None, after_norm, has_rope: false, epilogue, hadamard_length: 1, indexing }
     }
 
     fn ids(&self) -> Option<Tensor> {
@@ -55,23 +52,47 @@ impl Projection {
         }
     }
 
-    fn arguments(&self, binder: &mut Binder) -> Result<kernel::QkvProjection> {
-        let Self { src, dst, .. } = self;
+    fn check(&self) -> Result<()> {
+        let (src, dst) = (self.src, self.epilogue.dst);
+        let [head_size, n_heads, n_tokens, n_batches] = src.shape;
+        fits(src.kind == Type::F32 && src.has_contiguous_rows() && dst.has_contiguous_rows(), "a head has gaps")?;
+        fits(head_size <= MAX_HEAD_SIZE && n_tokens <= MAX_TOKENS && n_batches == 1, "the heads are too large")?;
+        let granularity = self.hadamard_length.max(dst.kind.block_values()).max(2);
+        fits(head_size.is_multiple_of(granularity), "a head is not whole blocks")?;
+        fits(dst.kind.is_float() || WrittenCacheType::from_word(dst.kind.0).is_some(), "the cache has no kernel")?;
+        let fits_dst = match self.indexing {
+            DstIndexing::Direct => dst.shape == src.shape,
+            DstIndexing::ByToken { ids } => dst.shape[0] == head_size * n_heads && ids.elements() == n_tokens,
+            DstIndexing::ByValue { ids } => dst.shape[0] == 1 && ids.elements() == src.elements(),
+        };
+        fits(fits_dst, "the result has another shape")
+    }
+
+    fn arguments(&self, index: u64, chains: &Chains, binder: &mut Binder) -> Result<kernel::QkvProjection> {
+        let (src, dst) = (&self.src, &self.epilogue.dst);
+        let head_bytes = src.shape[0] / dst.kind.block_values() * dst.kind.block_bytes();
         let (dst_row, dst_head_stride) = match self.indexing {
             DstIndexing::Direct => (QkvDstRow::OfToken, dst.strides[1]),
-            DstIndexing::ByToken { .. } => (QkvDstRow::FromTokenId, src.shape[0] * dst.kind.block_bytes()),
+            DstIndexing::ByToken { .. } => (QkvDstRow::FromTokenId, head_bytes),
             DstIndexing::ByValue { .. } => (QkvDstRow::FromValueId, 0),
         };
+        let (src_data, dst_data) = (binder.span(src)?, binder.span(dst)?);
+        // A group reads its head whole before it writes any of it.
+        if self.indexing == DstIndexing::Direct {
+            let operands = chains.direct_operands(index).chain(chains.direct_operands(MAX_PROJECTIONS + index));
+            operands.chain([src_data]).for_each(|read| binder.works_in_place(read, dst_data));
+        }
         let row_dimension = if dst_row == QkvDstRow::OfToken { 2 } else { 1 };
         Ok(kernel::QkvProjection {
-            src: binder.span(src)?,
-            dst: binder.span(dst)?,
+            src: src_data,
+            dst: dst_data,
             src_head_stride: src.strides[1],
             src_token_stride: src.strides[2],
             dst_head_stride,
             dst_row_stride: dst.strides[row_dimension],
-            norm_weights: binder.optional_span(&self.norm_weights())?,
-            eps: self.norm.map_or(0.0, |norm| norm.eps),
+            has_norm: self.norm_eps.is_some(),
+            eps: self.norm_eps.unwrap_or(0.0),
+            hadamard_length: self.hadamard_length,
             ids: binder.optional_span(&self.ids())?,
             n_dst_rows: dst.shape[row_dimension],
             n_heads: src.shape[1],
@@ -82,16 +103,15 @@ impl Projection {
     }
 }
 
-/// The projections have one head size and one number of tokens.
 #[derive(Clone)]
 pub struct QkvNormRope {
     pub projections: Vec<Projection>,
-    pub rotation: Rotation,
+    /// Of all the projections that have a ROPE.
+    pub rotation: Option<Rotation>,
 }
 
 impl QkvNormRope {
-    pub const MAX_PROJECTIONS: usize = 3;
-    pub const MAX_HEAD_SIZE: u64 = 2 * MAX_ITEM_PAIRS * LARGE_GROUP_SIZE;
+    pub const MAX_PROJECTIONS: usize = MAX_PROJECTIONS as usize;
 
     pub fn head_size(&self) -> u64 {
         self.projections[0].src.shape[0]
@@ -101,27 +121,50 @@ impl QkvNormRope {
         self.projections[0].src.shape[2]
     }
 
+    fn consts(&self) -> Result<kernel::QkvNormRopeConsts> {
+        let mut quantized: Vec<_> = self.projections.iter().map(|projection| projection.epilogue.dst.kind).collect();
+        quantized.retain(|kind| kind.is_quantized());
+        quantized.dedup();
+        fits(quantized.len() <= 2, "the caches have too many types")?;
+        Ok(kernel::QkvNormRopeConsts {
+            rope_type: self.rotation.as_ref().map_or(RopeType::Normal, |rotation| rotation.rope_type),
+            has_freq_factors: self.rotation.as_ref().is_some_and(Rotation::has_freq_factors),
+            head_size: self.head_size(),
+            uses_slm: !quantized.is_empty() || self.projections.iter().any(|own| own.hadamard_length > 1),
+            first_quantized_type: quantized.first().copied().unwrap_or(Type::F32),
+            second_quantized_type: quantized.get(1).copied().unwrap_or(Type::F32),
+        })
+    }
+
     pub fn bind(&self, binder: &mut Binder) -> Result<()> {
-        let Self { projections, rotation } = self;
-        let (head_size, n_tokens) = (self.head_size(), self.n_tokens());
-        let n_heads = projections.iter().map(|projection| projection.src.shape[1]).sum();
+        let (projections, head_size, n_tokens) = (&self.projections, self.head_size(), self.n_tokens());
+        fits(projections.len() as u64 <= MAX_PROJECTIONS, "there are too many projections")?;
+        let empty = Chain::EMPTY;
+        let mut list = [&empty; 2 * MAX_PROJECTIONS as usize];
+        for (index, projection) in projections.iter().enumerate() {
+            projection.check()?;
+            fits(projection.src.shape[0] == head_size && projection.src.shape[2] == n_tokens, "the heads differ")?;
+            list[index] = &projection.after_norm;
+            list[MAX_PROJECTIONS as usize + index] = &projection.epilogue.chain;
+        }
+        let chains = binder.chains(&list)?;
+        let mut each = Vec::new();
+        for (index, projection) in (0..).zip(projections) {
+            each.push(projection.arguments(index, &chains, binder)?);
+        }
+        let n_heads = each.iter().map(|projection| projection.n_heads).sum();
         // No group reaches a projection past the last, so any arguments do for it.
-        let projection = |index: usize| &projections[index % projections.len()];
-        let arguments = kernel::QkvNormRope {
-            first: projection(0).arguments(binder)?,
-            second: projection(1).arguments(binder)?,
-            third: projection(2).arguments(binder)?,
-            rotation: rotation.arguments(binder)?,
+        let [first, second, third] = [0, 1, 2].map(|index| each[index % each.len()]);
+        let rotation = match &self.rotation {
+            Some(rotation) => rotation.arguments(binder)?,
+            None => Rotation::NO_ARGUMENTS,
         };
-        let consts = kernel::QkvNormRopeConsts {
-            rope_type: rotation.rope_type,
-            has_freq_factors: rotation.has_freq_factors(),
-            head_size,
-        };
+        let arguments = kernel::QkvNormRope { first, second, third, rotation, chains };
+
         let group_size = if head_size <= 2 * SMALL_GROUP_SIZE { SMALL_GROUP_SIZE } else { LARGE_GROUP_SIZE };
         // Of the caches, it touches only these tokens' rows.
         let value_work = Work { operations: 64, matrix_operations: 0, bytes: 8 };
         let work = cost::repeated(value_work, cost::product_of([head_size, n_heads, n_tokens]));
-        binder.push(arguments.launch(consts, Grid::new([n_heads, n_tokens, 1], group_size)).costing(work))
+        binder.push(arguments.launch(self.consts()?, Grid::new([n_heads, n_tokens, 1], group_size)).costing(work))
     }
 }

@@ -5,6 +5,7 @@ use crate::kernels::kernel::RopeType;
 use crate::ops::*;
 use std::f32::consts::TAU;
 
+#[derive(Clone)]
 pub struct Rope {
     pub src: Tensor,
     pub dst: Tensor,
@@ -90,6 +91,22 @@ impl Parameters {
 }
 
 impl Rotation {
+    /// For a launch that rotates no pair.
+    pub(super) const NO_ARGUMENTS: kernel::Rotation = kernel::Rotation {
+        first_pair: 0,
+        n_pairs: 0,
+        positions: None,
+        freq_factors: None,
+        theta_scale: 0.0,
+        freq_scale: 0.0,
+        cos_factor: 0.0,
+        sin_factor: 0.0,
+        yarn_start: 0.0,
+        yarn_slope: 0.0,
+        ext_factor: 0.0,
+        sections: [0; 4],
+    };
+
     fn new(node: &Node, parameters: &Parameters, rope_type: RopeType, positions: Tensor) -> Self {
         let &Parameters { n_dims, freq_base, freq_scale, .. } = parameters;
         let (mut yarn, mut magnitude) = (YarnRamp::default(), parameters.attn_factor);
@@ -112,11 +129,6 @@ impl Rotation {
         }
     }
 
-    /// The tensors that it reads.
-    pub fn tables(&self) -> impl Iterator<Item = Tensor> + use<> {
-        self.freq_factors.into_iter().chain([self.positions])
-    }
-
     pub(super) fn has_freq_factors(&self) -> bool {
         self.freq_factors.is_some()
     }
@@ -125,7 +137,7 @@ impl Rotation {
         Ok(kernel::Rotation {
             first_pair: self.first_pair,
             n_pairs: self.n_pairs,
-            positions: binder.span(&self.positions)?,
+            positions: Some(binder.span(&self.positions)?),
             freq_factors: binder.optional_span(&self.freq_factors)?,
             theta_scale: self.theta_scale,
             freq_scale: self.freq_scale,
@@ -180,6 +192,7 @@ impl Rope {
             n_tokens,
             rotation: rotation.arguments(binder)?,
         };
+        binder.works_in_place(arguments.src.data, arguments.dst.data);
         let consts = kernel::RopeConsts {
             rope_type: rotation.rope_type,
             has_freq_factors: rotation.has_freq_factors(),

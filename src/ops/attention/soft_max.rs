@@ -5,6 +5,7 @@ use crate::kernels::kernel::SoftMaxPass;
 use crate::memory::Scratch;
 use crate::ops::*;
 
+#[derive(Clone)]
 pub struct SoftMax {
     pub source: Tensor,
     mask: Option<Tensor>,

@@ -10,11 +10,15 @@ use crate::kernels::kernel::conv::GROUP_SIDE;
 /// The most groups in a grid's second dimension that every device takes.
 const MAX_ROW_GROUPS: u64 = 65535;
 
+#[derive(Clone)]
 pub struct Convolution {
     /// One filter for each of dst's channels, each with as many channels as the image.
     pub filter: Volume,
     pub image: Volume,
+    /// The shape of the result.
     pub dst: Volume,
+    /// Only a result of (width, height, channels, images) has one.
+    pub epilogue: Option<Epilogue>,
     pub sliding: Sliding,
     /// For a transposed convolution, the phases of its stride, across and down.
     pub phases: Option<[u64; 2]>,
@@ -23,7 +27,8 @@ pub struct Convolution {
 pub fn conv_2d(node: &Node) -> Selection<Operation> {
     let [filter, image] = operands(node, 2, 6)?;
     let [filter, image, dst] = [filter, image, node.result].map(Volume::from_2d);
-    Convolution { filter, image, dst, sliding: Sliding::of(node, 2)?, phases: None }.select(node)
+    let epilogue = Some(Epilogue::plain(node.result));
+    Convolution { filter, image, dst, epilogue, sliding: Sliding::of(node, 2)?, phases: None }.select(node)
 }
 
 pub fn conv_3d(node: &Node) -> Selection<Operation> {
@@ -32,7 +37,7 @@ pub fn conv_3d(node: &Node) -> Selection<Operation> {
     let filter = Volume::from_3d(filter, in_channels)?;
     let image = Volume::from_3d(image, in_channels)?;
     let dst = Volume::from_3d(node.result, out_channels)?;
-    Convolution { filter, image, dst, sliding: Sliding::of(node, 3)?, phases: None }.select(node)
+    Convolution { filter, image, dst, epilogue: None, sliding: Sliding::of(node, 3)?, phases: None }.select(node)
 }
 
 pub fn conv_transpose(node: &Node) -> Selection<Operation> {
@@ -50,7 +55,8 @@ pub fn conv_transpose(node: &Node) -> Selection<Operation> {
     let [filter, image, dst] = [filter.permuted([0, 1, 3, 2]), image, dst].map(Volume::from_2d);
     let backwards = Sliding { stride: [1; 4], padding: [0; 4], dilation: [-1; 4] };
     let phases = Some([stride.min(dst.size[0]), stride.min(dst.size[1])]);
-    Convolution { filter, image, dst, sliding: backwards, phases }.select(node)
+    let epilogue = Some(Epilogue::plain(dst.tensor));
+    Convolution { filter, image, dst, epilogue, sliding: backwards, phases }.select(node)
 }
 
 /// The three dimensions of the matmul, as the kernel's parameters of these names describe them.
@@ -105,7 +111,7 @@ impl Convolution {
         let MatmulShape { taps, positions, rows } = self.matmul_shape();
         let fits_grid = taps.count().max(positions.count()) <= MAX_ITEMS && rows.count() <= MAX_ROW_GROUPS * GROUP_SIDE;
         require(fits_grid, "the result is too large")?;
-        unfused(move |binder| self.bind(binder))
+        Ok(Operation::Convolution(self))
     }
 
     fn matmul_shape(&self) -> MatmulShape {
@@ -120,24 +126,37 @@ impl Convolution {
         }
     }
 
-    fn bind(&self, binder: &mut Binder) -> Result<()> {
+    pub fn bind(&self, binder: &mut Binder) -> Result<()> {
+        match &self.epilogue {
+            Some(Epilogue { chain, dst }) => {
+                fits(dst.is_contiguous() || !self.dst.tensor.is_contiguous(), "the matrix units could not store it")?;
+                Self { dst: Volume::from_2d(*dst), ..self.clone() }.bind_with(chain, binder)
+            }
+            None => self.bind_with(&Chain::EMPTY, binder),
+        }
+    }
+
+    fn bind_with(&self, epilogue: &Chain, binder: &mut Binder) -> Result<()> {
+        fits(self.dst.tensor.kind == Type::F32, "the result is not F32")?;
         if let Some(units) = binder.device.matrix_units
             && self.suits_matrix_units()
         {
-            return self.bind_on_matrix_units(binder, units);
+            return self.bind_on_matrix_units(epilogue, binder, units);
         }
         let Self { filter, image, dst, .. } = self;
         let shape = self.matmul_shape();
         let tile = ItemTile::choose(shape, &binder.device);
+        let chains = binder.chains(&[epilogue])?;
         let arguments = kernel::Conv {
             filter: filter.strided(binder.span(&filter.tensor)?),
             image: image.strided(binder.span(&image.tensor)?),
-            dst: dst.strided(binder.span(&dst.tensor)?),
+            dst: dst.strided(binder.result_of(&chains, 0, &dst.tensor)?),
             taps: shape.taps,
             positions: shape.positions,
             rows: shape.rows,
             sliding: self.sliding,
             first_group: 0,
+            chains,
         };
         let consts = kernel::ConvConsts {
             transposed: self.phases.is_some(),

@@ -53,20 +53,19 @@ impl Convolution {
         sliding
     }
 
-    /// The `lines` of one image's result from `line` of `layer` on, as a matrix with a row for each filter.
-    fn dst_lines(&self, image: u64, layer: u64, line: u64, lines: u64) -> Tensor {
+    /// The result and its epilogue as (position, filter, image).
+    fn as_matrices(&self, epilogue: &Chain) -> Result<Epilogue> {
         let [across, down, layers, filters] = self.dst.size;
-        let positions = across * down * layers;
-        let first_element = image * filters * positions + (layer * down + line) * across;
-        let location = self.dst.tensor.location + 4 * first_element;
-        let whole_rows = Tensor::contiguous(Type::F32, [positions, filters, 1, 1], location);
-        Tensor { shape: [lines * across, filters, 1, 1], ..whole_rows }
+        let shape = [across * down * layers, filters, self.dst.count, 1];
+        let chain = epilogue.with_views(|view| view.reshaped(shape));
+        fits(chain.is_some(), "an operand has gaps between its lines")?;
+        Ok(Epilogue { chain: chain.unwrap_or(Chain::EMPTY), dst: self.dst.tensor.with_shape(shape) })
     }
 
-    pub(super) fn bind_on_matrix_units(&self, binder: &mut Binder, units: MatrixUnits) -> Result<()> {
+    pub(super) fn bind_on_matrix_units(&self, epilogue: &Chain, binder: &mut Binder, units: MatrixUnits) -> Result<()> {
         let (taps, lines_a_matmul) = (self.taps(), self.lines_a_matmul());
         let [across, down, layers, n_filters] = self.dst.size;
-        let filters = Tensor::contiguous(Type::F16, [taps, n_filters, 1, 1], self.filter.tensor.location);
+        let (filters, matrices) = (self.filter.tensor.with_shape([taps, n_filters, 1, 1]), self.as_matrices(epilogue)?);
         let one_image = Volume { count: 1, ..self.image };
         let pixels = Tensor { shape: one_image.size, strides: one_image.strides, ..one_image.tensor };
 
@@ -89,7 +88,7 @@ impl Convolution {
                     im2col.bind(binder, image_data, patch_data, Some(abs_max))?;
 
                     let patches = Tensor::contiguous(Type::F16, [taps, across * lines, 1, 1], 0);
-                    let dst = self.dst_lines(image, layer, line, lines);
+                    let dst = matrices.part(2, image, 1).part(0, (layer * down + line) * across, lines * across);
                     bind_scratch_weights(binder, units, Weights::plain(patches, patch_data), abs_max, filters, dst)?;
                 }
             }

@@ -9,7 +9,7 @@ mod pool_conv_dw;
 mod upscale;
 
 pub use col2im::{col2im_1d, im2col_back, pool_2d_back};
-pub use convolution::{conv_2d, conv_3d, conv_transpose};
+pub use convolution::{Convolution, conv_2d, conv_3d, conv_transpose};
 pub use im2col::{im2col, im2col_3d};
 pub use pool_conv_dw::{conv_2d_dw, pool};
 pub use upscale::upscale;

@@ -3,12 +3,19 @@
 use super::chunks::{Chunked, ChunkedCopy, max_join};
 use super::*;
 use crate::kernels::kernel::transpose::TILE_SIDE;
+use crate::ops::elementwise::Operand;
 
 const TRANSPOSE_GROUP_SIZE: u64 = 256;
 /// With a shorter side, most of a tile would be idle.
 const MIN_TRANSPOSED_SIDE: u64 = 16;
 /// A tile in SLM has a `uint` for each chunk.
 const MAX_TRANSPOSED_CHUNK_BYTES: u64 = 4;
+
+#[derive(Clone)]
+pub struct Cpy {
+    pub(in crate::ops) src: Tensor,
+    pub(in crate::ops) dst: Tensor,
+}
 
 pub fn cpy(node: &Node) -> Selection<Operation> {
     let [src] = operands(node, 2, 0)?;
@@ -29,13 +36,31 @@ pub fn cpy(node: &Node) -> Selection<Operation> {
     // A copy between two shapes cannot be cut into regions.
     let n_chunks = Extent(Chunked::of(&dst).shape).count();
     require(src.shape == dst.shape || n_chunks <= MAX_ITEMS, "a tensor has too many elements")?;
-    unfused(move |binder| bind(binder, &src, &dst))
+    Ok(Operation::Cpy(Cpy { src, dst }))
+}
+
+impl Cpy {
+    pub fn as_chain(&self) -> Option<Epilogue> {
+        let Self { src, dst } = *self;
+        if !src.kind.is_float() || !dst.kind.is_float() {
+            return None;
+        }
+        let (src, dst) = match src.reshaped(dst.shape) {
+            Some(src) => (src, dst),
+            None => (src, dst.reshaped(src.shape)?),
+        };
+        Some(Epilogue { chain: Chain::load(Operand::direct(src)), dst })
+    }
+
+    pub fn bind(&self, binder: &mut Binder) -> Result<()> {
+        bind(binder, &self.src, &self.dst)
+    }
 }
 
 /// A contiguous tensor can take any shape whose rows are whole blocks.
 fn reshaped_if_contiguous(tensor: Tensor, shape: [u64; 4]) -> Tensor {
     if tensor.is_contiguous() && tensor.shape != shape && shape[0].is_multiple_of(tensor.kind.block_values()) {
-        Tensor::contiguous(tensor.kind, shape, tensor.location)
+        tensor.with_shape(shape)
     } else {
         tensor
     }

@@ -4,6 +4,7 @@ use super::*;
 use crate::driver::Work;
 use crate::kernels::Kernel;
 use crate::kernels::kernel::get_rows::ITEM_VALUES;
+use crate::ops::elementwise::Operand;
 
 /// Of one value. The table that rows come from may be far larger than what a launch touches.
 const VALUE_WORK: Work = Work { operations: 32, matrix_operations: 0, bytes: 8 };
@@ -43,6 +44,11 @@ impl GetRows {
         require(Kernel::GetRows.takes(src.kind) && dst.kind.is_float(), "the types have no kernel")?;
         require_same_rows(&src, &dst, ids.is_some())?;
         Ok(Self { src, ids, dst })
+    }
+
+    pub fn as_chain(&self) -> Option<Epilogue> {
+        let operand = Operand::indexed(self.src, self.ids?, &self.dst, true).filter(|_| self.src.kind.is_float())?;
+        Some(Epilogue { chain: Chain::load(operand), dst: self.dst })
     }
 
     pub fn bind(&self, binder: &mut Binder) -> Result<()> {

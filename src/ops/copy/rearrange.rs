@@ -4,7 +4,7 @@
 use super::chunks::{Chunked, max_join};
 use super::*;
 use crate::kernels::kernel::RearrangeMapping as Mapping;
-use crate::ops::elementwise::Elementwise;
+use crate::ops::elementwise::{Elementwise, Operand};
 use std::array;
 
 #[derive(Clone, Copy)]
@@ -71,10 +71,27 @@ fn signed_parameter(node: &Node, word: usize) -> i64 {
     node.parameters[word].cast_signed().into()
 }
 
-pub fn repeat(node: &Node) -> Selection<Operation> {
-    let [src] = operands(node, 1, 0)?;
-    require(repeats_into(src.shape, node.result.shape), "the shapes do not fit")?;
-    Rearrange::new(Mapping::Wrap, src, node.result).select()
+#[derive(Clone)]
+pub struct Repeat(Rearrange);
+
+impl Repeat {
+    pub fn select(node: &Node) -> Selection<Self> {
+        let [src] = operands(node, 1, 0)?;
+        require(repeats_into(src.shape, node.result.shape), "the shapes do not fit")?;
+        require(src.kind == node.result.kind, "the types differ")?;
+        Ok(Self(Rearrange::new(Mapping::Wrap, src, node.result)))
+    }
+
+    /// Nothing unless only dimensions of size 1 are repeated.
+    pub fn as_chain(&self) -> Option<Epilogue> {
+        let Rearrange { src, dst, .. } = self.0;
+        let view = src.broadcast_to(dst.shape).filter(|_| src.kind.is_float())?;
+        Some(Epilogue { chain: Chain::load(Operand::direct(view)), dst })
+    }
+
+    pub fn bind(&self, binder: &mut Binder) -> Result<()> {
+        self.0.bind(binder)
+    }
 }
 
 pub fn roll(node: &Node) -> Selection<Operation> {
@@ -131,20 +148,33 @@ pub fn get_rel_pos(node: &Node) -> Selection<Operation> {
     Rearrange { shift: [0, min_distance, 0, 0], ..Rearrange::new(Mapping::GetRelPos, src, dst) }.select()
 }
 
-pub fn concat(node: &Node) -> Selection<Operation> {
-    let ([src0, src1], dst) = (operands(node, 2, 1)?, node.result);
-    let dim = node.parameters[0] as usize;
-    require(src0.kind == dst.kind && src1.kind == dst.kind, "the types differ")?;
-    let fits = |d: usize| {
-        if d == dim {
-            src0.shape[d] + src1.shape[d] == dst.shape[d]
-        } else {
-            src0.shape[d] == dst.shape[d] && src1.shape[d] == dst.shape[d]
-        }
-    };
-    require(dim < 4 && (0..4).all(fits), "the shapes do not fit")?;
+#[derive(Clone)]
+pub struct Concat {
+    pub(in crate::ops) src0: Tensor,
+    pub(in crate::ops) src1: Tensor,
+    pub(in crate::ops) dim: usize,
+    pub(in crate::ops) dst: Tensor,
+}
 
-    unfused(move |binder| {
+impl Concat {
+    pub fn select(node: &Node) -> Selection<Self> {
+        let ([src0, src1], dst) = (operands(node, 2, 1)?, node.result);
+        let dim = node.parameters[0] as usize;
+        require(src0.kind == dst.kind && src1.kind == dst.kind, "the types differ")?;
+        let fits = |d: usize| {
+            if d == dim {
+                src0.shape[d] + src1.shape[d] == dst.shape[d]
+            } else {
+                src0.shape[d] == dst.shape[d] && src1.shape[d] == dst.shape[d]
+            }
+        };
+        require(dim < 4 && (0..4).all(fits), "the shapes do not fit")?;
+
+        Ok(Self { src0, src1, dim, dst })
+    }
+
+    pub fn bind(&self, binder: &mut Binder) -> Result<()> {
+        let Self { src0, src1, dim, dst } = *self;
         let dst0 = Tensor { shape: src0.shape, ..dst };
         let dst1 = Tensor { shape: src1.shape, location: dst.location + src0.blocks()[dim] * dst.strides[dim], ..dst };
         if src0.is_empty() || src1.is_empty() || cpy::transposes(&src0, &dst0) || cpy::transposes(&src1, &dst1) {
@@ -154,7 +184,7 @@ pub fn concat(node: &Node) -> Selection<Operation> {
         let mut shift = [0; 4];
         shift[dim] = src0.shape[dim] as i64;
         Rearrange { shift, base: Some(src0), ..Rearrange::new(Mapping::Shift, src1, dst) }.bind(binder)
-    })
+    }
 }
 
 /// The coordinates at which a view of the contiguous tensor `whole` starts, if its dimensions are those of `whole`, and

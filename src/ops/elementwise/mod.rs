@@ -8,13 +8,18 @@
 
 mod add_rel_pos;
 mod arange;
+mod chain;
+mod chain_arguments;
 mod hyper_connections;
+mod map_chain;
 mod timestep_embedding;
 mod tri;
 
 pub use add_rel_pos::add_rel_pos;
 pub use arange::arange;
+pub use chain::{Chain, Epilogue, Operand, Step, Value};
 pub use hyper_connections::{dsv4_hc_comb, dsv4_hc_post, dsv4_hc_pre};
+pub use map_chain::MapChain;
 pub use timestep_embedding::timestep_embedding;
 pub use tri::tri;
 
@@ -81,8 +86,28 @@ impl Elementwise {
         Ok(Self { function, parameters, src0, src1, dst })
     }
 
+    /// Nothing if `src1` is repeated in a way that strides cannot describe.
+    pub fn as_chain(&self) -> Option<Epilogue> {
+        let (FunctionInfo { function, words, .. }, mut chain) = (*self.function, Chain::EMPTY);
+        let is_constant = function == kernel::Function::Fill;
+        let x = if is_constant { chain.result } else { chain.add_operand(Operand::direct(self.src0)) };
+        let y = match self.src1 {
+            Some(src1) => chain.add_operand(Operand::direct(src1.broadcast_to(self.dst.shape)?)),
+            None => x,
+        };
+        chain.result =
+            chain.add_step(Step { function, parameters: self.parameters, n_parameters: words, values: [x, y] });
+        Some(Epilogue { chain, dst: self.dst })
+    }
+
     pub fn bind(&self, binder: &mut Binder) -> Result<()> {
         let Self { src0, dst, .. } = self;
+        // Only the kernel of chains can quantize its result.
+        if binder.wants_quantized(dst)
+            && let Some(Ok(call)) = self.as_chain().map(|chain| binder.map_chain(&chain))
+        {
+            return binder.push(call);
+        }
         // Without a `src1`, the kernel ignores its type and its extent.
         let src1 = self.src1.unwrap_or(*src0);
         // A `src1` with one element in each row goes with vectors of any width.

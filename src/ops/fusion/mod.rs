@@ -1,65 +1,37 @@
 //! Fuses operations into fewer launches.
 //!
-//! A schedule starts with a step for each node, at the position that is the node's index. The patterns in
-//! [`patterns::FUSIONS`] follow the flow of data to find steps that one kernel can compute: the members of a match.
-//! The fused step takes the position of one member, so the others move. This file decides whether they may.
+//! A schedule starts with a step for each node, at the position that is the node's index. The [`rules`] follow the flow
+//! of data, and propose one operation for several steps, which are its members. [`hazards`] accepts or refuses that. A
+//! refusal costs nothing but the fusion: the members stay as they are.
 
 mod flow;
-mod patterns;
+mod footprint;
+mod hazards;
+mod roles;
+mod rules;
 #[cfg(test)]
 mod tests;
 
 pub use flow::RING_BYTES;
 
-use super::{Binder, Operation, Settings, select, train::updated_sources};
+use super::{Binder, Operation, Settings, select};
+use crate::driver::DeviceProfile;
 use crate::error::{Error, Result};
 use crate::ggml::{Location, Node, Tensor};
+use crate::memory::Addresses;
 use flow::Flow;
-use smallvec::{SmallVec, smallvec};
+use footprint::Footprint;
 use std::ops::Range;
-
-/// How many positions ahead a pattern searches for a member that it cannot find by following a result.
-const LOOKAHEAD: usize = 12;
-/// How many positions a member may move. This keeps the time for checking hazards linear in the graph's size.
-const MAX_MEMBER_DISTANCE: usize = 128;
 
 /// One operation, which computes one node or several fused ones.
 pub struct Step {
     operation: Operation,
     /// In the graph's order.
-    nodes: SmallVec<[usize; 4]>,
-    reads: SmallVec<[Tensor; 3]>,
-    /// All that it may write, on any chip and with any layout of the weights.
-    writes: SmallVec<[Write; 1]>,
-    feeds: Feeds,
-}
-
-#[derive(Clone, Copy)]
-struct Write {
-    /// The node that would write the tensor if nothing were fused.
-    node: usize,
-    tensor: Tensor,
-}
-
-/// Whether a matmul wants a step's result quantized. Of several readers, the one that is listed last decides.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Feeds {
-    NoMatmul,
-    /// One with many columns, as in prefill. It wants that unless it can use matrix units.
-    MulMatQ,
-    /// One with few columns, as in decode. It always wants that.
-    MulMatVecQ,
-}
-
-impl Feeds {
-    fn of_reader(reader: &Operation) -> Self {
-        match reader {
-            Operation::GluMulMat(_) | Operation::MoeDown(_) | Operation::QkvMulMat(_) => Self::MulMatVecQ,
-            Operation::MulMat(matmul) if matmul.suits_mul_mat_vec_q() => Self::MulMatVecQ,
-            Operation::MulMat(matmul) if matmul.can_quantize_src1() => Self::MulMatQ,
-            _ => Self::NoMatmul,
-        }
-    }
+    nodes: Vec<usize>,
+    /// Only with fusion, which reorders steps by it.
+    footprint: Option<Footprint>,
+    /// Its results that a matmul takes in Q8_1.
+    wanted_quantized: Vec<Tensor>,
 }
 
 impl Step {
@@ -67,25 +39,15 @@ impl Step {
         // Behind RPC nobody has asked `supports_op`.
         let operation =
             select(node, settings).map_err(|reason| Error::Invalid(format!("cannot compute {node}: {reason}")))?;
-        Ok(Self {
-            operation,
-            nodes: smallvec![index],
-            reads: node.sources.iter().flatten().copied().collect(),
-            writes: updated_sources(node).chain([node.result]).map(|tensor| Write { node: index, tensor }).collect(),
-            feeds: Feeds::NoMatmul,
-        })
+        Ok(Self { operation, nodes: vec![index], footprint: None, wanted_quantized: Vec::new() })
     }
 
     pub fn bind(&self, binder: &mut Binder) -> Result<()> {
-        binder.feeds_matmul = match self.feeds {
-            Feeds::NoMatmul => false,
-            Feeds::MulMatQ => binder.device.matrix_units.is_none(),
-            Feeds::MulMatVecQ => true,
-        };
+        binder.wanted_quantized.clone_from(&self.wanted_quantized);
         binder.written.clear();
         self.operation.bind(binder)?;
 
-        // Steps were reordered by what `writes` says, so a write that it lacks could spoil another step's result.
+        // Steps were reordered by their trials, so a write that its trial lacked could spoil another step's result.
         match binder.written.iter().find(|bytes| !bytes.is_empty() && !self.declares_write(bytes)) {
             None => Ok(()),
             Some(bytes) => Err(Error::Invalid(format!(
@@ -97,40 +59,30 @@ impl Step {
     }
 
     fn declares_write(&self, bytes: &Range<Location>) -> bool {
-        let mut declared = self.writes.iter().map(|write| write.tensor.range());
-        declared.any(|declared| declared.start <= bytes.start && bytes.end <= declared.end)
-    }
-
-    /// Whether this step's order matters against one with these reads and writes.
-    fn has_hazard_with(&self, reads: &[Tensor], writes: &[Write]) -> bool {
-        let is_read = |tensor: &Tensor| reads.iter().any(|read| read.overlaps(tensor));
-        let is_written = |tensor: &Tensor| writes.iter().any(|write| write.tensor.overlaps(tensor));
-        self.reads.iter().any(is_written)
-            || self.writes.iter().any(|own| is_written(&own.tensor) || is_read(&own.tensor))
+        let Some(footprint) = &self.footprint else { return true };
+        footprint.writes.iter().any(|write| write.bytes.start <= bytes.start && bytes.end <= write.bytes.end)
     }
 }
 
-/// What a pattern found. The pattern has checked that the kernel cannot overwrite what it still has to read.
-struct Match {
-    /// The positions of the steps to replace.
-    members: Vec<usize>,
-    /// That of the member in whose position the fused step runs.
-    position: usize,
-    /// A member whose result the operation may store, even if only other members read it.
-    stored: Option<usize>,
-    operation: Operation,
-}
-
-struct Schedule {
+struct Schedule<'a> {
+    graph: &'a [Node],
     flow: Flow,
     /// By position. A step that was fused into another leaves a gap.
     steps: Vec<Option<Step>>,
     /// For each node, the position of the step that computes it.
     positions: Vec<usize>,
+    device: DeviceProfile,
+    memory: &'a mut dyn Addresses,
 }
 
 /// The steps that compute a graph. `ring` is memory for small results; without it, less can be fused.
-pub fn schedule(graph: &[Node], settings: &Settings, ring: Option<&Range<Location>>) -> Result<Vec<Step>> {
+pub fn schedule(
+    graph: &[Node],
+    settings: &Settings,
+    device: DeviceProfile,
+    memory: &mut dyn Addresses,
+    ring: Option<&Range<Location>>,
+) -> Result<Vec<Step>> {
     let flow = Flow::of(graph);
     let mut graph = graph.to_vec();
     if let Some(ring) = ring {
@@ -138,123 +90,71 @@ pub fn schedule(graph: &[Node], settings: &Settings, ring: Option<&Range<Locatio
     }
     let mut steps = Vec::with_capacity(graph.len());
     for (index, node) in graph.iter().enumerate() {
-        steps.push(Some(Step::of_node(index, node, settings)?));
+        steps.push(Step::of_node(index, node, settings)?);
     }
-    let mut schedule = Schedule { flow, steps, positions: (0..graph.len()).collect() };
-    if settings.fusion {
-        schedule.apply_patterns();
-        schedule.note_fed_matmuls();
+    if !settings.fusion || graph.len() == 1 {
+        return Ok(steps);
     }
+
+    // After this pass all layouts are final, so the kernel that a fusion gets in its trial is the one that it keeps.
+    for step in &mut steps {
+        step.footprint = Some(Footprint::of_node(&step.operation, memory, device)?);
+    }
+    let (steps, positions) = (steps.into_iter().map(Some).collect(), (0..graph.len()).collect());
+    let mut schedule = Schedule { graph: &graph, flow, steps, positions, device, memory };
+    rules::apply_all(&mut schedule);
+    schedule.note_quantized_sources();
     Ok(schedule.steps.into_iter().flatten().collect())
 }
 
-/// What the patterns ask.
-impl Schedule {
+/// What the rules ask.
+impl Schedule<'_> {
+    fn step(&self, position: usize) -> &Step {
+        self.steps[position].as_ref().expect("a member is a step")
+    }
+
     fn operation(&self, position: usize) -> Option<&Operation> {
         Some(&self.steps.get(position)?.as_ref()?.operation)
     }
 
-    /// The node whose result is the step's.
-    fn last_node(&self, position: usize) -> Option<usize> {
-        self.steps[position].as_ref()?.nodes.last().copied()
+    /// The position and the operation of the step that computes a tensor.
+    fn producer(&self, tensor: &Tensor) -> Option<(usize, &Operation)> {
+        let position = self.positions[self.flow.producer(tensor)?];
+        Some((position, self.operation(position)?))
     }
 
-    /// The positions of the steps that read a step's result, once for each source that does. Nothing if the result is
-    /// not private, since it must then be stored whatever is fused.
-    fn all_readers(&self, position: usize) -> Option<Vec<usize>> {
-        let node = self.last_node(position)?;
-        if !self.flow.is_private(node) {
-            return None;
-        }
-        Some(self.flow.readers(node).map(|reader| self.positions[reader]).collect())
+    /// The positions of the steps that read any of the result that this tensor is a view of, once for each source.
+    fn readers(&self, tensor: &Tensor) -> impl Iterator<Item = usize> {
+        let readers = self.flow.producer(tensor).map_or(&[][..], |node| self.flow.readers(node));
+        readers.iter().map(|reader| self.positions[reader.node])
     }
 
-    /// The position and the operation of the reader, if [`Self::all_readers`] gives exactly one.
-    fn sole_reader(&self, position: usize) -> Option<(usize, &Operation)> {
-        let [reader] = self.all_readers(position)?[..] else { return None };
+    /// Whether that result need not be stored if these steps are fused with its producer.
+    fn is_only_for(&self, tensor: &Tensor, positions: &[usize]) -> bool {
+        let is_private = self.flow.producer(tensor).is_some_and(|node| self.flow.is_private(node));
+        is_private && self.readers(tensor).all(|reader| positions.contains(&reader))
+    }
+
+    /// The [`Self::producer`] of a tensor that no other step than `reader` needs.
+    fn producer_only_for(&self, tensor: &Tensor, reader: usize) -> Option<(usize, &Operation)> {
+        self.producer(tensor).filter(|(position, _)| *position != reader && self.is_only_for(tensor, &[reader]))
+    }
+
+    /// The position and the operation of the only step that needs a result.
+    fn sole_reader(&self, tensor: &Tensor) -> Option<(usize, &Operation)> {
+        let reader = self.readers(tensor).next().filter(|reader| self.is_only_for(tensor, &[*reader]))?;
         Some((reader, self.operation(reader)?))
     }
 
-    /// The positions and the operations of the next few steps, whatever they read.
-    fn following(&self, position: usize) -> impl Iterator<Item = (usize, &Operation)> {
-        (position + 1..=position + LOOKAHEAD).filter_map(|later| Some((later, self.operation(later)?)))
-    }
-}
-
-impl Schedule {
-    fn apply_patterns(&mut self) {
-        for pattern in patterns::FUSIONS {
-            for position in 0..self.steps.len() {
-                while let Some(found) = pattern(self, position) {
-                    if !self.try_to_fuse(found) {
-                        break;
-                    }
-                }
-            }
-        }
-    }
-
-    fn note_fed_matmuls(&mut self) {
+    fn note_quantized_sources(&mut self) {
         for position in 0..self.steps.len() {
-            let Some(step) = &self.steps[position] else { continue };
-            let readers = step.writes.iter().flat_map(|write| self.flow.readers(write.node));
-            let operations = readers.filter_map(|reader| self.operation(self.positions[reader]));
-            let feeds = operations.map(Feeds::of_reader).max().unwrap_or(Feeds::NoMatmul);
-            if let Some(step) = &mut self.steps[position] {
-                step.feeds = feeds;
+            if let Some(source) = self.operation(position).and_then(|reader| reader.quantized_source(&self.device))
+                && let Some(node) = self.flow.producer(&source)
+                && let Some(step) = &mut self.steps[self.positions[node]]
+                && step.wanted_quantized.last() != Some(&source)
+            {
+                step.wanted_quantized.push(source);
             }
         }
-    }
-
-    /// Replaces the members by one step, unless one of them would move past a step with which it has a hazard.
-    fn try_to_fuse(&mut self, Match { members, position, stored, operation }: Match) -> bool {
-        if members.iter().any(|member| member.abs_diff(position) > MAX_MEMBER_DISTANCE) {
-            return false;
-        }
-        let mut fused =
-            Step { operation, nodes: smallvec![], reads: smallvec![], writes: smallvec![], feeds: Feeds::NoMatmul };
-        for &member in &members {
-            let Some(step) = &self.steps[member] else { continue };
-            // What one member gives to another stays in registers, and is neither written nor read.
-            let mut reads = step.reads.clone();
-            reads.retain(|read| !self.comes_from_earlier_member(read, member, &members));
-            let mut writes = step.writes.clone();
-            writes.retain(|write| stored == Some(member) || !self.is_read_only_by(write.node, &members));
-
-            for between in member.min(position)..member.max(position) {
-                if let Some(other) = &self.steps[between]
-                    && !members.contains(&between)
-                    && other.has_hazard_with(&reads, &writes)
-                {
-                    return false;
-                }
-            }
-            fused.nodes.extend_from_slice(&step.nodes);
-            fused.reads.extend(reads);
-            fused.writes.extend(writes);
-        }
-
-        fused.nodes.sort_unstable();
-        for &node in &fused.nodes {
-            self.positions[node] = position;
-        }
-        for member in members {
-            self.steps[member] = None;
-        }
-        self.steps[position] = Some(fused);
-        true
-    }
-
-    /// Whether nothing but these members reads a node's result.
-    fn is_read_only_by(&self, node: usize, members: &[usize]) -> bool {
-        self.flow.is_private(node) && self.flow.readers(node).all(|reader| members.contains(&self.positions[reader]))
-    }
-
-    /// Whether `read`, a source of `member`, is the result of a member before it.
-    fn comes_from_earlier_member(&self, read: &Tensor, member: usize, members: &[usize]) -> bool {
-        let earlier = members.iter().filter(|other| **other < member).filter_map(|other| self.steps[*other].as_ref());
-        earlier.flat_map(|step| &step.writes).any(|write| {
-            write.tensor.overlaps(read) && self.flow.readers(write.node).any(|reader| self.positions[reader] == member)
-        })
     }
 }

@@ -3,7 +3,9 @@
 //! `src0` is the weights, whose rows have `k` values. Each column of `src1` is one token's activations.
 
 mod cost;
+mod hadamard;
 mod halving;
+mod merged;
 mod mul_mat_f;
 mod mul_mat_q;
 mod mul_mat_vec_q;
@@ -13,16 +15,17 @@ mod solve_tri;
 mod src1_to_f16;
 mod tiles;
 
-pub use mul_mat_vec_q::{GluMulMat, MoeDown, QkvMulMat};
+pub use hadamard::Hadamard;
+pub use merged::MergedMulMat;
+pub use mul_mat_vec_q::MoeDown;
 pub use mul_mat_xmx::bind_scratch_weights;
 pub use out_prod::out_prod;
 pub use solve_tri::solve_tri;
-pub use src1_to_f16::ActivatedMulMat;
 
 use super::moe::ExpertSort;
 use super::*;
 use crate::driver::{DeviceProfile, MatrixUnits};
-use crate::kernels::Kernel;
+use crate::kernels::{Chains, Kernel};
 use crate::memory::{RowGains, WeightPart, Weights};
 use kernel::mul_mat::MAX_VEC_COLUMNS;
 use tiles::Problem;
@@ -38,19 +41,45 @@ const PRECISION_Q8: u32 = 30;
 #[derive(Clone)]
 pub struct MulMat {
     pub(super) src0: Tensor,
+    /// In decode, second weights of the same shape, whose product is the epilogue's second input. `src0` is then the
+    /// gate of a feed-forward layer.
+    pub(super) up: Option<Tensor>,
     pub(super) src1: Tensor,
+    /// On the matrix units, computes `src1`, which is then not stored.
+    pub(super) prologue: Option<Chain>,
     pub(super) ids: Option<Tensor>,
-    /// A fused bias or residual: contiguous F32, with one column or with those of `dst`.
-    pub(super) bias: Option<Tensor>,
-    pub(super) dst: Tensor,
-    src1_precision: u32,
+    pub(super) epilogue: Epilogue,
+    pub(super) src1_precision: u32,
 }
 
 /// The order of MUL_MAT_ID's dimensions in a [`MulMat`].
 pub const PAIRS_AS_MATRICES: [usize; 4] = [0, 3, 1, 2];
 
+/// Where a launch's results go.
+#[derive(Clone, Copy)]
+struct Output {
+    chains: Chains,
+    dst: DeviceSpan,
+}
+
+impl Output {
+    fn of(epilogue: &Epilogue, binder: &mut Binder) -> Result<Self> {
+        binder.epilogue(epilogue).map(|(chains, dst)| Self { chains, dst })
+    }
+
+    /// For a launch that takes the rows from this one on.
+    fn starting_at(self, first_row: u64) -> Self {
+        Self { chains: self.chains.starting_at(first_row), dst: self.dst.after(4 * first_row) }
+    }
+}
+
+pub fn select(node: &Node) -> Selection<Operation> {
+    let matmul = MulMat::select(node)?;
+    Ok(Hadamard::of(node, &matmul).map_or(Operation::MulMat(matmul), Operation::Hadamard))
+}
+
 impl MulMat {
-    pub fn select(node: &Node) -> Selection<Self> {
+    fn select(node: &Node) -> Selection<Self> {
         // Word 0 asks for F32 sums, which ours always are, and word 1 is a hint.
         let has_ids = node.op == "MUL_MAT_ID";
         let ([src0, mut src1], mut dst) = (operands(node, if has_ids { 3 } else { 2 }, 4)?, node.result);
@@ -76,7 +105,8 @@ impl MulMat {
         };
         require(batches_fit && [ne10, ne0, ne1, ne3] == [k, rows, columns, ne13], "the shapes do not fit")?;
         require(ne2 * ne3 <= MAX_ITEMS && rows <= MAX_ITEMS / 32, "the result is too large")?;
-        Ok(Self { src0, src1, ids, bias: None, dst, src1_precision: node.parameters[3] })
+        let (epilogue, src1_precision) = (Epilogue::plain(dst), node.parameters[3]);
+        Ok(Self { src0, up: None, src1, prologue: None, ids, epilogue, src1_precision })
     }
 
     pub fn bind(&self, binder: &mut Binder) -> Result<()> {
@@ -85,15 +115,27 @@ impl MulMat {
         if let Some(halves) = self.halves() {
             return halves.iter().try_for_each(|half| half.bind(binder));
         }
-        match binder.device.matrix_units {
-            Some(units) if self.suits_matrix_units() => self.bind_xmx(units, weights, None, binder),
-            _ => match (self.can_quantize_src1(), self.has_few_columns()) {
-                (true, true) => self.bind_vec_q(weights, binder),
-                (true, false) => self.bind_q(weights, binder),
-                (false, true) => self.bind_vec_f(weights, binder),
-                (false, false) => self.bind_f(weights, binder),
-            },
+        fits(self.up.is_none() || self.has_few_columns(), "only decode has a kernel for gate and up")?;
+        if let Some(units) = self.matrix_units_on(&binder.device) {
+            return self.bind_xmx(units, weights, Output::of(&self.epilogue, binder)?, None, binder);
         }
+        fits(self.prologue.is_none(), "only the matrix units have a prologue")?;
+        match (self.can_quantize_src1(), self.has_few_columns(), self.up) {
+            (true, true, None) => self.bind_vec_q(weights, binder),
+            (true, true, Some(up)) => self.bind_vec_q_glu(up, binder),
+            (true, false, _) => self.bind_q(weights, binder),
+            (false, true, _) => self.bind_vec_f(weights, binder),
+            (false, false, _) => self.bind_f(weights, binder),
+        }
+    }
+
+    pub(super) fn matrix_units_on(&self, device: &DeviceProfile) -> Option<MatrixUnits> {
+        device.matrix_units.filter(|_| self.suits_matrix_units())
+    }
+
+    /// Whether one launch could take the same `src1`, in the same form, to both.
+    pub(super) fn shares_src1_with(&self, other: &Self) -> bool {
+        self.src1 == other.src1 && self.ids == other.ids && self.can_quantize_src1() == other.can_quantize_src1()
     }
 
     fn allows_precision(&self, precision: u32) -> bool {
@@ -114,7 +156,7 @@ impl MulMat {
     }
 
     /// The matrix units round `src1` to the type of float weights, as ggml's CPU backend does, or else to F16.
-    pub(super) fn suits_matrix_units(&self) -> bool {
+    fn suits_matrix_units(&self) -> bool {
         let is_precise = match self.src0.kind {
             // BF16 has three bits fewer than F16.
             Type::BF16 if self.src1.kind == Type::F16 || self.src1_precision == PRECISION_F16 => false,
@@ -125,7 +167,7 @@ impl MulMat {
     }
 
     /// As in decode.
-    fn has_few_columns(&self) -> bool {
+    pub(super) fn has_few_columns(&self) -> bool {
         self.columns() <= MAX_VEC_COLUMNS
     }
 
@@ -147,7 +189,7 @@ impl MulMat {
 
     /// The matrices of `dst`. For MUL_MAT_ID they are the (slot, token) pairs.
     fn batch(&self) -> u64 {
-        self.dst.shape[2] * self.dst.shape[3]
+        self.epilogue.dst.shape[2] * self.epilogue.dst.shape[3]
     }
 
     fn experts(&self) -> u64 {
@@ -156,7 +198,7 @@ impl MulMat {
 
     /// Whether enough pairs share an expert that reading its weights once pays for the sorting.
     fn sorts_by_expert(&self) -> bool {
-        let tokens = self.dst.shape[3];
+        let tokens = self.epilogue.dst.shape[3];
         let are_many = tokens > MAX_VEC_COLUMNS && self.batch() >= 2 * self.experts();
         self.ids.is_some() && are_many && self.experts() <= kernel::expert_sort::MAX_EXPERTS
     }
@@ -191,7 +233,7 @@ impl MulMat {
     }
 
     fn batch_argument(&self, binder: &mut Binder) -> Result<kernel::MulMatBatch> {
-        let ([_, _, ne02, ne03], [_, _, ne2, ne3]) = (self.src0.shape, self.dst.shape);
+        let ([_, _, ne02, ne03], [_, _, ne2, ne3]) = (self.src0.shape, self.epilogue.dst.shape);
         let id_strides = self.ids.map_or([0; 4], |ids| ids.strides.map(|stride| stride / 4));
         Ok(kernel::MulMatBatch {
             ne2,
@@ -203,15 +245,5 @@ impl MulMat {
             ids_token_stride: id_strides[1],
             n_experts: self.experts(),
         })
-    }
-
-    fn bias_from(&self, first_row: u64, binder: &mut Binder) -> Result<kernel::Bias> {
-        let data = binder.optional_span(&self.bias)?.map(|span| span.after(4 * first_row));
-        let has_columns = self.bias.is_some_and(|bias| bias.shape[1] > 1);
-        Ok(kernel::Bias { data, stride: if has_columns { self.rows() } else { 0 } })
-    }
-
-    fn dst_from(&self, first_row: u64, binder: &mut Binder) -> Result<DeviceSpan> {
-        Ok(binder.span(&self.dst)?.after(4 * first_row))
     }
 }

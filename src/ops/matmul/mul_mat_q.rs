@@ -9,12 +9,14 @@ impl MulMat {
         let sorted = self.sort_by_expert(tile_columns, binder)?;
         let src1 = binder.quantized(&self.src1)?;
         let row_work = self.row_work(Arithmetic::Dp4a, tile_columns, sorted);
+        let output = Output::of(&self.epilogue, binder)?;
         for (part, work) in launches(weights, row_work, binder.device) {
+            let Output { chains, dst } = output.starting_at(part.first_row);
             let arguments = kernel::MulMatQ {
                 src0: part.argument(),
                 src1,
-                dst: self.dst_from(part.first_row, binder)?,
-                bias: self.bias_from(part.first_row, binder)?,
+                dst,
+                chains,
                 shape: self.shape_argument(part.rows),
                 batch: self.batch_argument(binder)?,
                 sorted: ExpertSort::argument(sorted),
@@ -28,7 +30,7 @@ impl MulMat {
                 };
                 choices.push((consts, tile.grid(&problem)));
             }
-            binder.push(arguments.launch_tunable(problem, &choices).costing(work))?;
+            binder.push(binder.tunable(arguments, problem, &choices).costing(work))?;
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use super::*;
 use crate::memory::Scratch;
 
 impl MulMat {
-    pub(super) fn xmx_tile_columns(&self, units: MatrixUnits) -> u64 {
+    fn xmx_tile_columns(&self, units: MatrixUnits) -> u64 {
         let wanted = if self.sorts_by_expert() {
             tiles::expert_columns(self.batch(), self.experts())
         } else {
@@ -19,24 +19,26 @@ impl MulMat {
         &self,
         units: MatrixUnits,
         weights: Weights,
+        output: Output,
         src0_abs_max: Option<DeviceSpan>,
         binder: &mut Binder,
     ) -> Result<()> {
         let tile_columns = self.xmx_tile_columns(units);
         let sorted = self.sort_by_expert(tile_columns, binder)?;
-        let src1 = self.src1_to_f16(units, sorted, None, binder)?;
+        let src1 = self.src1_to_f16(units, sorted, binder)?;
         let gains = if self.src0.kind.is_quantized() { Some(self.row_gains(weights, binder)?) } else { None };
 
         let row_work = self.row_work(Arithmetic::MatrixUnits, tile_columns, sorted);
         for (part, work) in launches(weights, row_work, binder.device) {
+            let Output { chains, dst } = output.starting_at(part.first_row);
             let problem = self.problem(part, sorted, binder.device);
             let tiles = tiles::mul_mat_xmx(&problem, units, tile_columns);
             let k_splits = tiles::k_splits(&problem, units, tiles[0]);
             let mut arguments = kernel::MulMatXmx {
                 src0: part.argument(),
                 src1: src1.values,
-                dst: self.dst_from(part.first_row, binder)?,
-                bias: self.bias_from(part.first_row, binder)?,
+                dst,
+                chains,
                 shape: self.shape_argument(part.rows),
                 batch: self.batch_argument(binder)?,
                 sorted: ExpertSort::argument(sorted),
@@ -62,7 +64,7 @@ impl MulMat {
                 };
                 choices.push((consts, tile.grid(&problem, units, k_splits)));
             }
-            binder.push(arguments.launch_tunable(problem, &choices).costing(work))?;
+            binder.push(binder.tunable(arguments, problem, &choices).costing(work))?;
             if let Some(reduction) = reduction {
                 binder.push(reduction)?;
             }
@@ -81,31 +83,35 @@ impl MulMat {
     }
 }
 
-/// Has a split-K matmul write to scratch. Returns the launch that then adds up the splits and the bias in `dst`.
+/// Has a split-K matmul write to scratch. Returns the launch that then adds up the splits, and runs the epilogue.
 fn redirect_to_partial_sums(matmul: &mut kernel::MulMatXmx, binder: &mut Binder) -> Result<Call> {
-    let kernel::MulMatXmx { dst, bias, shape, k_splits, .. } = *matmul;
+    let kernel::MulMatXmx { dst, chains, shape, k_splits, .. } = *matmul;
     let dst_shape = Extent([shape.n_rows, shape.n_columns, 1, 1]);
     let partial_sums = binder.scratch(Scratch::Partials, 4 * k_splits * dst_shape.count())?;
     matmul.dst = partial_sums;
     matmul.shape.dst_stride = shape.n_rows;
-    matmul.bias = kernel::Bias { data: None, stride: 0 };
+    matmul.chains = Chains::default();
 
-    let arguments = kernel::SplitKReduce { partial_sums, k_splits, dst, dst_stride: shape.dst_stride, bias, dst_shape };
+    let arguments =
+        kernel::SplitKReduce { partial_sums, k_splits, dst, dst_stride: shape.dst_stride, dst_shape, chains };
     Ok(arguments.launch(kernel::SplitKReduceConsts {}, Grid::of_items(dst_shape.count())))
 }
 
 /// A matmul whose `src0` is no tensor of the graph, but F16 rows that an op has just written to scratch, multiplied by
-/// the gain for `abs_max`. `dst` has contiguous rows, and may be a part of a wider matrix.
+/// the gain for `abs_max`. The result has contiguous rows, and may be a part of a wider matrix.
 pub fn bind_scratch_weights(
     binder: &mut Binder,
     units: MatrixUnits,
     weights: Weights,
     abs_max: DeviceSpan,
     src1: Tensor,
-    dst: Tensor,
+    epilogue: Epilogue,
 ) -> Result<()> {
     // A matmul takes the distance between the columns of `dst` from the number of rows that `src0` claims to have.
-    let src0 = Tensor::contiguous(Type::F16, [src1.shape[0], dst.strides[1] / 4, 1, 1], 0);
-    let matmul = MulMat { src0, src1, ids: None, bias: None, dst, src1_precision: PRECISION_DEFAULT };
-    matmul.bind_xmx(units, weights, Some(abs_max), binder)
+    let src0 = Tensor::contiguous(Type::F16, [src1.shape[0], epilogue.dst.strides[1] / 4, 1, 1], 0);
+    let chains = binder.chains(&[&epilogue.chain])?;
+    let output = Output { chains, dst: binder.result_of(&chains, 0, &epilogue.dst)? };
+    let matmul =
+        MulMat { src0, up: None, src1, prologue: None, ids: None, epilogue, src1_precision: PRECISION_DEFAULT };
+    matmul.bind_xmx(units, weights, output, Some(abs_max), binder)
 }

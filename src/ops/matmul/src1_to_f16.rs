@@ -1,9 +1,7 @@
-//! The step of MUL_MAT and MUL_MAT_ID that converts `src1` for the matrix units, alone or fused with the activation
-//! function that computes it.
+//! The step of MUL_MAT and MUL_MAT_ID that converts `src1` for the matrix units, or computes it in that form.
 
 use super::*;
 use crate::ops::conversions::Form;
-use crate::ops::elementwise::Elementwise;
 use kernel::src1_f16::STAGE_VALUES;
 
 /// A tile loads whole cache lines past the last column, and stores nothing that it makes of them.
@@ -19,18 +17,17 @@ pub struct ConvertedSrc1 {
 }
 
 impl MulMat {
-    /// Launches nothing if scratch still has the converted form. With `activation`, `src1` is that function's result.
+    /// Launches nothing if scratch still has the converted form.
     pub(super) fn src1_to_f16(
         &self,
         units: MatrixUnits,
         sorted: Option<ExpertSort>,
-        activation: Option<&Elementwise>,
         binder: &mut Binder,
     ) -> Result<ConvertedSrc1> {
         let kind = if self.src0.kind == Type::BF16 { Type::BF16 } else { Type::F16 };
         // A lane reads a sub-block of quantized weights at once, or 16 bytes of floats.
         let lane_values = if self.src0.kind.is_quantized() { kernel::sub_block::SUB_BLOCK_VALUES } else { 8 };
-        let all_columns = self.dst.rows();
+        let all_columns = self.epilogue.dst.rows();
         let scale_bytes = (4 * all_columns).next_multiple_of(128);
         let column_bytes = 2 * self.k().next_multiple_of(STAGE_VALUES);
 
@@ -39,26 +36,25 @@ impl MulMat {
         let (scales, is_there) = binder.area_for(self.src1, form, bytes)?;
         let values = scales.after(scale_bytes);
         if !is_there {
-            let (src, second_src) = activation.map_or((self.src1, None), |step| (step.src0, step.src1));
+            let are_vectors = |chain: &Chain| chain.is_vectorizable() && self.k().is_multiple_of(8);
+            fits(self.prologue.as_ref().is_none_or(are_vectors), "an operand is not aligned")?;
+            let src = Some(self.src1).filter(|_| self.prologue.is_none());
             let arguments = kernel::Src1ToF16 {
-                src: binder.strided(&src)?,
-                second_src: binder.optional_strided(&second_src)?,
-                activation_parameters: activation.map_or([0.0; 4], |step| step.parameters),
+                src: binder.optional_strided(&src)?,
+                chains: binder.chains(&Vec::from_iter(&self.prologue))?,
                 sorted_order: sorted.map(|sorted| sorted.order),
                 dst: values,
                 scales,
                 k: self.k(),
                 n_columns: self.columns(),
                 ne12: self.src1.shape[2],
-                groups: Extent::of_rows(self.dst.shape),
+                groups: Extent::of_rows(self.epilogue.dst.shape),
             };
             let consts = kernel::Src1ToF16Consts {
                 src_type: self.src1.kind,
-                vectorized: is_vectorizable(&src, 8),
+                vectorized: src.is_some_and(|src| is_vectorizable(&src, 8)),
                 dst_type: kind,
                 lane_values,
-                activation: activation.map_or(kernel::Function::None, |step| step.function.function),
-                has_second_src: second_src.is_some(),
                 sorted_by_expert: sorted.is_some(),
             };
             // The kernel's reduction has a lane for each sub-group.
@@ -68,28 +64,5 @@ impl MulMat {
         let matrix_bytes = self.columns() * column_bytes;
         let strides = [0, 0, matrix_bytes, matrix_bytes * self.src1.shape[2]];
         Ok(ConvertedSrc1 { values: kernel::Strided { data: values, strides }, scales })
-    }
-}
-
-/// A matmul whose `src1` is an activation function's result. For the matrix units that is never stored as F32.
-pub struct ActivatedMulMat {
-    /// Its tensors have the dimensions of the matmul's `src1`.
-    pub(in crate::ops) activation: Box<Elementwise>,
-    pub(in crate::ops) matmul: MulMat,
-}
-
-impl ActivatedMulMat {
-    pub fn bind(&self, binder: &mut Binder) -> Result<()> {
-        let Self { activation, matmul } = self;
-        match binder.device.matrix_units {
-            Some(units) => {
-                // No launch writes these bytes, yet they stand for new values: an earlier conversion is stale.
-                binder.conversions.invalidate(&activation.dst.range());
-                let sorted = matmul.sort_by_expert(matmul.xmx_tile_columns(units), binder)?;
-                matmul.src1_to_f16(units, sorted, Some(activation), binder)?;
-            }
-            None => activation.bind(binder)?,
-        }
-        matmul.bind(binder)
     }
 }

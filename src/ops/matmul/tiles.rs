@@ -86,7 +86,7 @@ pub struct VecTile {
     sub_group_override: Option<u64>,
 }
 
-pub const MAX_VEC_ROWS: u64 = 2 * STRIP_ROWS;
+const MAX_VEC_ROWS: u64 = 2 * STRIP_ROWS;
 /// With fewer values, a slice would spend longer on the reduction than on its weights.
 const MIN_SLICE_VALUES: u64 = 128;
 /// However short a row is, it may have this many slices.
@@ -111,6 +111,16 @@ impl VecTile {
 
     fn group_size(self) -> u64 {
         self.rows * self.slices
+    }
+
+    /// The limit for the formats with short blocks among `types`, if the tile is for one with long blocks. Else 0.
+    pub fn short_block_loads(self, problem: &Problem, types: &[Type]) -> u64 {
+        match types.iter().find(|kind| kind.block_values() == SUB_BLOCK_VALUES) {
+            Some(&format) if problem.format.block_values() > SUB_BLOCK_VALUES => {
+                power_of_two_at_most(loads_in_registers(&Problem { format, ..*problem }).clamp(1, self.loads))
+            }
+            _ => 0,
+        }
     }
 
     pub fn grid(self, groups: [u64; 3]) -> Grid {

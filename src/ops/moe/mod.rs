@@ -5,7 +5,7 @@ mod expert_sort;
 mod moe_reduce;
 mod topk_moe;
 
-pub use add_id::add_id;
+pub use add_id::AddId;
 pub use expert_sort::ExpertSort;
 pub use moe_reduce::MoeReduce;
 pub use topk_moe::TopkMoe;

@@ -1,31 +1,31 @@
-//! The weighted sum of each token's experts: the fusion of a MUL and a chain of ADDs.
+//! The sum of each token's experts: the fusion of a series of ADDs.
 
 use super::*;
+use crate::ops::elementwise::Operand;
 
-/// All tensors are contiguous F32.
 #[derive(Clone)]
 pub struct MoeReduce {
     /// (row length, used experts, tokens).
-    pub(in crate::ops) experts: Tensor,
-    /// (1, used experts, tokens).
-    pub(in crate::ops) weights: Tensor,
-    /// In the shape of the result, such as a residual.
-    pub(in crate::ops) bias: Option<Tensor>,
-    pub(in crate::ops) result: Tensor,
+    pub(in crate::ops) terms: Tensor,
+    /// Computes the terms, which are then not stored.
+    pub(in crate::ops) prologue: Option<Chain>,
+    pub(in crate::ops) epilogue: Epilogue,
 }
 
 impl MoeReduce {
+    pub fn chain_of_terms(&self) -> Chain {
+        self.prologue.clone().unwrap_or_else(|| Chain::load(Operand::direct(self.terms)))
+    }
+
     pub fn bind(&self, binder: &mut Binder) -> Result<()> {
-        let [row_length, n_experts_used, n_tokens, _] = self.experts.shape;
-        let dst_extent = Extent([row_length, n_tokens, 1, 1]);
-        let arguments = kernel::MoeReduce {
-            experts: binder.span(&self.experts)?,
-            weights: binder.span(&self.weights)?,
-            bias: binder.optional_span(&self.bias)?,
-            dst: binder.span(&self.result)?,
-            dst_extent,
-            n_experts_used,
-        };
-        binder.push(arguments.launch(kernel::MoeReduceConsts {}, Grid::of_items(dst_extent.count())))
+        let (terms, Epilogue { chain, dst }) = (self.chain_of_terms(), &self.epilogue);
+        self.epilogue.require_contiguous_f32()?;
+        fits(dst.elements() <= MAX_ITEMS, "the result is too large")?;
+        let vectorized = is_vectorizable(dst, 4) && terms.is_vectorizable() && chain.is_vectorizable();
+        let dst_extent = Extent::in_vectors(dst.shape, if vectorized { 4 } else { 1 });
+        let chains = binder.chains(&[&terms, chain])?;
+        let dst = binder.result_of(&chains, 1, dst)?;
+        let arguments = kernel::MoeReduce { dst, dst_extent, n_experts_used: self.terms.shape[1], chains };
+        binder.push(arguments.launch(kernel::MoeReduceConsts { vectorized }, Grid::of_items(dst_extent.count())))
     }
 }

@@ -11,14 +11,19 @@ struct Groups {
 }
 
 impl Groups {
-    /// A view of the images with a row for each of these groups.
-    fn rows_in(self, images: Tensor) -> Tensor {
+    /// These groups, as (pixel, channel in the group, group, image).
+    fn view_of(self, images: Tensor) -> Tensor {
         let [width, height, _, n_images] = images.shape;
-        let (element_bytes, row_length) = (images.kind.block_bytes(), width * height * self.channels_each);
+        let (element_bytes, pixels) = (images.kind.block_bytes(), width * height);
         Tensor {
-            shape: [row_length, self.count, n_images, 1],
-            strides: [element_bytes, row_length * element_bytes, images.strides[3], 0],
-            location: images.location + self.first_channel * width * height * element_bytes,
+            shape: [pixels, self.channels_each, self.count, n_images],
+            strides: [
+                element_bytes,
+                pixels * element_bytes,
+                pixels * self.channels_each * element_bytes,
+                images.strides[3],
+            ],
+            location: images.location + self.first_channel * pixels * element_bytes,
             ..images
         }
     }
@@ -43,8 +48,12 @@ pub fn group_norm(node: &Node) -> Selection<Operation> {
     let mut norms = Vec::new();
     for groups in [full, rest] {
         if groups.channels_each > 0 {
-            norms.push(Norm::new(NormKind::Layer, groups.rows_in(src0), groups.rows_in(dst), eps)?);
+            let norm = Norm::new(NormKind::Layer, groups.view_of(src0), groups.view_of(dst), eps)?;
+            norms.push(Norm { has_channels: true, ..norm });
         }
+    }
+    if let [norm] = &norms[..] {
+        return Ok(Operation::Norm(norm.clone()));
     }
     unfused(move |binder| norms.iter().try_for_each(|norm| norm.bind(binder)))
 }

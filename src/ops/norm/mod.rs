@@ -1,10 +1,11 @@
 //! RMS_NORM, NORM and L2_NORM, which normalize each row. GROUP_NORM is made of these.
 
 mod group_norm;
+mod resident;
 
 pub use group_norm::group_norm;
+pub use resident::{NormPrologue, ResidentNorm};
 
-use super::matmul::MulMat;
 use super::*;
 use crate::kernels::kernel::NormKind;
 
@@ -15,14 +16,10 @@ const MAX_GROUPS_PER_ROW: u64 = 8;
 pub struct Norm {
     pub(super) kind: NormKind,
     pub(super) src0: Tensor,
-    pub(super) dst: Tensor,
     pub(super) eps: f32,
-    /// A fused MUL by one contiguous F32 row.
-    pub(super) weights: Option<Tensor>,
-    /// A fused ADD of such a row, after the MUL.
-    pub(super) bias: Option<Tensor>,
-    /// A fused MUL_MAT of `dst` with a few contiguous F32 rows, such as those of an MoE router.
-    pub(super) router: Option<Box<MulMat>>,
+    /// For GROUP_NORM, dimensions 0 and 1 of the tensors together are a row.
+    pub(super) has_channels: bool,
+    pub(super) epilogue: Epilogue,
 }
 
 impl Norm {
@@ -40,42 +37,47 @@ impl Norm {
         require(src0.kind.is_float() && dst.kind == src0.kind, "the types are not one float type")?;
         require(src0.shape == dst.shape, "the shapes differ")?;
         require_groups(Extent::of_rows(src0.shape).0)?;
-        Ok(Self { kind, src0, dst, eps, weights: None, bias: None, router: None })
+        Ok(Self { kind, src0, eps, has_channels: false, epilogue: Epilogue::plain(dst) })
     }
 
-    fn grid(&self, n_vectors: u64, cores: u64) -> Grid {
-        let (n_rows, group_size) = (self.src0.rows(), row_group_size(n_vectors));
-        let groups_per_row = if let Some(router) = &self.router {
-            router.rows()
-        } else if n_rows < cores && !self.src0.overlaps(&self.dst) {
-            // Sharing rows keeps more cores busy. In place, a group would overwrite what the others still have to sum.
-            n_vectors.div_ceil(group_size).min(MAX_GROUPS_PER_ROW)
-        } else {
-            1
-        };
-        Grid::new([n_rows, groups_per_row, 1], group_size)
+    /// `src0` or the result, with each row in dimension 0.
+    fn in_rows(&self, tensor: &Tensor) -> Result<Tensor> {
+        let [pixels, channels, groups, images] = tensor.shape;
+        let rows =
+            if self.has_channels { tensor.reshaped([pixels * channels, groups, images, 1]) } else { Some(*tensor) };
+        fits(rows.is_some(), "a group of channels has gaps")?;
+        Ok(rows.unwrap_or(*tensor))
     }
 
     pub fn bind(&self, binder: &mut Binder) -> Result<()> {
-        let Self { src0, dst, .. } = self;
-        let width = vector_width(&[src0, dst, &self.weights.unwrap_or(*src0), &self.bias.unwrap_or(*src0)]);
+        let Epilogue { chain, dst: result } = &self.epilogue;
+        let (src0, dst) = (self.in_rows(&self.src0)?, self.in_rows(result)?);
+        // A vector must not straddle two channels.
+        let are_vectors_whole = chain.is_empty() || result.shape[0].is_multiple_of(4);
+        let width = if chain.is_vectorizable() && are_vectors_whole { vector_width(&[&src0, &dst]) } else { 1 };
         let (vectorized, n_vectors) = (width > 1, src0.shape[0] / width);
-        let router = self.router.as_deref();
+
+        let chains = binder.chains(&[chain])?;
+        let (src_data, dst_data) = (binder.span(&self.src0)?, binder.result_of(&chains, 0, result)?);
+        binder.works_in_place(src_data, dst_data);
         let arguments = kernel::Norm {
-            src0: binder.strided_in_vectors(src0, width)?,
-            dst: binder.strided_in_vectors(dst, width)?,
+            src0: kernel::Strided { data: src_data, strides: vector_strides(&src0, width) },
+            dst: kernel::Strided { data: dst_data, strides: vector_strides(&dst, width) },
             rows: Extent::of_rows(src0.shape),
             n_vectors,
             eps: self.eps,
-            weights: binder.optional_span(&self.weights)?,
-            bias: binder.optional_span(&self.bias)?,
-            dst_q8_1: if vectorized && dst.kind == Type::F32 { binder.quantized_output(dst)? } else { None },
-            router_weights: binder.optional_span(&router.map(|router| router.src0))?,
-            router_bias: binder.optional_span(&router.and_then(|router| router.bias))?,
-            router_logits: binder.optional_span(&router.map(|router| router.dst))?,
+            dst_q8_1: if vectorized { binder.quantized_output(&dst)? } else { None },
+            channels: Extent([result.shape[0], result.shape[1], 1, 1]),
+            chains,
         };
+        let has_channels = self.has_channels && !chain.operands().is_empty();
         let consts =
-            kernel::NormConsts { kind: self.kind, data_type: src0.kind, vectorized, has_router: router.is_some() };
-        binder.push(arguments.launch(consts, self.grid(n_vectors, binder.device.cores)))
+            kernel::NormConsts { kind: self.kind, src_type: src0.kind, dst_type: dst.kind, vectorized, has_channels };
+
+        // Sharing rows keeps more cores busy. In place, a group would overwrite what the others still have to sum.
+        let (n_rows, group_size) = (src0.rows(), row_group_size(n_vectors));
+        let shares_rows = n_rows < binder.device.cores && !src0.overlaps(&dst);
+        let groups_per_row = if shares_rows { n_vectors.div_ceil(group_size).min(MAX_GROUPS_PER_ROW) } else { 1 };
+        binder.push(arguments.launch(consts, Grid::new([n_rows, groups_per_row, 1], group_size)))
     }
 }

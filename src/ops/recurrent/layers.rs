@@ -1,6 +1,6 @@
 //! GATED_DELTA_NET, SSM_SCAN, GATED_LINEAR_ATTN, RWKV_WKV6 and RWKV_WKV7, each as a [`Recurrence`].
 
-use super::recurrence::{Recurrence, Snapshots};
+use super::recurrence::{Fused, Recurrence, Snapshots};
 use super::*;
 use crate::kernels::kernel::RecurrenceRule;
 
@@ -10,7 +10,7 @@ fn reshaped(tensor: Tensor, shape: [u64; 4]) -> Selection<Tensor> {
         tensor.is_contiguous() && tensor.elements() == Tensor { shape, ..tensor }.elements(),
         "the shapes do not fit",
     )?;
-    Ok(Tensor::contiguous(tensor.kind, shape, tensor.location))
+    Ok(tensor.with_shape(shape))
 }
 
 /// For an input that is the same for every token and sequence.
@@ -48,6 +48,7 @@ pub fn gated_delta_net(node: &Node, settings: &Settings) -> Selection<Operation>
         scale: (head_size as f32).sqrt().recip(),
         snapshots,
         dst: node.result,
+        fused: Fused::default(),
     }
     .into_operation()
 }
@@ -89,6 +90,7 @@ pub fn ssm_scan(node: &Node) -> Selection<Operation> {
         scale: 1.0,
         snapshots: Snapshots::newest_first(node.parameters[0]),
         dst: node.result,
+        fused: Fused::default(),
     }
     .into_operation()
 }
@@ -143,6 +145,7 @@ pub fn linear_attention(node: &Node) -> Selection<Operation> {
         scale: if rule == RecurrenceRule::GatedLinear { node.float(0) } else { 1.0 },
         snapshots: Snapshots::newest_first(1),
         dst: node.result,
+        fused: Fused::default(),
     }
     .into_operation()
 }

@@ -6,13 +6,14 @@ use crate::driver::Work;
 use crate::kernels::kernel::recurrence::{
     MAX_LANE_VECTORS, MAX_LANE_VECTORS_FOR_TWO_ROWS, MAX_TEAM_LANES, SLM_ROW_INPUTS, SLM_VECTORS,
 };
-use crate::kernels::kernel::{RecurrenceRule, SnapshotLayout};
+use crate::kernels::kernel::{NormKind, RecurrenceRule, SnapshotLayout};
 
 const GROUP_SIZE: u64 = 128;
 const MIN_TEAM_LANES: u64 = 4;
 const MAX_KEY_SIZE: u64 = 4 * MAX_LANE_VECTORS * MAX_TEAM_LANES;
 
 /// All tensors but `ids` are F32. The inputs are indexed by (element, head, token, sequence).
+#[derive(Clone)]
 pub struct Recurrence {
     pub rule: RecurrenceRule,
     pub q: Tensor,
@@ -30,6 +31,27 @@ pub struct Recurrence {
     pub snapshots: Snapshots,
     /// The outputs, and then the snapshots.
     pub dst: Tensor,
+    pub fused: Fused,
+}
+
+/// What other nodes would have done.
+#[derive(Clone, Default)]
+pub struct Fused {
+    /// Of q and then of k, which are then the norms' sources.
+    pub qk_norms: Option<[QkNorm; 2]>,
+    /// These compute the rate and the decay, which are then not stored.
+    pub rate: Option<Chain>,
+    pub decay: Option<Chain>,
+    /// Gets the snapshots in place of `dst`: (a sequence's state, sequences, snapshots).
+    pub snapshots_dst: Option<Tensor>,
+}
+
+/// A norm of each head, times a factor.
+#[derive(Clone, Copy)]
+pub struct QkNorm {
+    pub kind: NormKind,
+    pub eps: f32,
+    pub factor: f32,
 }
 
 /// The states after each of the last tokens.
@@ -51,7 +73,7 @@ impl Recurrence {
         self.k.shape[0]
     }
 
-    fn has_decay_vector(&self) -> bool {
+    pub fn has_decay_vector(&self) -> bool {
         self.decay.shape[0] == self.key_size()
     }
 
@@ -98,23 +120,24 @@ impl Recurrence {
         self.key_size() * n_rows * n_heads * n_sequences
     }
 
-    /// The snapshots start after these.
-    fn output_bytes(&self) -> u64 {
-        4 * self.v.elements()
+    /// The part of `dst` that follows the outputs: (a sequence's state, sequences, snapshots).
+    pub fn own_snapshots(&self) -> Tensor {
+        let n_sequences = self.v.shape[3];
+        let shape = [self.snapshot_elements() / n_sequences, n_sequences, self.snapshots.count, 1];
+        Tensor { location: self.dst.location + 4 * self.v.elements(), ..self.dst.with_shape(shape) }
     }
 
-    fn snapshot_layout(&self) -> SnapshotLayout {
-        let (count, snapshot_bytes) = (self.snapshots.count, 4 * self.snapshot_elements());
+    fn snapshot_layout(&self, snapshots: &Tensor, data: DeviceSpan) -> SnapshotLayout {
+        let (count, [_, sequence_stride, snapshot_stride, _]) = (snapshots.shape[2], snapshots.strides);
         let (offset, step) = if self.snapshots.is_newest_last {
-            (self.output_bytes() + (count - 1) * snapshot_bytes, -snapshot_bytes.cast_signed())
+            ((count - 1) * snapshot_stride, -snapshot_stride.cast_signed())
         } else {
-            (self.output_bytes(), snapshot_bytes.cast_signed())
+            (0, snapshot_stride.cast_signed())
         };
         // A head's matrix is transposed if the initial one is.
         let [column_stride, row_stride, ..] = self.states.strides;
-        let [n_rows, n_heads, ..] = self.v.shape;
-        let head_bytes = 4 * self.key_size() * n_rows;
-        SnapshotLayout { offset, step, strides: [column_stride, row_stride, head_bytes, head_bytes * n_heads], count }
+        let head_bytes = 4 * self.key_size() * self.v.shape[0];
+        SnapshotLayout { data, offset, step, strides: [column_stride, row_stride, head_bytes, sequence_stride], count }
     }
 
     /// Each element of the state takes up to eight operations a token, is read once, and is written for each snapshot.
@@ -140,24 +163,28 @@ impl Recurrence {
                 && self.dst.elements() == all_snapshots.saturating_add(self.v.elements()),
             "the shapes do not fit",
         )?;
-        unfused(move |binder| self.bind(binder))
+        Ok(Operation::Recurrence(self))
     }
 
-    fn bind(&self, binder: &mut Binder) -> Result<()> {
+    pub fn bind(&self, binder: &mut Binder) -> Result<()> {
         let [n_rows, n_heads, n_tokens, n_sequences] = self.v.shape;
-        let groups = self.groups();
+        let (groups, Fused { qk_norms, rate, decay, .. }, empty) = (self.groups(), &self.fused, Chain::EMPTY);
+        fits(self.column_inputs().all(|input| input.has_contiguous_rows()), "the rows are not contiguous")?;
+        fits(qk_norms.is_none_or(|[q, k]| q.kind == k.kind && q.kind != NormKind::Layer), "the norms have no kernel")?;
+        let outputs = self.dst.with_shape([self.v.elements(), 1, 1, 1]);
+        let snapshots = self.fused.snapshots_dst.unwrap_or_else(|| self.own_snapshots());
         let arguments = kernel::Recurrence {
             q: binder.strided(&self.q)?,
             k: binder.strided(&self.k)?,
             v: binder.strided(&self.v)?,
-            decay: binder.strided(&self.decay)?,
-            rate: binder.optional_strided(&self.rate)?,
+            decay: binder.optional_strided(&Some(self.decay).filter(|_| decay.is_none()))?,
+            rate: binder.optional_strided(&self.rate.filter(|_| rate.is_none()))?,
             probe: binder.optional_strided(&self.probe)?,
             refill: binder.optional_strided(&self.refill)?,
             states: binder.strided(&self.states)?,
             ids: binder.optional_span(&self.ids)?,
-            dst: binder.span(&self.dst)?,
-            snapshots: self.snapshot_layout(),
+            dst: binder.span(&outputs)?,
+            snapshots: self.snapshot_layout(&snapshots, binder.span(&snapshots)?),
             scale: self.scale,
             n_rows,
             n_tokens,
@@ -168,17 +195,26 @@ impl Recurrence {
             n_k_heads: self.k.shape[1],
             sequences_per_k: n_sequences / self.k.shape[3],
             groups,
+            qk_eps: qk_norms.map_or([0.0; 2], |norms| norms.map(|norm| norm.eps)),
+            qk_factors: qk_norms.map_or([0.0; 2], |norms| norms.map(|norm| norm.factor)),
+            chains: binder.chains(&[rate, decay].map(|chain| chain.as_ref().unwrap_or(&empty)))?,
         };
-        let are_snapshots_aligned = (self.dst.location + self.output_bytes()).is_multiple_of(16);
+        // With several sequences, one may start from the state that another replaces.
+        let is_alike = self.states.part(3, 0, 1).range().end - self.states.location == snapshots.row_bytes();
+        if n_sequences == 1 && is_alike && are_slots_aligned(&self.states, 3, &snapshots, 2) {
+            binder.may_overwrite(arguments.states.data, arguments.snapshots.data);
+        }
         let consts = kernel::RecurrenceConsts {
             rule: self.rule,
             has_decay_vector: self.has_decay_vector(),
             inputs_vectorized: self.column_inputs().all(|input| is_vectorizable(&input, 4)),
-            states_vectorized: is_vectorizable(&self.states, 4) && are_snapshots_aligned,
+            states_vectorized: is_vectorizable(&self.states, 4) && snapshots.rows_align_to(16),
             key_size: self.key_size(),
             lane_vectors: self.lane_vectors(),
             group_rows: self.group_rows(),
             tile_tokens: self.tile_tokens(),
+            normalizes_qk: qk_norms.is_some(),
+            qk_norm_kind: qk_norms.map_or(NormKind::Rms, |[q, _]| q.kind),
         };
         binder.push(arguments.launch(consts, Grid::linear(groups.count(), GROUP_SIZE)).costing(self.work()))
     }

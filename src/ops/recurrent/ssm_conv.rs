@@ -11,11 +11,7 @@ const MAX_TOKENS_FOR_FLAT_TILES: u64 = 8;
 pub struct SsmConv {
     pub(in crate::ops) src0: Tensor,
     pub(in crate::ops) taps: Tensor,
-    /// A fused ADD of a contiguous F32 value for each channel.
-    pub(in crate::ops) bias: Option<Tensor>,
-    /// A fused SILU, after the ADD.
-    pub(in crate::ops) has_silu: bool,
-    pub(in crate::ops) dst: Tensor,
+    pub(in crate::ops) epilogue: Epilogue,
 }
 
 /// What one group computes.
@@ -37,13 +33,13 @@ impl SsmConv {
                 && outer == 1,
             "the shapes do not fit",
         )?;
-        let conv = Self { src0, taps, bias: None, has_silu: false, dst };
+        let conv = Self { src0, taps, epilogue: Epilogue::plain(dst) };
         require_groups(conv.tiles().0)?;
         Ok(conv)
     }
 
     fn tile(&self) -> Tile {
-        if self.dst.shape[1] <= MAX_TOKENS_FOR_FLAT_TILES {
+        if self.epilogue.dst.shape[1] <= MAX_TOKENS_FOR_FLAT_TILES {
             Tile { channels: GROUP_SIZE, tokens: 1 }
         } else {
             Tile { channels: SQUARE_TILE_SIDE, tokens: SQUARE_TILE_SIDE }
@@ -52,27 +48,28 @@ impl SsmConv {
 
     /// The number of tiles in each dimension of `dst`.
     fn tiles(&self) -> Extent {
-        let ([n_channels, n_tokens, n_sequences, _], tile) = (self.dst.shape, self.tile());
+        let ([n_channels, n_tokens, n_sequences, _], tile) = (self.epilogue.dst.shape, self.tile());
         Extent([n_channels.div_ceil(tile.channels), n_tokens.div_ceil(tile.tokens), n_sequences, 1])
     }
 
     pub fn bind(&self, binder: &mut Binder) -> Result<()> {
         let (tile, tiles) = (self.tile(), self.tiles());
+        let Epilogue { chain, dst } = &self.epilogue;
+        fits(dst.kind == Type::F32, "the result is not F32")?;
+        let chains = binder.chains(&[chain])?;
         let arguments = kernel::SsmConv {
             src0: binder.strided(&self.src0)?,
             taps: binder.strided(&self.taps)?,
-            bias: binder.optional_span(&self.bias)?,
-            dst: binder.strided(&self.dst)?,
-            n_channels: self.dst.shape[0],
-            n_tokens: self.dst.shape[1],
+            dst: kernel::Strided { data: binder.result_of(&chains, 0, dst)?, strides: dst.strides },
+            n_channels: dst.shape[0],
+            n_tokens: dst.shape[1],
             tiles,
+            chains,
         };
         let consts = kernel::SsmConvConsts {
             n_taps: self.taps.shape[0],
             tile_channels: tile.channels,
             tile_tokens: tile.tokens,
-            has_bias: self.bias.is_some(),
-            has_silu: self.has_silu,
         };
         binder.push(arguments.launch(consts, Grid::linear(tiles.count(), GROUP_SIZE)))
     }

@@ -54,7 +54,7 @@ pub fn node(op: &'static str, result: Tensor, sources: &[Tensor]) -> Node {
         result,
         sources: sources.iter().copied().map(Some).collect(),
         readers: None,
-        is_transient: true,
+        is_movable: true,
     }
 }
 

@@ -8,7 +8,7 @@ mod row_gradients;
 
 pub use cross_entropy_loss::{cross_entropy_loss, cross_entropy_loss_back};
 pub use get_rows_back::get_rows_back;
-pub use opt_step::{opt_step_adamw, opt_step_sgd, updated_sources};
+pub use opt_step::{opt_step_adamw, opt_step_sgd};
 pub use repeat_back::repeat_back;
 pub use row_gradients::{rms_norm_back, soft_max_back};
 

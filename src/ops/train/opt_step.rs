@@ -14,16 +14,6 @@ struct OptStep {
     params: Tensor,
 }
 
-/// The sources that a node changes. In a valid graph, the first is the result too.
-pub fn updated_sources(node: &Node) -> impl Iterator<Item = Tensor> {
-    let updated: &[usize] = match node.op {
-        "OPT_STEP_ADAMW" => &[0, 2, 3],
-        "OPT_STEP_SGD" => &[0],
-        _ => &[],
-    };
-    updated.iter().filter_map(|index| node.source(*index))
-}
-
 pub fn opt_step_adamw(node: &Node) -> Selection<Operation> {
     let [weights, grad, m, v, params] = operands(node, 5, 0)?;
     OptStep { optimizer: Optimizer::Adamw, weights, grad, m, v, params }.select(node, N_ADAMW_PARAMS)

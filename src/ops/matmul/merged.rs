@@ -1,0 +1,147 @@
+//! Several MUL_MATs of one `src1` in decode, such as Q, K and V, in one launch. Their formats may differ.
+
+use super::mul_mat_vec_q::{whole_weights, with_mixed_formats};
+use super::tiles::VecTile;
+use super::*;
+use crate::driver::Work;
+use crate::kernels::Chains;
+use crate::ops::cost::repeated;
+
+const MAX_MEMBERS: usize = kernel::merged::MAX_MEMBERS as usize;
+
+#[derive(Clone)]
+pub struct MergedMulMat {
+    pub(in crate::ops) members: Vec<MulMat>,
+}
+
+/// What both kernels take.
+struct Members {
+    weights: [crate::kernels::Weights; MAX_MEMBERS],
+    results: kernel::MergedResults,
+    chains: Chains,
+    /// Each that occurs, in ggml's order, and then the last again.
+    types: [Type; MAX_MEMBERS],
+    /// Of the first member.
+    part: WeightPart,
+}
+
+impl MulMat {
+    /// Whether it may be a member at all.
+    pub(in crate::ops) fn is_mergeable(&self) -> bool {
+        let has_kernel = self.suits_mul_mat_vec_q() || (self.src0.kind.is_float() && self.src0.has_contiguous_rows());
+        has_kernel && self.has_few_columns() && self.ids.is_none() && self.up.is_none() && self.matrices() == 1
+    }
+}
+
+impl MergedMulMat {
+    pub const MAX_MEMBERS: usize = MAX_MEMBERS;
+
+    pub fn bind(&self, binder: &mut Binder) -> Result<()> {
+        let first = &self.members[0];
+        let is_quantized = first.src0.kind.is_quantized();
+        let is_alike = |member: &MulMat| member.src1 == first.src1 && member.src0.kind.is_quantized() == is_quantized;
+        fits(self.members.iter().all(|member| member.is_mergeable() && is_alike(member)), "the matmuls differ")?;
+        fits(self.members.len() <= MAX_MEMBERS, "there are too many matmuls")?;
+        let members = self.arguments(binder)?;
+        if is_quantized { self.bind_q(members, binder) } else { self.bind_f(members, binder) }
+    }
+
+    fn arguments(&self, binder: &mut Binder) -> Result<Members> {
+        let parts = whole_weights(self.members.iter().map(|member| member.src0), binder)?;
+        let chains = binder.chains(&Vec::from_iter(self.members.iter().map(|member| &member.epilogue.chain)))?;
+        let (mut weights, mut dsts) = ([parts[0].argument().unread(); MAX_MEMBERS], [None; MAX_MEMBERS]);
+        let (mut member_rows, mut member_types) = ([0; MAX_MEMBERS], [0; MAX_MEMBERS]);
+        for (index, member) in self.members.iter().enumerate() {
+            member.epilogue.require_contiguous_f32()?;
+            weights[index] = parts[index].argument();
+            dsts[index] = Some(binder.result_of(&chains, index as u64, &member.epilogue.dst)?);
+            member_rows[index] = member.rows();
+            member_types[index] = member.src0.kind.0.into();
+        }
+        let [dst_0, dst_1, dst_2, dst_3] = dsts;
+        let results = kernel::MergedResults { dst_0, dst_1, dst_2, dst_3, member_rows, member_types };
+
+        let mut kinds: Vec<_> = self.members.iter().map(|member| member.src0.kind).collect();
+        kinds.sort_by_key(|kind| kind.0);
+        kinds.dedup();
+        let types = std::array::from_fn(|index| kinds[index.min(kinds.len() - 1)]);
+        Ok(Members { weights, results, chains, types, part: parts[0] })
+    }
+
+    /// As if it were one matmul with all the rows.
+    fn problem(&self, members: &Members, device: DeviceProfile) -> Problem {
+        Problem {
+            rows: members.results.member_rows.iter().sum(),
+            ..self.members[0].problem(members.part, None, device)
+        }
+    }
+
+    fn groups(&self, tile_rows: u64) -> [u64; 3] {
+        [self.members.iter().map(|member| member.rows().div_ceil(tile_rows)).sum(), 1, 1]
+    }
+
+    fn work(&self, arithmetic: cost::Arithmetic) -> Work {
+        let each = |member: &MulMat| repeated(member.row_work(arithmetic, member.columns(), None), member.rows());
+        self.members.iter().map(each).fold(Work::default(), crate::ops::cost::together)
+    }
+
+    fn bind_q(&self, members: Members, binder: &mut Binder) -> Result<()> {
+        let (first, [weights_0, weights_1, weights_2, weights_3]) = (&self.members[0], members.weights);
+        let arguments = kernel::MulMatVecQMerged {
+            weights_0,
+            weights_1,
+            weights_2,
+            weights_3,
+            results: members.results,
+            src1: binder.quantized(&first.src1)?.data,
+            k: first.k(),
+            chains: members.chains,
+        };
+        let problem = with_mixed_formats(self.problem(&members, binder.device), &members.types)?;
+        let ([type_0, type_1, type_2, type_3], mut choices) = (members.types, Vec::new());
+        for tile @ VecTile { rows, loads, float_dot, .. } in tiles::mul_mat_vec_q(&problem) {
+            let consts = kernel::MulMatVecQMergedConsts {
+                type_0,
+                type_1,
+                type_2,
+                type_3,
+                columns: problem.columns,
+                rows,
+                loads,
+                float_dot,
+                short_block_loads: tile.short_block_loads(&problem, &members.types),
+            };
+            choices.push((consts, tile.grid(self.groups(rows))));
+        }
+        binder.push(binder.tunable(arguments, problem, &choices).costing(self.work(cost::Arithmetic::Dp4a)))
+    }
+
+    fn bind_f(&self, members: Members, binder: &mut Binder) -> Result<()> {
+        let (first, [weights_0, weights_1, weights_2, weights_3]) = (&self.members[0], members.weights);
+        let arguments = kernel::MulMatVecFMerged {
+            weights_0,
+            weights_1,
+            weights_2,
+            weights_3,
+            results: members.results,
+            src1: binder.strided(&first.src1)?,
+            k: first.k(),
+            chains: members.chains,
+        };
+        let tile = tiles::mul_mat_vec_f(&self.problem(&members, binder.device));
+        let [type_0, type_1, type_2, type_3] = members.types;
+        let consts = kernel::MulMatVecFMergedConsts {
+            type_0,
+            type_1,
+            type_2,
+            type_3,
+            src0_vectorized: self.members.iter().all(|member| is_vectorizable(&member.src0, 8)),
+            src1_type: first.src1.kind,
+            src1_vectorized: is_vectorizable(&first.src1, 8),
+            rows: tile.rows,
+            columns: first.columns(),
+        };
+        let grid = Grid::new(self.groups(tile.rows), tile.group_size);
+        binder.push(arguments.launch(consts, grid).costing(self.work(cost::Arithmetic::Floats)))
+    }
+}
