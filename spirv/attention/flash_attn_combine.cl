@@ -9,9 +9,9 @@ CONSTANT(uint, V_HEAD_SIZE);
 KERNEL flash_attn_combine(global const float4 *restrict split_means, global const float *restrict split_log_weights,
                           global float *dst,
                           NULLABLE global BlockQ8_1 *dst_q8_1, // the result once more, for the matmul that follows
-                          uint n_splits, // at most GROUP_SIZE
- Extent rows, // (1, dst's other three sizes)
- CHAINS) {
+                          uint n_splits,                       // at most GROUP_SIZE
+                          Extent rows,                         // (1, dst's other three sizes)
+                          CHAINS) {
     DECLARE_CHAINS;
     local float weights[MAX_GROUP_SIZE], max_slots[REDUCTION_SLOTS], total_slots[REDUCTION_SLOTS];
     local float4 slice_sums[MAX_GROUP_SIZE];

@@ -115,7 +115,7 @@ INLINE void add_weighted_values(private float8 *sums, local const float *weights
 
 KERNEL flash_attn_vec(FLASH_ATTN_PARAMETERS, ALIBI,
                       NULLABLE global BlockQ8_1 *dst_q8_1, // the result once more, for the matmul that follows
- CHAINS // the epilogue, unless the keys are split
+                      CHAINS                               // the epilogue, unless the keys are split
 ) {
     DECLARE_CHAINS;
     local float4 scaled_q[MAX_Q_VALUES / 4];
@@ -200,7 +200,8 @@ KERNEL flash_attn_vec(FLASH_ATTN_PARAMETERS, ALIBI,
             const ulong row = dst_row_of(batch, first_query + query);
             const float4 mean = totals[query] == 0 ? 0 : sum / totals[query];
             const uint kept_query = min(first_query + query, batch.last_query);
-            const uint4 at = (uint4)(vector % row_vectors * 4, head_of(batch, kept_query), token_of(batch, kept_query), batch.sequence);
+            const uint4 at = (uint4)(vector % row_vectors * 4, head_of(batch, kept_query), token_of(batch, kept_query),
+                                     batch.sequence);
             const float4 values = chain4_at(chains, 0, at, mean, true);
             store4_and_quantize(dst, dst_q8_1, row * row_vectors + vector % row_vectors, values, is_wanted);
             if (split_log_weights && is_wanted && vector % row_vectors == 0)

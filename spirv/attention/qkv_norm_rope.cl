@@ -114,14 +114,16 @@ KERNEL qkv_norm_rope(PROJECTION(first), PROJECTION(second), PROJECTION(third), R
         const uint pair = i * GROUP_SIZE + LOCAL_ID;
         if (pair >= HEAD_SIZE / 2) break;
         const uint2 elements = pair_elements(rotation, pair);
-        FOR_EACH(side, 2) values[i][side] = run_chain(chains, projection, &after_norm[i][side], values[i][side] * scale);
+        FOR_EACH(side, 2)
+            values[i][side] = run_chain(chains, projection, &after_norm[i][side], values[i][side] * scale);
         float2 turned = (float2)(values[i][0], values[i][1]);
         if (has_rope && is_rotated(rotation, pair))
             turned = rotate_pair(turned, phase_of_pair(rotation, pair, token, n_tokens));
         FOR_EACH(side, 2) {
             const uint4 at = (uint4)(side ? elements.y : elements.x, head, token, 0);
             values[i][side] = chain_at(chains, MAX_PROJECTIONS + projection, at, side ? turned.y : turned.x);
-            if (USES_SLM) shared_head[at.x] = values[i][side] * (hadamard_length > 1 ? rsqrt((float)hadamard_length) : 1);
+            if (USES_SLM)
+                shared_head[at.x] = values[i][side] * (hadamard_length > 1 ? rsqrt((float)hadamard_length) : 1);
         }
     }
     if (USES_SLM) {

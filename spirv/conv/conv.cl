@@ -38,7 +38,7 @@ KERNEL conv(SRC_VOLUME(filter), SRC_VOLUME(image), DST_VOLUME(dst),
             Extent rows,      // (phases across, phases down, output channels, 1)
             SLIDING,
             uint first_group, // in the grid's first dimension, since long work takes several launches
- CHAINS // the epilogue, at (x, y, channel, image)
+            CHAINS            // the epilogue, at (x, y, channel, image)
 ) {
     DECLARE_CHAINS;
     local float4 weight_tile[GROUP_SIDE * WEIGHT_PITCH / 4], pixel_tile[GROUP_SIDE][MAX_TILE_SIDE / 4];
@@ -115,7 +115,8 @@ KERNEL conv(SRC_VOLUME(filter), SRC_VOLUME(image), DST_VOLUME(dst),
             const uint4 row = row_coordinates(row_index, rows);
             const uint4 in_dst = (uint4)(TRANSPOSED ? at.xy * phases + row.xy : at.xy, at.z, row.z);
             if (!is_past_end(at, positions) && row_index < n_rows && (!TRANSPOSED || is_within(in_dst, dst_size)))
-                *(global float *)(dst + at.w * dst_outer_stride + element_offset(in_dst, dst_strides)) = chain_at(chains, 0, (uint4)(in_dst.xyw, at.w), sums[r][c]);
+                *(global float *)(dst + at.w * dst_outer_stride + element_offset(in_dst, dst_strides)) =
+                    chain_at(chains, 0, (uint4)(in_dst.xyw, at.w), sums[r][c]);
         }
     }
 }

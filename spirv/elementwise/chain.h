@@ -94,7 +94,8 @@ typedef struct {
 INLINE uint offset_of_row(uint4 at, uint4 strides) { return at.y * strides.y + at.z * strides.z + at.w * strides.w; }
 
 INLINE uint offset_in_operand(ChainOperand operand, uint4 at, uint4 strides) {
-    return (operand & VARIES_IN_A_ROW ? at.x * strides.x : 0) + (operand & VARIES_BY_ROW ? offset_of_row(at, strides) : 0);
+    return (operand & VARIES_IN_A_ROW ? at.x * strides.x : 0) +
+           (operand & VARIES_BY_ROW ? offset_of_row(at, strides) : 0);
 }
 
 INLINE float4 load_operand(const Chains *chains, uint index, ChainOperand operand, uint4 at, bool vectorized) {
@@ -121,7 +122,8 @@ INLINE void load_operands(Loaded *loaded, const Chains *chains, uint chain, uint
 #define LOAD_OPERAND(n) \
     if (OPERAND_##n) { \
         float4 values = 0; \
-        if (FIELD_OF(OPERAND_##n, CHAIN_SHIFT) == chain) values = load_operand(chains, n, OPERAND_##n, at, vectorized); \
+        if (FIELD_OF(OPERAND_##n, CHAIN_SHIFT) == chain) \
+            values = load_operand(chains, n, OPERAND_##n, at, vectorized); \
         loaded->values[0][n] = values.x; \
         loaded->values[1][n] = values.y; \
         loaded->values[2][n] = values.z; \

@@ -13,7 +13,9 @@ EXPORT(MAX_ITEM_VECTORS, 8);
 #define ITEM_VECTORS ((COLUMN_VECTORS + GROUP_SIZE - 1) / GROUP_SIZE)
 
 // Of two partners, the first gets their sum and the second their difference.
-INLINE float4 butterfly(float4 own, float4 partner, bool is_second) { return is_second ? partner - own : own + partner; }
+INLINE float4 butterfly(float4 own, float4 partner, bool is_second) {
+    return is_second ? partner - own : own + partner;
+}
 
 KERNEL hadamard(INPLACE_SRC(src),
                 global float *dst,                   // contiguous

@@ -26,5 +26,6 @@ KERNEL mul_mat_vec_f(WEIGHTS(src0), WEIGHTS(up), // with the same type and strid
     if (column >= COLUMNS || row_index >= n_rows) return;
     Loaded loaded;
     load_operands(&loaded, chains, 0, dst_coordinates(row_index, column, matrix, ne2), false);
-    dst[operands.dst + (ulong)column * dst_stride + row_index] = run_steps(chains, 0, loaded.values[0], total, up_total);
+    dst[operands.dst + (ulong)column * dst_stride + row_index] =
+        run_steps(chains, 0, loaded.values[0], total, up_total);
 }

@@ -18,6 +18,7 @@ KERNEL mul_mat_vec_f_merged(MEMBERS, SRC(src1), uint k, CHAINS) {
     const float total = total_of_own_column(sums[0], slots);
     const uint column = LOCAL_ID % ROW_ITEMS;
     if (column >= COLUMNS || row_index >= member.n_rows) return;
-    DST_OF(member)[(ulong)column * member.n_rows + row_index] =
+    DST_OF(member)
+    [(ulong)column * member.n_rows + row_index] =
         chain_at(chains, member.index, (uint4)(row_index, column, 0, 0), total);
 }

@@ -49,7 +49,7 @@ INLINE uint own_slice(void) {
 
 // Sets `sums` to the dot products of slice number `slice` of `n_slices` with each column of src1.
 INLINE void dot_slice(float *sums, Block row, uint slice, uint n_slices, uint k, ConstBytes src1, Type type,
- uint loads) {
+                      uint loads) {
     const Slicing slicing = {
         .type = type, .n_columns = COLUMNS, .n_slices = n_slices, .unroll = loads, .float_dot = FLOAT_DOT};
     FOR_EACH(column, COLUMNS) sums[column] = 0;

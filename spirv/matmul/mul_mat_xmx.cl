@@ -108,7 +108,7 @@ KERNEL mul_mat_xmx(WEIGHTS(src0), SRC(src1), global float *dst, MUL_MAT_SHAPE, M
                    OPTIONAL_SRC(row_gains), // of quantized weights: the exponent of each row's gain, in a byte
                    NULLABLE global const float *restrict src0_abs_max, // if F16 weights have the gain for this already
                    uint k_splits, // above 1, the grid's third dimension splits K, and each split has a matrix of dst
- CHAINS) {
+                   CHAINS) {
     DECLARE_CHAINS;
     const uint split = k_splits > 1 ? get_group_id(2) : 0, matrix = get_group_id(2) - split;
     const Columns columns = LOCATE_COLUMNS(matrix, COLUMNS, src0_strides);

@@ -1,4 +1,5 @@
-// The last step of a MUL_MAT whose K was split among groups: adds up the splits in a fixed order, and runs the epilogue.
+// The last step of a MUL_MAT whose K was split among groups: adds up the splits in a fixed order, and runs the
+// epilogue.
 #include "elementwise/chain.h"
 
 KERNEL split_k_reduce(global const float *restrict partial_sums, // a contiguous matrix for each split

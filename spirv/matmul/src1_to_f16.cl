@@ -33,8 +33,8 @@ KERNEL src1_to_f16(OPTIONAL_SRC(src),
                    uint k,
                    uint n_columns, // of one matrix
                    uint ne12,      // src's size in dimension 2, which may be repeated over the slots
-                   Extent groups,   // (1, the other three sizes of the matmul's dst)
- CHAINS) {
+                   Extent groups,  // (1, the other three sizes of the matmul's dst)
+                   CHAINS) {
     DECLARE_CHAINS;
     local float slots[REDUCTION_SLOTS];
 

@@ -48,7 +48,8 @@ KERNEL norm(INPLACE_SRC(src0), DST(dst),
     // These loads are under way while the row is summed.
     uint chunk_start = (uint)get_group_id(1) * GROUP_SIZE;
     Loaded loaded;
-    load_operands(&loaded, chains, 0, epilogue_coordinates(at, chunk_start + LOCAL_ID, n_vectors, channels), VECTORIZED);
+    load_operands(&loaded, chains, 0, epilogue_coordinates(at, chunk_start + LOCAL_ID, n_vectors, channels),
+                  VECTORIZED);
 
     float mean = 0;
     if (KIND == NORM_KIND_LAYER) {

@@ -4,8 +4,8 @@
 // - Its result may be multiplied by two matrices of a few float rows, such as an MoE router and a shared expert's gate.
 //
 // The grid is (the rows, the groups that share a row). Each group computes its whole row, and writes one chunk of
-// it; the last group also writes those that are left. With routers, a row has a group for each of their rows. Everything
-// is F32, in vectors of four.
+// it; the last group also writes those that are left. With routers, a row has a group for each of their rows.
+// Everything is F32, in vectors of four.
 #include "common/reduce.h"
 #include "elementwise/chain.h"
 #include "norm/kinds.h"

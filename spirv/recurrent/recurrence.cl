@@ -136,12 +136,12 @@ INLINE void normalize_qk(local float4 *staged, float2 eps, float2 factors) {
 // The states after each of the last `snapshots_count` tokens. The newest lies at `snapshots_offset`, and each older one
 // `snapshots_step` bytes further on. An item reads its part of the initial state before it writes any.
 #define SNAPSHOTS \
-    GROUP(SnapshotLayout, snapshots, Bytes snapshots, ulong snapshots_offset, long snapshots_step, Strides snapshots_strides, \
-          uint snapshots_count)
+    GROUP(SnapshotLayout, snapshots, Bytes snapshots, ulong snapshots_offset, long snapshots_step, \
+          Strides snapshots_strides, uint snapshots_count)
 
 // The inputs are indexed by (element, head, token, sequence), and the states by (column, row, head, sequence).
-KERNEL recurrence(SRC(q), SRC(k), SRC(v), OPTIONAL_SRC(decay), OPTIONAL_SRC(rate), OPTIONAL_SRC(probe), OPTIONAL_SRC(refill),
-                  INPLACE_SRC(states),
+KERNEL recurrence(SRC(q), SRC(k), SRC(v), OPTIONAL_SRC(decay), OPTIONAL_SRC(rate), OPTIONAL_SRC(probe),
+                  OPTIONAL_SRC(refill), INPLACE_SRC(states),
                   NULLABLE global const uint *restrict ids, // the state that each sequence starts from, if not its own
                   global float *dst, SNAPSHOTS,
                   float scale, // of the outputs
@@ -151,8 +151,8 @@ KERNEL recurrence(SRC(q), SRC(k), SRC(v), OPTIONAL_SRC(decay), OPTIONAL_SRC(rate
                   uint n_states,                        // that `ids` may name
                   uint n_q_heads, uint sequences_per_q, // q is broadcast over the heads and the sequences
                   uint n_k_heads, uint sequences_per_k, // and so is k
-                  Extent groups, // (the groups that share a head, the heads, 1, the sequences)
- float2 qk_eps, float2 qk_factors, CHAINS) {
+                  Extent groups,                        // (the groups that share a head, the heads, 1, the sequences)
+                  float2 qk_eps, float2 qk_factors, CHAINS) {
     DECLARE_CHAINS;
     local float4 staged[SLM_VECTORS], staged_rows[SLM_ROW_INPUTS];
 
@@ -199,7 +199,8 @@ KERNEL recurrence(SRC(q), SRC(k), SRC(v), OPTIONAL_SRC(decay), OPTIONAL_SRC(rate
                 row_rate = softplus(row_rate);
                 row_v *= row_rate;
             }
-            const float log_decay = HAS_DECAY_VECTOR ? 0 : input_at(decay, decay_strides, chains, CHAIN_OF_DECAY, rate_at);
+            const float log_decay =
+                HAS_DECAY_VECTOR ? 0 : input_at(decay, decay_strides, chains, CHAIN_OF_DECAY, rate_at);
             const float decay_factor = exp(RULE == RULE_SSM_SCAN ? log_decay * row_rate : log_decay);
             staged_rows[n] = pack_row_inputs(row_v, decay_factor, row_rate);
         }

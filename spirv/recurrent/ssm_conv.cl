@@ -14,12 +14,12 @@ EXPORT(SQUARE_TILE_SIDE, 32);
 #define PITCH (TILE_TOKENS | 1)
 #define ITEM_ELEMENTS (TILE_CHANNELS * TILE_TOKENS / GROUP_SIZE)
 
-KERNEL ssm_conv(SRC(src0),                                  // (N_TAPS - 1 + tokens, channels, sequences)
-                SRC(taps),                                  // (N_TAPS, channels)
-                DST(dst),                                   // (channels, tokens, sequences)
+KERNEL ssm_conv(SRC(src0), // (N_TAPS - 1 + tokens, channels, sequences)
+                SRC(taps), // (N_TAPS, channels)
+                DST(dst),  // (channels, tokens, sequences)
                 uint n_channels, uint n_tokens,
                 Extent tiles, // (across the channels, across the tokens, the sequences, 1)
- CHAINS) {
+                CHAINS) {
     DECLARE_CHAINS;
     local float tile[SQUARE_TILE_SIDE * (SQUARE_TILE_SIDE | 1)];
     const uint4 at = unravel(get_group_id(0), tiles);

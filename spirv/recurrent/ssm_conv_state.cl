@@ -44,7 +44,8 @@ KERNEL ssm_conv_state(INPLACE_SRC(states),                      // (N_PAST, chan
     FOR_EACH(tap, N_TAPS) own_taps[tap] = ((global const float *)(taps + channel * taps_strides.y))[tap];
     const uint state = ids ? min(ids[sequence], n_states - 1) : sequence;
     FOR_EACH(column, N_PAST)
-        past[column] = load_element(states + element_offset((uint4)(column, channel, state, 0), states_strides), TYPE_F32);
+        past[column] =
+            load_element(states + element_offset((uint4)(column, channel, state, 0), states_strides), TYPE_F32);
 
     NO_UNROLL for (uint first_token = 0; first_token < n_tokens; first_token += TILE_TOKENS) {
         FOR_EACH(i, ITEM_TOKENS) {
@@ -52,7 +53,8 @@ KERNEL ssm_conv_state(INPLACE_SRC(states),                      // (N_PAST, chan
             const uint4 at = (uint4)(channel, min(first_token + line, n_tokens - 1), sequence, 0);
             own_lines[(N_PAST + line) * TILE_CHANNELS] = load_element(src + element_offset(at, src_strides), TYPE_F32);
         }
-        if (turn == 0) FOR_EACH(column, N_PAST) own_lines[column * TILE_CHANNELS] = past[column];
+        if (turn == 0)
+            FOR_EACH(column, N_PAST) own_lines[column * TILE_CHANNELS] = past[column];
         barrier(CLK_LOCAL_MEM_FENCE);
 
 #pragma unroll 4
