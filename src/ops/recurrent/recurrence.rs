@@ -9,6 +9,7 @@ use crate::kernels::kernel::recurrence::{
 use crate::kernels::kernel::{NormKind, RecurrenceRule, SnapshotLayout};
 
 const GROUP_SIZE: u64 = 128;
+const MIN_REGISTERS_TO_NORMALIZE_TILES: u64 = 128;
 const MIN_TEAM_LANES: u64 = 4;
 const MAX_KEY_SIZE: u64 = 4 * MAX_LANE_VECTORS * MAX_TEAM_LANES;
 
@@ -171,6 +172,8 @@ impl Recurrence {
         let (groups, Fused { qk_norms, rate, decay, .. }, empty) = (self.groups(), &self.fused, Chain::EMPTY);
         fits(self.column_inputs().all(|input| input.has_contiguous_rows()), "the rows are not contiguous")?;
         fits(qk_norms.is_none_or(|[q, k]| q.kind == k.kind && q.kind != NormKind::Layer), "the norms have no kernel")?;
+        let has_registers = self.tile_tokens() == 1 || binder.device.item_registers >= MIN_REGISTERS_TO_NORMALIZE_TILES;
+        fits(qk_norms.is_none() || has_registers, "the norms would spill")?;
         let outputs = self.dst.with_shape([self.v.elements(), 1, 1, 1]);
         let snapshots = self.fused.snapshots_dst.unwrap_or_else(|| self.own_snapshots());
         let arguments = kernel::Recurrence {
