@@ -7,6 +7,9 @@
 FORMATS(float, quantized);
 USES_MATRIX_UNITS;
 
+_Static_assert(ROW_LANES == ROW_LANES_AT(SUB_GROUP) && HAS_2D_LOADS == (LINE_VALUES_AT(SUB_GROUP) == 32),
+               "src1 is written for other matrix units");
+
 TUNED_CONSTANT(uint, SUB_GROUP_ROWS);
 TUNED_CONSTANT(uint, COLUMNS);
 // Whether weights and columns are loaded a step before they are used, which takes registers.

@@ -1,6 +1,5 @@
 // A step of MUL_MAT and MUL_MAT_ID on the matrix units: converts src1 to F16 or BF16, or computes it with a
 // chain, in which case it is stored in no other form. A group takes one column, and for F16 gives it a gain of its own.
-// A group must have no more sub-groups than a sub-group has lanes.
 #include "common/reduce.h"
 #include "common/tensor.h"
 #include "elementwise/chain.h"
@@ -9,15 +8,10 @@
 CONSTANT(Type, SRC_TYPE);
 CONSTANT(Bool, VECTORIZED);
 CONSTANT(Type, DST_TYPE);
-// See `permuted_index`.
+// See `Src1Layout`.
+CONSTANT(uint, MATRIX_LANES);
 CONSTANT(uint, LANE_VALUES);
 CONSTANT(Bool, SORTED_BY_EXPERT);
-
-INLINE uint2 to_dst_type(float4 values) {
-    if (DST_TYPE == TYPE_F16) return (uint2)(pack_halves(values.x, values.y), pack_halves(values.z, values.w));
-    return (uint2)(to_16_bits(values.x, TYPE_BF16) | to_16_bits(values.y, TYPE_BF16) << 16,
-                   to_16_bits(values.z, TYPE_BF16) | to_16_bits(values.w, TYPE_BF16) << 16);
-}
 
 INLINE float8 column_values(ConstBytes src, Strides strides, const Chains *chains, uint4 at, uint first, uint k) {
     if (!HAS_ANY_CHAIN) return load8(src + row_offset(at, strides), strides.x, first, k, SRC_TYPE, VECTORIZED);
@@ -53,15 +47,12 @@ KERNEL src1_to_f16(OPTIONAL_SRC(src),
     }
     if (LOCAL_ID == 0) scales[group] = inverse_power(gain);
 
-    const uint padded = (k + STAGE_VALUES - 1) / STAGE_VALUES * STAGE_VALUES;
+    const uint padded = padded_length(k);
+    const Src1Layout layout = {DST_TYPE, MATRIX_LANES, LANE_VALUES, n_columns};
     dst += (ulong)matrix * n_columns * padded / 4;
     for (uint first = 8 * LOCAL_ID; first < padded; first += 8 * GROUP_SIZE) {
         float8 values = 0;
         if (first < k) values = column_values(src, src_strides, chains, at, first, k) * gain;
-        FOR_EACH(side, 2) {
-            const uint index = permuted_index(first + 4 * side, LANE_VALUES),
-                       line = index / LINE_VALUES * n_columns + column;
-            dst[(line * LINE_VALUES + index % LINE_VALUES) / 4] = to_dst_type(side ? values.hi : values.lo);
-        }
+        FOR_EACH(side, 2) store_src1(dst, layout, column, first + 4 * side, side ? values.hi : values.lo);
     }
 }

@@ -1,6 +1,7 @@
 // How a lane of `mul_mat_xmx` reads its rows of weights, and turns them into operands of the matrix units.
 #ifndef XMX_WEIGHTS_H
 #define XMX_WEIGHTS_H
+#include "common/matrix.h"
 #include "matmul/src1_f16.h"
 #include "quant/dequantize.h"
 

@@ -2,12 +2,15 @@
 // - Its source may be computed by a chain, from operands and from another norm. That is how one block of a model ends
 //   and the next begins: norm, weights, residual, norm.
 // - Its result may be multiplied by two matrices of a few float rows, such as an MoE router and a shared expert's gate.
+// - Its result may be converted for the matrix units.
 //
 // The grid is (the rows, the groups that share a row). Each group computes its whole row, and writes one chunk of
 // it; the last group also writes those that are left. With routers, a row has a group for each of their rows.
 // Everything is F32, in vectors of four.
 #include "common/reduce.h"
+#include "common/vec4.h"
 #include "elementwise/chain.h"
+#include "matmul/src1_f16.h"
 #include "norm/kinds.h"
 #include "quant/q8_1.h"
 
@@ -19,6 +22,10 @@ CONSTANT(Bool, HAS_EARLIER_NORM);
 CONSTANT(NormKind, EARLIER_KIND);
 CONSTANT(Bool, HAS_ROUTERS);
 CONSTANT(Type, ROUTER_TYPE);
+// Unless the lanes are 0, the result is also stored as the src1 of the matrix units. See `Src1Layout`.
+CONSTANT(uint, MATRIX_LANES);
+CONSTANT(uint, LANE_VALUES);
+CONSTANT(Bool, SRC1_IS_BF16);
 
 EXPORT(MAX_ITEM_VECTORS, 8);
 
@@ -60,9 +67,11 @@ KERNEL norm_resident(OPTIONAL_INPLACE_SRC(src),
                      NULLABLE global BlockQ8_1 *dst_q8_1, // gets the result too, for a matmul
                      Extent rows,                         // (1, dst's other three sizes)
                      uint n_vectors,                      // in a row
+                     GROUP(Src1F16, src1, NULLABLE global uint2 *src1, NULLABLE global float *src1_scales),
                      float earlier_eps, float eps, ROUTER(first_router), ROUTER(second_router), CHAINS) {
     DECLARE_CHAINS;
     local float earlier_slots[2 * REDUCTION_SLOTS], slots[2 * REDUCTION_SLOTS], logit_slots[REDUCTION_SLOTS];
+    local float gain_slots[REDUCTION_SLOTS];
 
     const uint row_index = get_group_id(0), group = get_group_id(1), n_groups = get_num_groups(1);
     const uint4 row = unravel(row_index, rows);
@@ -103,6 +112,15 @@ KERNEL norm_resident(OPTIONAL_INPLACE_SRC(src),
             logit = own_vector(i) < n_vectors ? add_dot4(results[i], weights, logit) : logit;
         }
     }
+    float gain = 1;
+    if (MATRIX_LANES && !SRC1_IS_BF16) {
+        float4 maxima = 0;
+        FOR_EACH(i, ITEM_VECTORS) maxima = fmax(maxima, own_vector(i) < n_vectors ? fabs(results[i]) : 0);
+        gain = f16_gain(group_max(max4(maxima), gain_slots));
+    }
+    if (MATRIX_LANES && group == 0 && LOCAL_ID == 0) src1_scales[row_index] = inverse_power(gain);
+    const Src1Layout layout = {SRC1_IS_BF16 ? TYPE_BF16 : TYPE_F16, MATRIX_LANES, LANE_VALUES, get_num_groups(0)};
+
     FOR_EACH(i, ITEM_VECTORS) {
         if (min(i, n_groups - 1) != group) continue;
         const uint4 at = coordinates(row, i, n_vectors);
@@ -110,6 +128,8 @@ KERNEL norm_resident(OPTIONAL_INPLACE_SRC(src),
         if (is_inside && middle) store_vector(middle + element_offset(at, middle_strides), TYPE_F32, true, values[i]);
         if (is_inside) store_vector(dst + element_offset(at, dst_strides), TYPE_F32, true, results[i]);
         if (dst_q8_1) store_q8_1(dst_q8_1 + ((ulong)row_index * n_vectors + own_vector(i)) / 8, results[i], is_inside);
+        if (MATRIX_LANES && 4 * own_vector(i) < padded_length(4 * n_vectors))
+            store_src1(src1, layout, row_index, 4 * own_vector(i), is_inside ? results[i] * gain : 0);
     }
 
     if (!HAS_ROUTERS) return;

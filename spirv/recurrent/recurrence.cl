@@ -143,6 +143,8 @@ INLINE void normalize_qk(local float4 *staged, float2 eps, float2 factors) {
 KERNEL recurrence(SRC(q), SRC(k), SRC(v), OPTIONAL_SRC(decay), OPTIONAL_SRC(rate), OPTIONAL_SRC(probe),
                   OPTIONAL_SRC(refill), INPLACE_SRC(states),
                   NULLABLE global const uint *restrict ids, // the state that each sequence starts from, if not its own
+                  GROUP(DisplacedStates, displaced, NULLABLE ConstBytes restrict displaced, ulong displaced_stride,
+                        uint displaced_first_slot), // from `copy_displaced_states`
                   global float *dst, SNAPSHOTS,
                   float scale, // of the outputs
                   uint n_rows, // of one head's state
@@ -167,10 +169,13 @@ KERNEL recurrence(SRC(q), SRC(k), SRC(v), OPTIONAL_SRC(decay), OPTIONAL_SRC(rate
 
     float4 state[2][MAX_LANE_VECTORS], row_decay[2][MAX_LANE_VECTORS];
     const uint initial_state = ids ? min(ids[sequence], n_states - 1) : sequence;
+    const bool is_displaced = displaced && initial_state != displaced_first_slot + sequence;
+    const ConstBytes initial =
+        is_displaced ? displaced + sequence * displaced_stride : states + initial_state * states_strides.w;
     FOR_EACH(r, TEAM_ROWS) {
         FOR_EACH(i, LANE_VECTORS) {
             const uint row = min(first_row + r, n_rows - 1);
-            const ConstBytes state_row = states + row_offset((uint4)(0, row, head, initial_state), states_strides);
+            const ConstBytes state_row = initial + row_offset((uint4)(0, row, head, 0), states_strides);
             state[r][i] = load4(state_row, states_strides.x, first_column(i), KEY_SIZE, TYPE_F32, STATES_VECTORIZED);
             if (HAS_ROW_DECAY) {
                 const ConstBytes decay_row = decay + (head * n_rows + row) / rows_per_rate * decay_strides.y;

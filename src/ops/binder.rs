@@ -1,32 +1,43 @@
 //! Collects the calls of one graph, and gives them the memory that they take as arguments.
 
-use super::conversions::{Conversions, Converted, Form};
+use super::conversions::{Conversions, Converted, F16Form, Form};
 use super::{is_vectorizable, vector_strides};
 use crate::driver::{DeviceProfile, DeviceSpan};
 use crate::error::{Error, Result};
 use crate::ggml::{Location, Tensor, Type};
 use crate::kernels::kernel::q8_1::{Q8_1_BYTES, Q8_1_VALUES};
+use crate::kernels::kernel::src1_f16::STAGE_VALUES;
 use crate::kernels::kernel::{OptionalStrided, Strided};
 use crate::kernels::{Call, Extent, Grid, Launcher, kernel};
 use crate::memory::{Addresses, Scratch};
 use std::{fmt, ops::Range};
 
 const MAX_CALLS: usize = 1 << 18;
+/// A tile on the matrix units loads whole cache lines past the last column, and stores nothing that it makes of them.
+const OVERRUN_BYTES: u64 = kernel::mul_mat_xmx::MAX_COLUMNS * 64;
+
+#[derive(Clone, Copy)]
+pub(super) struct F16Area {
+    /// For each column, the inverse of its gain. The span goes on over the values.
+    pub scales: DeviceSpan,
+    pub values: DeviceSpan,
+    pub column_bytes: u64,
+}
 
 pub struct Binder<'a> {
     pub(super) memory: &'a mut dyn Addresses,
     pub(super) device: DeviceProfile,
     /// Whether the calls are only looked at, and so need no tiles for the tuner.
     pub(super) is_trial: bool,
-    /// The current operation's results that a matmul will want in Q8_1.
-    pub(super) wanted_quantized: Vec<Tensor>,
+    /// The current operation's results that a matmul will want converted.
+    pub(super) wanted: Vec<Converted>,
     /// Where the current operation has said that a kernel may write what it reads.
     pub(super) overwrites: Vec<Overwrite>,
     /// The bytes outside scratch that the current operation's kernels have declared as written.
     pub(super) written: Vec<Range<Location>>,
     pub(super) conversions: Conversions,
-    /// What [`Self::quantized_output`] gave last.
-    quantized_result: Option<DeviceSpan>,
+    /// The area that [`Self::quantized_output`] or [`Self::f16_output`] gave last.
+    converted_result: Option<DeviceSpan>,
     scratch_ranges: Vec<Range<Location>>,
     /// The tensors whose address on the device is not where ggml has them, as in a copy of a mapped file.
     displaced: Vec<(DeviceSpan, Location)>,
@@ -48,11 +59,11 @@ impl<'a> Binder<'a> {
             memory,
             device,
             is_trial: false,
-            wanted_quantized: Vec::new(),
+            wanted: Vec::new(),
             overwrites: Vec::new(),
             written: Vec::new(),
             conversions: Conversions::new(),
-            quantized_result: None,
+            converted_result: None,
             scratch_ranges: Vec::new(),
             displaced: Vec::new(),
             calls: Vec::new(),
@@ -146,7 +157,7 @@ impl<'a> Binder<'a> {
     }
 
     /// The scratch for a tensor's converted form, and whether that is there already.
-    pub(super) fn area_for(&mut self, tensor: Tensor, form: Form, bytes: u64) -> Result<(DeviceSpan, bool)> {
+    fn area_for(&mut self, tensor: Tensor, form: Form, bytes: u64) -> Result<(DeviceSpan, bool)> {
         let (area, is_there) = self.conversions.claim(Converted { tensor, form });
         Ok((self.scratch(area, bytes)?, is_there))
     }
@@ -176,7 +187,8 @@ impl<'a> Binder<'a> {
 
     pub(super) fn wants_quantized(&self, result: &Tensor) -> bool {
         let are_whole_blocks = result.is_contiguous() && result.shape[0].is_multiple_of(Q8_1_VALUES);
-        let is_wanted = self.wanted_quantized.iter().any(|wanted| wanted.has_same_elements(result));
+        let is_wanted =
+            self.wanted.iter().any(|wanted| wanted.form == Form::Q8_1 && wanted.tensor.has_same_elements(result));
         is_wanted && are_whole_blocks && result.kind == Type::F32
     }
 
@@ -188,8 +200,36 @@ impl<'a> Binder<'a> {
         }
         self.conversions.invalidate(&result.range());
         let (area, _) = self.quantized_area(result)?;
-        self.quantized_result = Some(area);
+        self.converted_result = Some(area);
         Ok(Some(area))
+    }
+
+    /// The scratch for `n_columns` of this length in an [`F16Form`], and whether they are there already.
+    pub(super) fn f16_area(&mut self, src1: Tensor, form: F16Form, n_columns: u64) -> Result<(F16Area, bool)> {
+        let scale_bytes = (4 * n_columns).next_multiple_of(128);
+        let column_bytes = 2 * src1.shape[0].next_multiple_of(STAGE_VALUES);
+        let bytes = scale_bytes + n_columns * column_bytes + OVERRUN_BYTES;
+        let (scales, is_there) = self.area_for(src1, Form::F16(form), bytes)?;
+        Ok((F16Area { scales, values: scales.after(scale_bytes), column_bytes }, is_there))
+    }
+
+    /// The form in which the matrix units will want a result whose rows are their columns.
+    pub(super) fn wanted_f16_form(&self, result: &Tensor) -> Option<(Tensor, F16Form)> {
+        self.wanted.iter().find_map(|&Converted { tensor, form }| match form {
+            Form::F16(form) if tensor.has_same_elements(result) && tensor.shape[0] == result.shape[0] => {
+                Some((tensor, form))
+            }
+            _ => None,
+        })
+    }
+
+    /// As [`Self::quantized_output`], for the matrix units.
+    pub(super) fn f16_output(&mut self, result: &Tensor) -> Result<Option<(F16Area, F16Form)>> {
+        let Some((src1, form)) = self.wanted_f16_form(result) else { return Ok(None) };
+        self.conversions.invalidate(&result.range());
+        let (area, _) = self.f16_area(src1, form, src1.rows())?;
+        self.converted_result = Some(area.scales);
+        Ok(Some((area, form)))
     }
 
     pub(super) fn push(&mut self, call: Call) -> Result<()> {
@@ -197,13 +237,13 @@ impl<'a> Binder<'a> {
         if self.calls.len() == MAX_CALLS {
             return Err(Error::Invalid(format!("the graph needs more than {MAX_CALLS} launches")));
         }
-        let writes_quantized_result = call.written_spans().any(|span| Some(span) == self.quantized_result);
+        let writes_converted_result = call.written_spans().any(|span| Some(span) == self.converted_result);
         for span in call.written_spans() {
             if self.is_scratch(span) {
                 continue;
             }
             let bytes = self.locations_of(span);
-            if writes_quantized_result {
+            if writes_converted_result {
                 self.conversions.invalidate_all_but_newest(&bytes);
             } else {
                 self.conversions.invalidate(&bytes);

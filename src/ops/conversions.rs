@@ -9,12 +9,16 @@ use std::ops::Range;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Form {
     Q8_1,
-    /// For the matrix units. `kind` may also be BF16.
-    F16 {
-        kind: Type,
-        lane_values: u64,
-        is_sorted: bool,
-    },
+    F16(F16Form),
+}
+
+/// For the matrix units. `spirv/matmul/src1_f16.h` describes it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct F16Form {
+    /// F16 or BF16.
+    pub kind: Type,
+    pub lane_values: u64,
+    pub is_sorted: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -67,7 +71,7 @@ impl Conversions {
         }
         self.sorted = Some(wanted);
         for area in [&mut self.newer, &mut self.older] {
-            area.holds.take_if(|held| matches!(held.form, Form::F16 { is_sorted: true, .. }));
+            area.holds.take_if(|held| matches!(held.form, Form::F16(F16Form { is_sorted: true, .. })));
         }
         true
     }

@@ -9,6 +9,7 @@ mod emulated;
 mod every_kernel;
 mod failures;
 mod flags;
+mod fusion;
 mod generated;
 mod invalid_graphs;
 mod kernel_cache;

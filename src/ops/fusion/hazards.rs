@@ -28,8 +28,7 @@ impl Schedule<'_> {
         for member in members {
             self.steps[member] = None;
         }
-        self.steps[position] =
-            Some(Step { operation, nodes, footprint: Some(footprint), wanted_quantized: Vec::new() });
+        self.steps[position] = Some(Step { operation, nodes, footprint: Some(footprint), wanted: Vec::new() });
         Some(position)
     }
 

@@ -14,6 +14,7 @@ mod tests;
 
 pub use flow::RING_BYTES;
 
+use super::conversions::Converted;
 use super::{Binder, Operation, Settings, select};
 use crate::driver::DeviceProfile;
 use crate::error::{Error, Result};
@@ -30,8 +31,8 @@ pub struct Step {
     nodes: Vec<usize>,
     /// Only with fusion, which reorders steps by it.
     footprint: Option<Footprint>,
-    /// Its results that a matmul takes in Q8_1.
-    wanted_quantized: Vec<Tensor>,
+    /// Its results that a matmul takes in another form.
+    wanted: Vec<Converted>,
 }
 
 impl Step {
@@ -39,11 +40,11 @@ impl Step {
         // Behind RPC nobody has asked `supports_op`.
         let operation =
             select(node, settings).map_err(|reason| Error::Invalid(format!("cannot compute {node}: {reason}")))?;
-        Ok(Self { operation, nodes: vec![index], footprint: None, wanted_quantized: Vec::new() })
+        Ok(Self { operation, nodes: vec![index], footprint: None, wanted: Vec::new() })
     }
 
     pub fn bind(&self, binder: &mut Binder) -> Result<()> {
-        binder.wanted_quantized.clone_from(&self.wanted_quantized);
+        binder.wanted.clone_from(&self.wanted);
         binder.written.clear();
         self.operation.bind(binder)?;
 
@@ -103,7 +104,7 @@ pub fn schedule(
     let (steps, positions) = (steps.into_iter().map(Some).collect(), (0..graph.len()).collect());
     let mut schedule = Schedule { graph: &graph, flow, steps, positions, device, memory };
     rules::apply_all(&mut schedule);
-    schedule.note_quantized_sources();
+    schedule.note_converted_sources();
     Ok(schedule.steps.into_iter().flatten().collect())
 }
 
@@ -146,14 +147,14 @@ impl Schedule<'_> {
         Some((reader, self.operation(reader)?))
     }
 
-    fn note_quantized_sources(&mut self) {
+    fn note_converted_sources(&mut self) {
         for position in 0..self.steps.len() {
-            if let Some(source) = self.operation(position).and_then(|reader| reader.quantized_source(&self.device))
-                && let Some(node) = self.flow.producer(&source)
+            if let Some(source) = self.operation(position).and_then(|reader| reader.converted_source(&self.device))
+                && let Some(node) = self.flow.producer(&source.tensor)
                 && let Some(step) = &mut self.steps[self.positions[node]]
-                && step.wanted_quantized.last() != Some(&source)
+                && step.wanted.last() != Some(&source)
             {
-                step.wanted_quantized.push(source);
+                step.wanted.push(source);
             }
         }
     }

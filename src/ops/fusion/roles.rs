@@ -7,6 +7,7 @@ use crate::driver::DeviceProfile;
 use crate::ggml::Tensor;
 use crate::kernels::kernel::RecurrenceRule;
 use crate::ops::attention::{DstIndexing, Projection, QkvNormRope};
+use crate::ops::conversions::Converted;
 use crate::ops::{Chain, Epilogue, Operation};
 
 /// A source that an anchor can compute for itself.
@@ -94,14 +95,14 @@ impl Operation {
         }
     }
 
-    /// The source that it takes in Q8_1.
-    pub(super) fn quantized_source(&self, device: &DeviceProfile) -> Option<Tensor> {
+    /// The source that it takes in another form, which that source's kernel may be able to write.
+    pub(super) fn converted_source(&self, device: &DeviceProfile) -> Option<Converted> {
         let matmul = match self {
             Self::MergedMulMat(merged) => &merged.members[0],
             Self::MoeDown(fused) => &fused.down,
             Self::MulMat(matmul) => matmul,
             _ => return None,
         };
-        (matmul.can_quantize_src1() && matmul.matrix_units_on(device).is_none()).then_some(matmul.src1)
+        matmul.converted_src1(device)
     }
 }

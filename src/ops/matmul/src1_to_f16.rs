@@ -1,11 +1,9 @@
 //! The step of MUL_MAT and MUL_MAT_ID that converts `src1` for the matrix units, or computes it in that form.
 
 use super::*;
-use crate::ops::conversions::Form;
-use kernel::src1_f16::STAGE_VALUES;
+use crate::ops::binder::F16Area;
+use crate::ops::conversions::{Converted, F16Form, Form};
 
-/// A tile loads whole cache lines past the last column, and stores nothing that it makes of them.
-const OVERRUN_BYTES: u64 = kernel::mul_mat_xmx::MAX_COLUMNS * 64;
 /// Columns of up to this many values get the smallest work-group.
 const SHORT_COLUMN: u64 = 512;
 
@@ -17,6 +15,26 @@ pub struct ConvertedSrc1 {
 }
 
 impl MulMat {
+    fn f16_form(&self) -> F16Form {
+        F16Form {
+            kind: if self.src0.kind == Type::BF16 { Type::BF16 } else { Type::F16 },
+            // A lane reads a sub-block of quantized weights at once, or 16 bytes of floats.
+            lane_values: if self.src0.kind.is_quantized() { kernel::sub_block::SUB_BLOCK_VALUES } else { 8 },
+            is_sorted: self.sorts_by_expert(),
+        }
+    }
+
+    /// The form of `src1` that the kernel which computes that could write too.
+    pub(in crate::ops) fn converted_src1(&self, device: &DeviceProfile) -> Option<Converted> {
+        let form = if self.matrix_units_on(device).is_none() {
+            self.can_quantize_src1().then_some(Form::Q8_1)
+        } else {
+            let is_one_matrix = self.ids.is_none() && self.matrices() == 1 && self.halves().is_none();
+            (is_one_matrix && self.prologue.is_none()).then(|| Form::F16(self.f16_form()))
+        };
+        Some(Converted { tensor: self.src1, form: form? })
+    }
+
     /// Launches nothing if scratch still has the converted form.
     pub(super) fn src1_to_f16(
         &self,
@@ -24,17 +42,8 @@ impl MulMat {
         sorted: Option<ExpertSort>,
         binder: &mut Binder,
     ) -> Result<ConvertedSrc1> {
-        let kind = if self.src0.kind == Type::BF16 { Type::BF16 } else { Type::F16 };
-        // A lane reads a sub-block of quantized weights at once, or 16 bytes of floats.
-        let lane_values = if self.src0.kind.is_quantized() { kernel::sub_block::SUB_BLOCK_VALUES } else { 8 };
-        let all_columns = self.epilogue.dst.rows();
-        let scale_bytes = (4 * all_columns).next_multiple_of(128);
-        let column_bytes = 2 * self.k().next_multiple_of(STAGE_VALUES);
-
-        let form = Form::F16 { kind, lane_values, is_sorted: sorted.is_some() };
-        let bytes = scale_bytes + all_columns * column_bytes + OVERRUN_BYTES;
-        let (scales, is_there) = binder.area_for(self.src1, form, bytes)?;
-        let values = scales.after(scale_bytes);
+        let (form, all_columns) = (self.f16_form(), self.epilogue.dst.rows());
+        let (F16Area { scales, values, column_bytes }, is_there) = binder.f16_area(self.src1, form, all_columns)?;
         if !is_there {
             let are_vectors = |chain: &Chain| chain.is_vectorizable() && self.k().is_multiple_of(8);
             fits(self.prologue.as_ref().is_none_or(are_vectors), "an operand is not aligned")?;
@@ -53,12 +62,12 @@ impl MulMat {
             let consts = kernel::Src1ToF16Consts {
                 src_type: self.src1.kind,
                 vectorized: src.is_some_and(|src| is_vectorizable(&src, 8)),
-                dst_type: kind,
-                lane_values,
+                dst_type: form.kind,
+                matrix_lanes: units.lanes,
+                lane_values: form.lane_values,
                 sorted_by_expert: sorted.is_some(),
             };
-            // The kernel's reduction has a lane for each sub-group.
-            let group_size = if self.k() <= SHORT_COLUMN { 32 } else { units.lanes.pow(2).min(MAX_GROUP_SIZE) };
+            let group_size = if self.k() <= SHORT_COLUMN { 32 } else { MAX_GROUP_SIZE };
             binder.push(arguments.launch(consts, Grid::linear(all_columns, group_size)))?;
         }
         let matrix_bytes = self.columns() * column_bytes;

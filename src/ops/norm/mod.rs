@@ -51,6 +51,12 @@ impl Norm {
 
     pub fn bind(&self, binder: &mut Binder) -> Result<()> {
         let Epilogue { chain, dst: result } = &self.epilogue;
+        if binder.wanted_f16_form(result).is_some() {
+            let resident = ResidentNorm::of(self);
+            if resident.check(&Chain::EMPTY).is_ok() {
+                return resident.bind(binder);
+            }
+        }
         let (src0, dst) = (self.in_rows(&self.src0)?, self.in_rows(result)?);
         // A vector must not straddle two channels.
         let are_vectors_whole = chain.is_empty() || result.shape[0].is_multiple_of(4);

@@ -1,5 +1,5 @@
-//! A norm of rows that fit in a group's registers, with what computes its source, or with the small matmuls of its
-//! result.
+//! A norm of rows that fit in a group's registers, with what computes its source, with the small matmuls of its
+//! result, or with the conversion of that for the matrix units.
 
 use super::*;
 use crate::kernels::Chains;
@@ -30,6 +30,10 @@ pub struct NormPrologue {
 }
 
 impl ResidentNorm {
+    pub fn of(norm: &Norm) -> Self {
+        Self { norm: norm.clone(), prologue: None, routers: Vec::new() }
+    }
+
     pub fn has_room_for(routers: &[MulMat]) -> bool {
         let logits: u64 = routers.iter().map(|router| router.epilogue.dst.elements()).sum();
         routers.len() <= MAX_ROUTERS && logits <= MAX_LOGITS && routers.iter().all(|own| own.src0.kind.is_float())
@@ -47,7 +51,7 @@ impl ResidentNorm {
         self.prologue.as_ref().filter(|prologue| prologue.is_stored).map(|_| self.norm.src0)
     }
 
-    fn check(&self, prologue: &Chain) -> Result<()> {
+    pub(super) fn check(&self, prologue: &Chain) -> Result<()> {
         let Epilogue { chain, dst } = &self.norm.epilogue;
         let are_vectors = |tensor: &Tensor| tensor.kind == Type::F32 && is_vectorizable(tensor, 4);
         let tensors_fit = [self.source(), self.middle(), Some(*dst)].iter().flatten().all(are_vectors);
@@ -110,11 +114,17 @@ impl ResidentNorm {
         let mut list = vec![prologue, chain];
         list.extend(self.routers.iter().map(|router| &router.epilogue.chain));
         let chains = binder.chains(&list)?;
+        // Scratch has room for two forms, but a launch may write only the one that was claimed last.
+        let src1 = binder.f16_output(dst)?;
         let arguments = kernel::NormResident {
+            src1: kernel::Src1F16 {
+                data: src1.map(|(area, _)| area.values),
+                scales: src1.map(|(area, _)| area.scales),
+            },
             src: binder.optional_strided(&self.source())?,
             middle: binder.optional_strided(&self.middle())?,
             dst: binder.strided(dst)?,
-            dst_q8_1: binder.quantized_output(dst)?,
+            dst_q8_1: if src1.is_none() { binder.quantized_output(dst)? } else { None },
             rows: Extent::of_rows(dst.shape),
             n_vectors,
             earlier_eps: earlier.map_or(0.0, |earlier| earlier.eps),
@@ -137,6 +147,9 @@ impl ResidentNorm {
             has_src: self.source().is_some(),
             has_earlier_norm: earlier.is_some(),
             earlier_kind: earlier.map_or(NormKind::Rms, |earlier| earlier.kind),
+            matrix_lanes: binder.device.matrix_units.filter(|_| src1.is_some()).map_or(0, |units| units.lanes),
+            lane_values: src1.map_or(0, |(_, form)| form.lane_values),
+            src1_is_bf16: src1.is_some_and(|(_, form)| form.kind == Type::BF16),
             has_routers: !self.routers.is_empty(),
             router_type: self.routers.first().map_or(Type::F32, |router| router.src0.kind),
         };

@@ -7,9 +7,12 @@ use crate::kernels::kernel::recurrence::{
     MAX_LANE_VECTORS, MAX_LANE_VECTORS_FOR_TWO_ROWS, MAX_TEAM_LANES, SLM_ROW_INPUTS, SLM_VECTORS,
 };
 use crate::kernels::kernel::{NormKind, RecurrenceRule, SnapshotLayout};
+use crate::memory::Scratch;
 
 const GROUP_SIZE: u64 = 128;
 const MIN_REGISTERS_TO_NORMALIZE_TILES: u64 = 128;
+/// The scratch that several sequences may take to be updated in place.
+const MAX_DISPLACED_BYTES: u64 = 64 << 20;
 const MIN_TEAM_LANES: u64 = 4;
 const MAX_KEY_SIZE: u64 = 4 * MAX_LANE_VECTORS * MAX_TEAM_LANES;
 
@@ -167,6 +170,39 @@ impl Recurrence {
         Ok(Operation::Recurrence(self))
     }
 
+    /// Nothing unless several sequences, which start from any slots of a cache, end in adjacent slots of it.
+    fn copy_displaced_states(
+        &self,
+        snapshots: &Tensor,
+        binder: &mut Binder,
+    ) -> Result<Option<kernel::DisplacedStates>> {
+        let (states, [state_values, n_sequences, n_snapshots, _]) = (&self.states, snapshots.shape);
+        let (pitch, bytes) = (states.strides[3], n_sequences * snapshots.row_bytes());
+        let Some(ids) = self.ids.filter(|_| self.fused.snapshots_dst.is_some() && states.contains(snapshots)) else {
+            return Ok(None);
+        };
+        let are_adjacent =
+            snapshots.strides[1] == pitch && (n_snapshots == 1 || snapshots.strides[2] >= n_sequences * pitch);
+        if !are_adjacent || !(2..=MAX_SEQUENCES).contains(&n_sequences) || bytes > MAX_DISPLACED_BYTES {
+            return Ok(None);
+        }
+        let arguments = kernel::CopyDisplacedStates {
+            states: binder.span(states)?,
+            state_stride: pitch / 4,
+            ids: binder.span(&ids)?,
+            n_states: states.shape[3],
+            first_slot: (snapshots.location - states.location) / pitch,
+            copies: binder.scratch(Scratch::Partials, bytes)?,
+            state_values,
+        };
+        let groups = state_values.div_ceil(MAX_GROUP_SIZE).min(binder.device.cores);
+        let call =
+            arguments.launch(kernel::CopyDisplacedStatesConsts {}, Grid::new([groups, n_sequences, 1], MAX_GROUP_SIZE));
+        binder.push(call.costing(Work { bytes: 2 * bytes, ..Work::default() }))?;
+        let (data, first_slot) = (Some(arguments.copies), arguments.first_slot);
+        Ok(Some(kernel::DisplacedStates { data, stride: snapshots.row_bytes(), first_slot }))
+    }
+
     pub fn bind(&self, binder: &mut Binder) -> Result<()> {
         let [n_rows, n_heads, n_tokens, n_sequences] = self.v.shape;
         let (groups, Fused { qk_norms, rate, decay, .. }, empty) = (self.groups(), &self.fused, Chain::EMPTY);
@@ -176,7 +212,12 @@ impl Recurrence {
         fits(qk_norms.is_none() || has_registers, "the norms would spill")?;
         let outputs = self.dst.with_shape([self.v.elements(), 1, 1, 1]);
         let snapshots = self.fused.snapshots_dst.unwrap_or_else(|| self.own_snapshots());
+        let is_alike = self.states.part(3, 0, 1).range().end - self.states.location == snapshots.row_bytes();
+        let are_aligned = is_alike && are_slots_aligned(&self.states, 3, &snapshots, 2);
+        let displaced = if are_aligned { self.copy_displaced_states(&snapshots, binder)? } else { None };
+        let is_in_place = are_aligned && (n_sequences == 1 || displaced.is_some());
         let arguments = kernel::Recurrence {
+            displaced: displaced.unwrap_or(kernel::DisplacedStates { data: None, stride: 0, first_slot: 0 }),
             q: binder.strided(&self.q)?,
             k: binder.strided(&self.k)?,
             v: binder.strided(&self.v)?,
@@ -202,9 +243,7 @@ impl Recurrence {
             qk_factors: qk_norms.map_or([0.0; 2], |norms| norms.map(|norm| norm.factor)),
             chains: binder.chains(&[rate, decay].map(|chain| chain.as_ref().unwrap_or(&empty)))?,
         };
-        // With several sequences, one may start from the state that another replaces.
-        let is_alike = self.states.part(3, 0, 1).range().end - self.states.location == snapshots.row_bytes();
-        if n_sequences == 1 && is_alike && are_slots_aligned(&self.states, 3, &snapshots, 2) {
+        if is_in_place {
             binder.may_overwrite(arguments.states.data, arguments.snapshots.data);
         }
         let consts = kernel::RecurrenceConsts {

@@ -108,7 +108,7 @@ pub fn source_into_norm(schedule: &mut Schedule, position: usize) -> Option<usiz
     let is_stored = !schedule.is_only_for(&norm.src0, &[position]);
     only_if(!is_stored || norm.src0.has_same_elements(&epilogue.dst))?;
     let prologue = Some(NormPrologue { earlier, chain: epilogue.chain_for(&norm.src0)?, is_stored });
-    let fused = ResidentNorm { norm: norm.clone(), prologue, routers: Vec::new() };
+    let fused = ResidentNorm { prologue, ..ResidentNorm::of(norm) };
     schedule.try_to_fuse(&[earlier_position, position], Operation::ResidentNorm(fused))
 }
 

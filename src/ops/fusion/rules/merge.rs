@@ -41,7 +41,7 @@ pub fn matmuls(schedule: &mut Schedule, position: usize) -> Option<usize> {
 /// Matmuls of a norm's result with a few rows of floats.
 pub fn routers_into_norm(schedule: &mut Schedule, position: usize) -> Option<usize> {
     let norm = match schedule.operation(position)? {
-        Operation::Norm(norm) => ResidentNorm { norm: norm.clone(), prologue: None, routers: Vec::new() },
+        Operation::Norm(norm) => ResidentNorm::of(norm),
         Operation::ResidentNorm(norm) => norm.clone(),
         _ => return None,
     };

@@ -62,12 +62,13 @@ fn every_matmul_kernel_takes_a_chain_for_its_epilogue() {
 }
 
 #[test]
-fn a_chain_between_two_matmuls_in_prefill_is_the_prologue_of_the_second() {
+fn in_prefill_a_norm_or_a_chain_before_a_matmul_takes_no_launch_to_convert() {
     let mut graph = Builder::default();
-    let [gate, up] = [(); 2].map(|()| graph.matmul(Type::F16, 64, in_slot(1, [64, 64, 1, 1])));
+    let norm = graph.map("RMS_NORM", &[in_slot(1, [64, 64, 1, 1])]);
+    let [gate, up] = [(); 2].map(|()| graph.matmul(Type::F16, 64, norm));
     let glu = graph.map("SWIGLU", &[gate, up]);
     graph.matmul(Type::F16, 64, glu);
-    let expected = ["src1_to_f16", "mul_mat_xmx", "mul_mat_xmx", "src1_to_f16 SWIGLU", "mul_mat_xmx"];
+    let expected = ["norm_resident", "mul_mat_xmx", "mul_mat_xmx", "src1_to_f16 SWIGLU", "mul_mat_xmx"];
     assert_eq!(launches_on(DeviceProfile::XE2, &graph), expected);
 }
 
@@ -277,8 +278,10 @@ fn a_convolution_takes_its_concat_and_updates_one_sequence_in_place() {
 }
 
 #[test]
-fn a_recurrence_takes_its_norms_and_gates_and_updates_one_sequence_in_place() {
-    for (n_sequences, expected) in [(1, &["recurrence SIGMOID"][..]), (2, &["get_rows", "recurrence SIGMOID"])] {
+fn a_recurrence_takes_its_norms_and_gates_and_updates_its_states_in_place() {
+    for (n_sequences, expected) in
+        [(1, &["recurrence SIGMOID"][..]), (2, &["copy_displaced_states", "recurrence SIGMOID"])]
+    {
         let mut graph = Builder::default();
         let (slots, states) = cached_states(&mut graph, 32 * 32 * 2, n_sequences);
         let (heads, gates) = ([32, 2, 1, n_sequences], [1, 2, 1, n_sequences]);
