@@ -94,6 +94,25 @@ static Tensor picked(Tensor row, Tensor indices) {
     return ggml_get_rows(c, ggml_reshape_2d(c, row, 1, row->ne[0]), indices);
 }
 
+// Two sequences, which start from the first two states of a cache and end in the next.
+static Tensor cached_states(int size, Tensor *slots) {
+    Tensor cache = floats(size, 4, 1);
+    *slots = ggml_view_2d(c, cache, size, 2, cache->nb[1], cache->nb[1]);
+    return ggml_get_rows(c, cache, ids(2, 1));
+}
+
+static void add_recurrent_layers(void) {
+    Tensor slots, past = ggml_reshape_3d(c, cached_states(3 * 64, &slots), 3, 64, 2);
+    Tensor columns = ggml_concat(c, past, ggml_transpose(c, floats(64, 5, 2)), 0);
+    add(ggml_cpy(c, ggml_view_3d(c, columns, 3, 64, 2, columns->nb[1], columns->nb[2], 5 * sizeof(float)), slots), TIGHT);
+    add(ggml_ssm_conv(c, columns, floats(4, 64, 1)), TIGHT);
+
+    Tensor heads = floats(64, 4, 8), states = cached_states(64 * 64 * 4, &slots);
+    Tensor both = ggml_rwkv_wkv6(c, heads, heads, heads, floats(64, 4, 1), heads, states);
+    add(ggml_cpy(c, ggml_view_1d(c, both, ggml_nelements(slots), ggml_nbytes(heads)), slots), TIGHT);
+    add(ggml_sqr(c, ggml_view_1d(c, both, ggml_nelements(heads), 0)), TIGHT);
+}
+
 static void add_the_other_kernels(void) {
     Tensor x = floats(64, 64, 4), row = floats(20000, 1, 1), filter = floats(3, 3, 4), heads = floats(64, 4, 8);
     Tensor trained = floats(64, 1, 1);
@@ -127,6 +146,7 @@ static void add_the_other_kernels(void) {
         ggml_soft_max(c, x),
         ggml_soft_max_ext_back(c, x, x, 1, 0),
         ggml_gelu_erf(c, x),
+        ggml_sin(c, ggml_sqr(c, x)),
         ggml_set_rows(c, floats(64, 8, 1), floats(64, 2, 1), ids(2, 1)),
         ggml_solve_tri(c, ggml_scale_bias(c, x, 0.01f, 1), x, true, true, false),
         ggml_sum_rows(c, x),
@@ -139,6 +159,10 @@ static void add_the_other_kernels(void) {
     };
     for (size_t i = 0; i < COUNT(nodes); i++) add(nodes[i], TIGHT);
     add(ggml_conv_2d_direct(c, ggml_new_tensor_4d(c, GGML_TYPE_F16, 2, 2, 4, 16), x, 1, 1, 0, 0, 1, 1), LOOSE);
+    add_recurrent_layers();
+    Tensor transformed = ggml_mul_mat(c, floats(64, 64, 1), floats(64, 4, 1));
+    ggml_mul_mat_set_hint(transformed, GGML_HINT_SRC0_IS_HADAMARD);
+    add(transformed, TIGHT);
     add(ggml_mul_mat(c, of(GGML_TYPE_F16, 8192, 64, 1), floats(8192, 16, 1)), LOOSE);
     add(ggml_mul_mat_id(c, of(GGML_TYPE_F16, 64, 64, 8), floats(64, 1, 256), ids(2, 256)), LOOSE);
 }

@@ -18,10 +18,11 @@ static void run(ggml_backend_t backend, struct ggml_context *context, struct ggm
 
 static void large_feed_forward(ggml_backend_t backend, enum ggml_type type, int columns) {
     struct ggml_context *c = new_context();
-    struct ggml_tensor *x = ggml_rms_norm(c, ggml_new_tensor_2d(c, GGML_TYPE_F32, LARGE_WIDTH, columns), 1e-5f);
+    struct ggml_tensor *residual = ggml_new_tensor_2d(c, GGML_TYPE_F32, LARGE_WIDTH, columns);
+    struct ggml_tensor *x = ggml_rms_norm(c, residual, 1e-5f);
     struct ggml_tensor *gate = ggml_mul_mat(c, ggml_new_tensor_2d(c, type, LARGE_WIDTH, LARGE_HIDDEN), x);
     x = ggml_swiglu_split(c, gate, ggml_mul_mat(c, ggml_new_tensor_2d(c, type, LARGE_WIDTH, LARGE_HIDDEN), x));
-    run(backend, c, ggml_mul_mat(c, ggml_new_tensor_2d(c, type, LARGE_HIDDEN, LARGE_WIDTH), x));
+    run(backend, c, ggml_add(c, ggml_mul_mat(c, ggml_new_tensor_2d(c, type, LARGE_HIDDEN, LARGE_WIDTH), x), residual));
 }
 
 // Q and V, which share a launch. Beside Q4_K and Q5_K, V is in Q6_K, as in the models of those names.

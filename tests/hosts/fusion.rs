@@ -8,7 +8,7 @@ fn synthetic(name: &str, weights: &str, layers: u64) -> NamedTempFile {
     let file = NamedTempFile::new().unwrap();
     let mut writing = program(python());
     writing.arg(in_checkout("scripts/models/synthetic.py")).arg(name).arg(file.path());
-    writing.args(["--type", weights, "--layers", &layers.to_string(), "--vocabulary", "256"]);
+    writing.args(["--type", weights, "--layers", &layers.to_string(), "--vocabulary", "2048"]);
     if ["qwen3.5-35b", "gpt-oss-20b"].contains(&name) {
         writing.args(["--experts", "16"]);
     }
@@ -69,7 +69,7 @@ fn the_blocks_of_a_diffusion_model_match_the_cpu_in_half_the_launches() {
 #[test]
 #[ignore = "only with --long"]
 fn thirty_turns_of_a_chat_compile_few_variants() {
-    let program = c_program("chat", NEWEST, &[]);
+    let program = c_program("chat", NEWEST, &["-Wno-deprecated-declarations"]);
     for (name, most) in [("llama-8b", 82), ("qwen3.5-35b", 180)] {
         let (model, cache) = (synthetic(name, "q4_k_m", 4), TempDir::new().unwrap());
         let folder = format!("SYCL_CACHE_DIR={}", cache.path().display());

@@ -107,7 +107,7 @@ fn a_second_prompt_reads_the_reordered_weights_rightly() {
     assert!(second.reordered().is_empty() && !second.launches_in("mul_mat_xmx", "q8_0").is_empty());
     for kernel in [
         "mul_mat_vec_q",
-        "mul_mat_vec_q_qkv",
+        "mul_mat_vec_q_merged",
         "mul_mat_vec_q_glu",
         "mul_mat_vec_f",
         "mul_mat_q",
@@ -117,7 +117,7 @@ fn a_second_prompt_reads_the_reordered_weights_rightly() {
         let launches = outcome.log().launches_of(kernel);
         assert!(launches.iter().all(|launch| launch.variant.has("REORDERED", 1)), "{launches:#?}");
     }
-    for (kernel, in_a_layer) in [("mul_mat_vec_q", 2), ("mul_mat_vec_q_qkv", 1), ("mul_mat_vec_q_glu", 1)] {
+    for (kernel, in_a_layer) in [("mul_mat_vec_q", 2), ("mul_mat_vec_q_merged", 1), ("mul_mat_vec_q_glu", 1)] {
         // Both prompts decode five tokens on the device.
         assert!(outcome.sim().launches_of(kernel) >= 2 * 5 * 30 * in_a_layer, "{kernel}");
     }

@@ -22,11 +22,10 @@ fn fused_and_replayed_layers_match_the_cpu_whatever_is_watched_or_changed() {
 
     let log = outcome.log();
     for (launches, constant, value, fusion) in [
-        (log.launches_of("mul_mat_vec_q_glu"), "GLU", "SWIGLU", "gate and up"),
+        (log.launches_of("mul_mat_vec_q_glu"), "STEP_0", "0:SWIGLU(in0,in1)", "gate and up"),
         (log.launches_of("mul_mat_vec_q_moe_down"), "USED_EXPERTS", "3", "the MoE reduction"),
-        (log.launches_in("mul_mat_vec_q_qkv", "q4_k"), "V_IS_Q6_K", "1", "a Q6_K V beside Q4_K"),
-        (log.launches_in("mul_mat_vec_q_qkv", "q5_k"), "V_IS_Q6_K", "1", "a Q6_K V beside Q5_K"),
-        (log.launches_of("norm"), "HAS_ROUTER", "1", "the router"),
+        (log.launches_of("mul_mat_vec_q_merged"), "TYPE_1", "q6_k", "a Q6_K V beside another format"),
+        (log.launches_of("norm_resident"), "HAS_ROUTERS", "1", "the router"),
     ] {
         assert!(launches.iter().any(|launch| launch.variant.has(constant, value)), "{fusion} was never fused");
     }
@@ -111,8 +110,9 @@ fn no_decode_kernel_spills_on_intels_compiler() {
     for chip in chips {
         for columns in batches {
             let kernels = machine_code(chip, *columns, types);
-            for kernel in ["mul_mat_vec_q", "mul_mat_vec_q_qkv", "mul_mat_vec_q_glu"] {
-                assert!(kernels.iter().any(|code| code.variant.is(kernel) && code.variant.has_format("q4_k")));
+            assert!(kernels.iter().any(|code| code.variant.is("mul_mat_vec_q") && code.variant.has_format("q4_k")));
+            for (kernel, constant) in [("mul_mat_vec_q_merged", "TYPE_0"), ("mul_mat_vec_q_glu", "GATE_TYPE")] {
+                assert!(kernels.iter().any(|code| code.variant.is(kernel) && code.variant.has(constant, "q4_k")));
             }
             assert!(kernels.iter().any(|code| code.variant.is("flash_attn_vec")));
         }
