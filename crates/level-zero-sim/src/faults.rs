@@ -121,3 +121,22 @@ pub fn notices_reset(wait: Duration) -> bool {
 pub fn is_hung() -> bool {
     IS_HUNG.load(Ordering::SeqCst)
 }
+
+/// One build of a kernel, whose launches leave out their last work-groups in dimension 0.
+pub struct WrongVariant {
+    pub kernel: String,
+    /// The kernel's builds count from 1, in the order of their first launches.
+    pub number: usize,
+}
+
+impl WrongVariant {
+    pub fn parse(text: &str) -> Result<Self> {
+        match text.trim().split_once(':').map(|(kernel, number)| (kernel, number.parse())) {
+            Some((kernel, Ok(number @ 1..))) => Ok(Self { kernel: kernel.to_owned(), number }),
+            _ => Err(failure!(
+                ZE_RESULT_ERROR_UNINITIALIZED,
+                "ZE_SIM_WRONG_VARIANT has {text:?}; write it like mul_mat_q:2"
+            )),
+        }
+    }
+}

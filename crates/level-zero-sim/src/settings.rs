@@ -6,10 +6,11 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use level_zero_sys::{ZE_API_VERSION_1_15, ze_api_version_t};
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::chip::{CHIPS, Chip};
 use crate::error::{Result, failure};
-use crate::faults::{Quirk, Rule};
+use crate::faults::{Quirk, Rule, WrongVariant};
 
 pub struct Settings {
     /// One for each device, by driver handle.
@@ -22,6 +23,9 @@ pub struct Settings {
     pub quirks: Vec<Quirk>,
     /// Kernels whose launches are counted, and do nothing.
     pub wrong_kernels: Vec<String>,
+    pub wrong_variants: Vec<WrongVariant>,
+    /// Zero unless kernels compute wrongly. What a program has stored about one driver then does not hold for the other.
+    pub build_number: u16,
     pub api_version: ze_api_version_t,
     /// How long a fence stays unsignaled after its submission.
     pub latency: Duration,
@@ -51,6 +55,8 @@ impl Settings {
             taken_memory: number("ZE_SIM_TAKEN_MIB")?.unwrap_or(0) << 20,
             failures: list("ZE_SIM_FAIL", Rule::parse)?,
             wrong_kernels: list("ZE_SIM_WRONG_KERNEL", |name| Ok(name.trim().to_owned()))?,
+            wrong_variants: list("ZE_SIM_WRONG_VARIANT", WrongVariant::parse)?,
+            build_number: build_number(),
             quirks: list("ZE_SIM_QUIRKS", Quirk::parse)?,
             api_version: text("ZE_SIM_API_VERSION").as_deref().map_or(Ok(ZE_API_VERSION_1_15), parse_api_version)?,
             latency: Duration::from_millis(number("ZE_SIM_LATENCY_MS")?.unwrap_or(0)),
@@ -68,6 +74,11 @@ fn path(variable: &str) -> Option<PathBuf> {
 
 fn text(variable: &str) -> Option<String> {
     path(variable).map(|value| value.to_string_lossy().into_owned())
+}
+
+fn build_number() -> u16 {
+    let faults = ["ZE_SIM_WRONG_KERNEL", "ZE_SIM_WRONG_VARIANT", "ZE_SIM_MATRIX"].map(text);
+    if faults.iter().all(Option::is_none) { 0 } else { xxh3_64(format!("{faults:?}").as_bytes()) as u16 | 1 }
 }
 
 fn parse_chip(key: &str) -> Result<&'static Chip> {

@@ -9,6 +9,7 @@ use super::lifetime::{driver, start};
 use super::pointers::{descriptor, enumerate, input_slice, name_field, output, write_properties};
 use crate::error::{Result, failure, require};
 use crate::model::Id;
+use crate::settings::Settings;
 
 /// Each extension, and the API version from which the driver offers it.
 const EXTENSIONS: [(&CStr, ze_api_version_t); 6] = [
@@ -73,7 +74,7 @@ pub unsafe extern "C" fn get_properties(handle: ze_driver_handle_t, out: *mut ze
         let properties = ze_driver_properties_t {
             uuid: ze_driver_uuid_t { id: *b"level-zero-sim\0\0" },
             // Intel's layout: a byte each for the major and minor version, then the build number.
-            driverVersion: 1 << 24 | (driver.api_version & 0xff) << 16,
+            driverVersion: 1 << 24 | (driver.api_version & 0xff) << 16 | u32::from(Settings::get()?.build_number),
             ..Default::default()
         };
         // SAFETY: the application vouches for its pointers.

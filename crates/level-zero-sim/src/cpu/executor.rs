@@ -1,11 +1,12 @@
 //! Carries out commands, in the order given.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 use std::{ptr, slice};
 
 use cl3::error_codes::{CL_SUCCESS, DLOPEN_FUNCTION_NOT_AVAILABLE, DLOPEN_RUNTIME_LOAD_FAILED};
 use cl3::kernel::{set_kernel_arg, set_kernel_arg_svm_pointer};
+use parking_lot::Mutex;
 
 use super::{CpuKernel, Object, Runtime, failed};
 use crate::chip::TICK_NANOSECONDS;
@@ -56,9 +57,10 @@ impl Executor {
                 Ok(())
             }
             Command::Launch(ref launch) => {
-                if !Settings::get()?.wrong_kernels.iter().any(|name| **name == *launch.name) {
+                let global_size = grid_after_faults(launch)?;
+                if global_size[0] > 0 {
                     // SAFETY: the caller keeps the allocations alive.
-                    unsafe { enqueue(launch) }?;
+                    unsafe { enqueue(launch, global_size) }?;
                 }
                 self.has_launches_in_flight = true;
                 REPORT.lock().count_launch(device, &launch.name)
@@ -75,6 +77,28 @@ impl Executor {
         }
         Ok(())
     }
+}
+
+/// The work-items that really run.
+fn grid_after_faults(launch: &Launch) -> Result<[usize; 3]> {
+    /// The names and addresses of the builds that have been launched, of kernels that have a wrong one.
+    static LAUNCHED: Mutex<Vec<(Arc<str>, usize)>> = Mutex::new(Vec::new());
+
+    let (settings, mut grid) = (Settings::get()?, launch.global_size);
+    if settings.wrong_kernels.iter().any(|name| **name == *launch.name) {
+        grid[0] = 0;
+    }
+    for wrong in settings.wrong_variants.iter().filter(|wrong| *wrong.kernel == *launch.name) {
+        let CpuKernel(Object(address)) = launch.kernel;
+        let (mut launched, own) = (LAUNCHED.lock(), (launch.name.clone(), address.addr()));
+        if !launched.contains(&own) {
+            launched.push(own.clone());
+        }
+        if launched.iter().filter(|(name, _)| *name == launch.name).nth(wrong.number - 1) == Some(&own) {
+            grid[0] = grid[0].saturating_sub(launch.group_size[0]);
+        }
+    }
+    Ok(grid)
 }
 
 fn corrupt(bytes: &mut [u8], damage: Damage) {
@@ -124,7 +148,7 @@ fn fill(bytes: &mut [u8], pattern: &[u8]) {
 /// # Safety
 ///
 /// The memory behind the pointer arguments must outlive the launch.
-unsafe fn enqueue(launch: &Launch) -> Result {
+unsafe fn enqueue(launch: &Launch, global_size: [usize; 3]) -> Result {
     let CpuKernel(Object(kernel)) = launch.kernel;
     for (index, argument) in (0..).zip(&launch.arguments) {
         // SAFETY: each argument was checked against its parameter. The runtime takes any mapped address as SVM.
@@ -144,7 +168,7 @@ unsafe fn enqueue(launch: &Launch) -> Result {
         kernel,
         3,
         ptr::null(),
-        launch.global_size.as_ptr(),
+        global_size.as_ptr(),
         launch.group_size.as_ptr(),
         0,
         ptr::null(),
