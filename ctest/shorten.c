@@ -1,6 +1,6 @@
 // Keeps the first layers of a Llama model, for tests that load it many times. Each expert is the layer's own
 // feed-forward network with other rows set to zero. Unrelated experts would make the CPU disagree even with itself,
-// since rounding sends a token to another one now and then.
+// since rounding sends a token to another one now and then. Layers beyond the model's own repeat its first ones.
 //
 // usage: shorten INPUT OUTPUT LAYERS EXPERTS
 #include "check.h"
@@ -35,11 +35,19 @@ static void add_experts(int layer, int experts) {
     gguf_add_tensor(output, ggml_format_name(router, "blk.%d.ffn_gate_inp.weight", layer));
 }
 
+static void add_copy(const struct ggml_tensor *tensor, int layer) {
+    struct ggml_tensor *copy = ggml_dup_tensor(made, tensor);
+    memcpy(copy->data, tensor->data, ggml_nbytes(tensor));
+    gguf_add_tensor(output, ggml_format_name(copy, "blk.%d%s", layer, strchr(tensor->name + strlen("blk."), '.')));
+}
+
 int main(int argc, char **argv) {
     CHECK(argc == 5);
     const int layers = atoi(argv[3]), experts = atoi(argv[4]);
     struct gguf_context *input = gguf_init_from_file(argv[1], (struct gguf_init_params){.ctx = &source});
     CHECK(input && (made = ggml_init((struct ggml_init_params){.mem_size = 256 << 20})));
+    const int own_layers = gguf_get_val_u32(input, gguf_find_key(input, "llama.block_count"));
+    CHECK(layers <= (experts ? own_layers : 2 * own_layers));
     gguf_set_kv(output = gguf_init_empty(), input);
     gguf_set_val_u32(output, "llama.block_count", layers);
     gguf_set_val_u32(output, "llama.expert_count", experts);
@@ -48,9 +56,10 @@ int main(int argc, char **argv) {
     for (int64_t index = 0; index < gguf_get_n_tensors(input); index++) {
         const char *name = gguf_get_tensor_name(input, index);
         int layer = 0;
-        sscanf(name, "blk.%d.", &layer);
+        const bool is_in_layer = sscanf(name, "blk.%d.", &layer) == 1;
         const bool is_replaced = experts && strstr(name, ".ffn_") && !strstr(name, "norm");
         if (layer < layers && !is_replaced) gguf_add_tensor(output, ggml_get_tensor(source, name));
+        if (is_in_layer && own_layers + layer < layers) add_copy(ggml_get_tensor(source, name), own_layers + layer);
     }
     for (int layer = 0; experts && layer < layers; layer++) add_experts(layer, experts);
     CHECK(gguf_write_to_file(output, argv[2], false));

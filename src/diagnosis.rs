@@ -24,7 +24,7 @@ pub fn report(open_devices: bool) -> String {
     .to_json()
 }
 
-/// An application makes these checks at its first prompt. They are those of a quantized model.
+/// These are the ways that a quantized model takes.
 fn check_matrix_units(device: &OpenDevice, profile: DeviceProfile) -> Result<()> {
     let mul_mat = |is_narrow| Path::MulMat { weights: Q8_0, is_narrow };
     let mut paths = vec![mul_mat(true), mul_mat(false)];

@@ -47,17 +47,32 @@ pub(super) fn is_compiler(file: &Path) -> bool {
 /// The first call decides, since an upgrade may replace the files under a running server.
 pub fn identity() -> &'static str {
     static IDENTITY: LazyLock<String> = LazyLock::new(|| {
-        let mut files = Vec::new();
-        for library in plt_rs::collect_modules() {
-            let name = Path::new(library.name());
-            if (is_compiler(name) || is_one_of(&DRIVERS, name))
-                && let (Ok(file), Ok(metadata)) = (fs::canonicalize(name), fs::metadata(name))
-            {
-                files.push((file, metadata.len(), metadata.mtime(), metadata.mtime_nsec()));
-            }
-        }
-        files.sort();
-        format!("{LEVEL_ZERO_OPTIONS:?} {OPENCL_OPTIONS:?} {files:?}")
+        let files = describe_loaded(|name| is_compiler(name) || is_one_of(&DRIVERS, name));
+        format!("{LEVEL_ZERO_OPTIONS:?} {OPENCL_OPTIONS:?} {files}")
     });
     &IDENTITY
+}
+
+/// Changes when this library's own file is replaced.
+pub fn own_identity() -> &'static str {
+    static IDENTITY: LazyLock<String> = LazyLock::new(|| {
+        let files = describe_loaded(|name| is_one_of(&["libggml-sycl", "libggml_sycl"], name));
+        format!("{} {files}", env!("CARGO_PKG_VERSION"))
+    });
+    &IDENTITY
+}
+
+/// The path, size and time of each wanted library in this process.
+fn describe_loaded(is_wanted: impl Fn(&Path) -> bool) -> String {
+    let mut files = Vec::new();
+    for library in plt_rs::collect_modules() {
+        let name = Path::new(library.name());
+        if is_wanted(name)
+            && let (Ok(file), Ok(metadata)) = (fs::canonicalize(name), fs::metadata(name))
+        {
+            files.push((file, metadata.len(), metadata.mtime(), metadata.mtime_nsec()));
+        }
+    }
+    files.sort();
+    format!("{files:?}")
 }

@@ -1,7 +1,7 @@
-//! Proves each use of the matrix units on the user's device, before the first graph that needs it. A small case takes
-//! the way that a real one takes, and is compared with sums that the CPU makes.
+//! Tries the matrix units for `ggml-sycl doctor`, which has neither a model nor ggml, and so can run no proof. A small
+//! case is compared with sums that the CPU makes.
 
-use super::plan;
+use super::binding::Binding;
 use crate::driver::{DeviceProfile, Gpu};
 use crate::error::{Error, Result};
 use crate::ggml::{Location, Node, Tensor, Type};
@@ -16,7 +16,7 @@ const ROWS: usize = 80;
 const BUFFER_BYTES: u64 = 128 << 10;
 
 /// What the instructions of a call depend on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Path {
     /// All quantized formats share their way to half floats. Narrow tiles have a 2D load of their own.
     MulMat {
@@ -27,7 +27,7 @@ pub enum Path {
 }
 
 impl Path {
-    pub fn of(call: &Call) -> Option<Self> {
+    fn of(call: &Call) -> Option<Self> {
         if let Some(consts) = MulMatXmxConsts::of(&call.variant) {
             let weights = if consts.src0_type.is_quantized() { Q8_0 } else { consts.src0_type };
             return Some(Self::MulMat { weights, is_narrow: consts.columns == 16 });
@@ -82,7 +82,7 @@ impl Path {
         memory.write(whole(weights), &encode(&matrix, kind))?;
         memory.write(whole(columns_in), bytemuck::cast_slice(&input))?;
         memory.write(whole(result), bytemuck::cast_slice(&answers))?;
-        let calls = plan::calls_for(&[node], memory, device, &super::settings())?;
+        let calls = Binding::of(&[node], &[], memory, device)?.calls;
         assert!(calls.iter().any(|call| Self::of(call) == Some(self)), "the check of {self:?} takes another path");
         memory.kernels.launches(calls)?.iter().try_for_each(|launch| gpu.launch(launch))?;
         memory.read(whole(result), bytemuck::cast_slice_mut(&mut answers))?;

@@ -1,10 +1,14 @@
-//! Graph to plan; plans kept for graphs that repeat; submission and replay.
+//! Graph to plan; proofs of its variants; plans kept for graphs that repeat; submission and replay.
 
 #![forbid(unsafe_code)]
 
+mod binding;
 pub mod matrix_check;
 mod plan;
+mod plan_cache;
 mod profiler;
+mod proof;
+mod reference;
 mod tuner;
 mod tuning;
 
@@ -12,19 +16,14 @@ use crate::config;
 use crate::driver::{DeviceInfo, DeviceProfile, Gpu};
 use crate::error::{Error, Result};
 use crate::ggml::{Generation, Ggml, Graph, Node};
-use crate::kernels::Call;
 use crate::memory::Memory;
-use crate::ops::Settings;
-use matrix_check::Path;
+use crate::ops::{Fallback, Settings};
+use binding::Binding;
 use plan::Plan;
-use std::{collections::HashSet, sync::Arc};
-use tracing::{debug, warn};
+use plan_cache::{Found, PlanCache};
+use proof::{Backup, Outcome, Prover};
+use tracing::warn;
 use tuning::Tuning;
-
-/// Enough for the splits of a large model whose experts stay on the CPU.
-const MAX_PLANS: usize = 256;
-/// Plans of whole models are large, so their nodes are limited too.
-const MAX_NODES: usize = 32 << 10;
 
 /// What planning needs to know of the flags and of the loaded ggml.
 pub fn settings() -> Settings {
@@ -40,10 +39,10 @@ pub fn settings() -> Settings {
 pub struct Executor {
     gpu: Gpu,
     device: DeviceProfile,
-    proven: HashSet<Path>,
+    prover: Prover,
     tuning: Tuning,
-    /// The one used last comes last. All were made in `epoch`.
-    plans: Vec<Plan>,
+    /// All were made in `epoch`.
+    plans: PlanCache,
     epoch: u64,
 }
 
@@ -52,7 +51,8 @@ impl Executor {
         let tuning = Tuning::load(config::get().cache_folder(), format!("{}, {}", info.name, info.driver));
         let matrix_units = info.profile.matrix_units.filter(|_| config::get().matrix_units);
         let device = DeviceProfile { matrix_units, ..info.profile };
-        Self { gpu, device, proven: HashSet::new(), tuning, plans: Vec::new(), epoch: 0 }
+        let prover = Prover::new(gpu.clone(), config::get().self_check);
+        Self { gpu, device, prover, tuning, plans: PlanCache::default(), epoch: 0 }
     }
 
     pub fn drop_stale_plans(&mut self, memory: &Memory) {
@@ -62,70 +62,101 @@ impl Executor {
         }
     }
 
-    /// The graph's calls. The matrix units are given up for good if a check of them fails, or a kernel does not build.
-    fn proven_calls(&mut self, graph: &[Node], memory: &mut Memory) -> Result<Vec<Call>> {
-        let calls = plan::calls_for(graph, memory, self.device, &settings())?;
-        let epoch = memory.epoch();
-        match self.prove(&calls, memory) {
-            Err(error @ (Error::Invalid(_) | Error::Build { .. })) => {
-                warn!("the matrix units are turned off, so prompts are slower: {error}; try another driver version");
-                self.device.matrix_units = None;
-                self.plans.clear();
-            }
-            Err(error) => return Err(error),
-            Ok(()) if memory.epoch() == epoch => return Ok(calls),
-            Ok(()) => {}
-        }
-        plan::calls_for(graph, memory, self.device, &settings())
-    }
-
-    fn prove(&mut self, calls: &[Call], memory: &mut Memory) -> Result<()> {
-        for path in calls.iter().filter_map(Path::of).filter(|_| config::get().self_check) {
-            if !self.proven.contains(&path) {
-                path.check(&self.gpu, memory, self.device)?;
-                debug!("the matrix units passed the check of {path:?}");
-                self.proven.insert(path);
-            }
-        }
-        let on_matrix_units = calls.iter().filter(|call| call.variant.kernel.uses_matrix_units());
-        memory.kernels.build(self.tuning.apply(on_matrix_units.cloned().collect()).iter())
-    }
-
-    /// The graph runs first, so that the tuner finds real inputs. No plan is kept, since the tiles may change.
-    fn run_and_tune(&mut self, calls: Vec<Call>, memory: &mut Memory) -> Result<()> {
-        memory.kernels.launches(calls.clone())?.iter().try_for_each(|launch| self.gpu.launch(launch))?;
-        self.plans.clear();
-        tuner::tune(&calls, &self.gpu, &mut memory.kernels, &mut self.tuning)
-    }
-
-    /// Only queues the graph. `announce` is called first, unless the graph is replayed.
+    /// Only queues the graph, unless it has a variant to prove. `announce` is called first, unless it is replayed.
     pub fn run(&mut self, graph: Graph, memory: &mut Memory, announce: &dyn Fn()) -> Result<()> {
         self.drop_stale_plans(memory);
-        let known = self.plans.iter().rposition(|plan| Arc::ptr_eq(&plan.graph, &graph) || plan.graph == graph);
+        let Found { plan, hash } = self.plans.take(&graph);
+        let known = plan.filter(|plan| !self.prover.has_work_in(plan, &memory.kernels));
         if known.is_none() || !config::get().replay {
             announce();
         }
         let mut plan = match known {
-            Some(index) => self.plans.remove(index).known_as(graph),
+            Some(mut plan) => {
+                plan.submit(&self.gpu, config::get().replay)?;
+                plan
+            }
             None => {
-                let calls = self.proven_calls(&graph, memory)?;
-                if config::get().tune && self.tuning.lacks_any_of(&calls) {
-                    return self.run_and_tune(calls, memory);
+                let (binding, plan) = self.plan_and_run(graph, memory)?;
+                self.drop_stale_plans(memory);
+                // The graph has run first, so that the tuner finds real inputs. No plan is kept, since tiles may change.
+                if self.wants_to_tune(&binding) {
+                    self.plans.clear();
+                    return tuner::tune(&binding.calls, &self.gpu, &mut memory.kernels, &mut self.tuning);
                 }
-                Plan::new(graph, self.tuning.apply(calls), memory)?
+                plan
             }
         };
-        self.drop_stale_plans(memory);
-        plan.submit(&self.gpu, config::get().replay)?;
-
-        let mut nodes = plan.graph.len();
-        let kept = self.plans.iter().rev().take(MAX_PLANS - 1).take_while(|older| {
-            nodes += older.graph.len();
-            nodes <= MAX_NODES
-        });
-        let evicted = self.plans.len() - kept.count();
-        self.plans.drain(..evicted);
-        self.plans.push(plan);
+        self.prover.count_run_of(&mut plan, &memory.kernels);
+        self.plans.insert(plan, hash);
         Ok(())
+    }
+
+    fn wants_to_tune(&self, binding: &Binding) -> bool {
+        config::get().tune && self.tuning.lacks_any_of(&binding.calls)
+    }
+
+    /// When a variant fails its proof, the graph starts again without it. So its results are those of all later runs.
+    fn plan_and_run(&mut self, graph: Graph, memory: &mut Memory) -> Result<(Binding, Plan)> {
+        let mut backup = None;
+        loop {
+            let binding = self.bind(&graph, memory)?;
+            let mut plan = Plan::new(graph.clone(), binding.calls.clone(), memory)?;
+            plan.unproven = self.prover.unproven_in(&binding, &memory.kernels);
+            if !self.prover.has_work_in(&plan, &memory.kernels) {
+                self.report(&graph, &binding, memory);
+                plan.submit(&self.gpu, false)?;
+                return Ok((binding, plan));
+            }
+
+            let backup = match &mut backup {
+                Some(backup) => backup,
+                None => backup.insert(Backup::of(&graph, memory)?),
+            };
+            match self.prover.run(&binding, &mut plan, memory)? {
+                Outcome::Finished => {
+                    self.report(&graph, &binding, memory);
+                    return Ok((binding, plan));
+                }
+                Outcome::Stopped { failure } => {
+                    self.plans.clear();
+                    backup.restore(memory, &failure)?;
+                }
+            }
+        }
+    }
+
+    fn report(&mut self, graph: &[Node], binding: &Binding, memory: &Memory) {
+        self.prover.warn_of_failures(&memory.kernels);
+        if !self.wants_to_tune(binding) {
+            plan::log(graph, &binding.calls);
+        }
+    }
+
+    /// The graph's calls, built, and with no variant that has failed its proof.
+    fn bind(&mut self, graph: &[Node], memory: &mut Memory) -> Result<Binding> {
+        let mut fallbacks = vec![Fallback::None; graph.len()];
+        loop {
+            let mut binding = Binding::of(graph, &fallbacks, memory, self.device)?;
+            self.drop_stale_plans(memory);
+            if !self.wants_to_tune(&binding) {
+                binding.calls = self.tuning.apply(binding.calls);
+            }
+            let on_matrix_units = binding.calls.iter().filter(|call| call.variant.kernel.uses_matrix_units());
+            match memory.kernels.build(on_matrix_units) {
+                Err(error @ Error::Build { .. }) => {
+                    warn!(
+                        "the matrix units are turned off, so prompts are slower: {error}; try another driver version"
+                    );
+                    self.device.matrix_units = None;
+                    self.plans.clear();
+                    continue;
+                }
+                built => built?,
+            }
+            memory.kernels.build(binding.calls.iter())?;
+            if !self.prover.fall_back(&binding, &mut fallbacks, &memory.kernels)? {
+                return Ok(binding);
+            }
+        }
     }
 }

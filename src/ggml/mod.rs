@@ -1,6 +1,7 @@
 //! The ggml that loaded us: its symbols, layouts and log, and its tensors as plain Rust values.
 
 mod bounds;
+mod dequantize;
 mod graph;
 mod library;
 pub mod log;
@@ -13,6 +14,7 @@ mod types;
 mod versions;
 mod views;
 
+pub use dequantize::dequantize;
 pub use library::{Generation, Ggml};
 pub use seen::SeenGraphs;
 pub use tensor::{Graph, Location, Node, Tensor};

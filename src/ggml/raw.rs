@@ -85,3 +85,14 @@ pub const DEVICE_TYPE_IGPU: c_int = 2;
 pub const USAGE_COMPUTE: c_int = 2;
 pub const FLAG_OUTPUT: u32 = 2;
 pub const FLAG_COMPUTE: u32 = 16;
+
+/// The first fields of `ggml_type_traits`.
+#[repr(C)]
+pub(super) struct TypeTraits {
+    _name: *const std::ffi::c_char,
+    pub block_values: i64,
+    _interleaved_values: i64,
+    pub block_bytes: usize,
+    _is_quantized: bool,
+    pub to_float: Option<unsafe extern "C" fn(*const c_void, *mut f32, i64)>,
+}

@@ -7,7 +7,7 @@ use std::{fmt, ops::Range, sync::Arc};
 /// Where ggml says that some bytes are. Only `memory` can turn this into something that a kernel or a copy accepts.
 pub type Location = u64;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Tensor {
     pub kind: Type,
     /// Values in each dimension.
@@ -105,7 +105,7 @@ impl fmt::Debug for Tensor {
 /// Shared, so that a graph that repeats is known by its address.
 pub type Graph = Arc<[Node]>;
 
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Node {
     /// ggml's name of the op, or of its unary or gated function. Names survive ggml's renumberings.
     pub op: &'static str,

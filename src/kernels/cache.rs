@@ -1,15 +1,17 @@
 //! Compiled kernels on disk. A file is a checksum and then the driver's bytes; any other content counts as absent.
+//! The checksum also tells the verdict of the kernel's proof, which therefore lasts exactly as long as those bytes.
 
 use super::stored::{self, DRAFT_PREFIX};
+use crate::driver::toolchain;
 use rustix::process::geteuid;
 use std::fs::{self, DirEntry, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::sync::Once;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime};
-use std::{cmp::Reverse, io, path::PathBuf};
+use std::{cmp::Reverse, fmt, io, path::PathBuf};
 use tracing::warn;
-use xxhash_rust::xxh3::xxh3_128;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128, xxh3_128_with_seed};
 
 const MAX_BYTES: u64 = 512 << 20;
 const LARGEST_FILE: u64 = 64 << 20;
@@ -22,9 +24,39 @@ pub struct DiskCache {
     written: AtomicU64,
 }
 
+/// What is known of whether a compiled kernel computes rightly.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Unproven,
+    Passed,
+    Failed,
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(match self {
+            Self::Unproven => "inconclusive",
+            Self::Passed => "passed",
+            Self::Failed => "failed",
+        })
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Binary {
+    pub code: Vec<u8>,
+    pub verdict: Verdict,
+}
+
 /// It covers the key, so that one kernel's file cannot pass for another's.
-fn checksum(key: u128, code: &[u8]) -> [u8; 16] {
-    (xxh3_128(code) ^ key).to_le_bytes()
+fn checksum(key: u128, code: &[u8], verdict: Verdict) -> [u8; 16] {
+    let seed = match verdict {
+        Verdict::Unproven => 0,
+        Verdict::Passed => 1,
+        // The fault may lie in how this library launches the kernel, so another build of it tries again.
+        Verdict::Failed => xxh3_64(toolchain::own_identity().as_bytes()),
+    };
+    (xxh3_128_with_seed(code, seed) ^ key).to_le_bytes()
 }
 
 /// Anyone can compute a checksum, so code that another user could have written never runs.
@@ -49,7 +81,7 @@ impl DiskCache {
         self.folder.join(format!("{key:032x}.bin"))
     }
 
-    pub fn load(&self, key: u128) -> Option<Vec<u8>> {
+    pub fn load(&self, key: u128) -> Option<Binary> {
         let (file, contents) = stored::read(&self.path(key), LARGEST_FILE).ok()??;
         let metadata = file.metadata().ok()?;
         if !is_trusted(&metadata) {
@@ -63,11 +95,23 @@ impl DiskCache {
             file.set_modified(SystemTime::now()).ok();
         }
         let (stored, code) = contents.split_first_chunk()?;
-        (*stored == checksum(key, code)).then(|| code.to_vec())
+        let verdicts = [Verdict::Unproven, Verdict::Passed, Verdict::Failed];
+        let verdict = verdicts.into_iter().find(|verdict| *stored == checksum(key, code, *verdict))?;
+        Some(Binary { code: code.to_vec(), verdict })
+    }
+
+    /// Does nothing if the file no longer has the code with this hash.
+    pub fn set_verdict(&self, key: u128, code_hash: u128, verdict: Verdict) -> io::Result<()> {
+        match self.load(key) {
+            Some(Binary { code, .. }) if xxh3_128(&code) == code_hash => {
+                stored::write_atomically(&self.path(key), &[&checksum(key, &code, verdict), &code[..]].concat())
+            }
+            _ => Ok(()),
+        }
     }
 
     pub fn store(&self, key: u128, code: &[u8]) -> io::Result<()> {
-        let contents = [&checksum(key, code), code].concat();
+        let contents = [&checksum(key, code, Verdict::Unproven), code].concat();
         // Listing the folder is slow, so each time makes room for many files.
         let (size, room) = (contents.len() as u64, self.max_bytes / 8);
         let before = self.written.fetch_add(size, Ordering::Relaxed);
@@ -122,7 +166,7 @@ mod tests {
         for key in 0..1000 {
             let code: Vec<_> = (0..random.usize(..300)).map(|_| random.u8(..)).collect();
             cache.store(key, &code).unwrap();
-            assert_eq!(cache.load(key).as_ref(), Some(&code));
+            assert_eq!(cache.load(key), Some(Binary { code, verdict: Verdict::Unproven }));
 
             fs::copy(cache.path(key), cache.path(key + 1)).unwrap();
             assert_eq!(cache.load(key + 1), None, "another kernel's file was taken");
@@ -131,6 +175,20 @@ mod tests {
             fs::write(cache.path(key), &changed).unwrap();
             assert_eq!(cache.load(key).is_some(), changed == whole, "{changed:?}");
         }
+    }
+
+    #[test]
+    fn a_verdict_holds_only_for_the_code_that_earned_it() {
+        let (_home, cache) = new_cache();
+        let verdict = || cache.load(7).unwrap().verdict;
+        cache.store(7, b"code").unwrap();
+        for given in [Verdict::Failed, Verdict::Passed] {
+            cache.set_verdict(7, xxh3_128(b"code"), given).unwrap();
+            assert_eq!(verdict(), given);
+        }
+        cache.store(7, b"rebuilt").unwrap();
+        cache.set_verdict(7, xxh3_128(b"code"), Verdict::Passed).unwrap();
+        assert_eq!(verdict(), Verdict::Unproven);
     }
 
     #[test]
@@ -177,7 +235,7 @@ mod tests {
                 scope.spawn(move || {
                     for _ in 0..50 {
                         cache.store(7, &vec![writer; 10_000 * usize::from(writer)]).unwrap();
-                        let code = cache.load(7).unwrap();
+                        let code = cache.load(7).unwrap().code;
                         assert_eq!(code.len(), 10_000 * usize::from(code[0]));
                     }
                 });

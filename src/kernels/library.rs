@@ -1,14 +1,15 @@
 //! The variants that have been built for one device. Each is built when it is first called for.
 
-use super::{Call, Variant, cache::DiskCache};
+use super::cache::{Binary, DiskCache};
+use super::{Call, Variant, Verdict};
 use crate::config;
 use crate::driver::{Code, DeviceInfo, DeviceProfile, Dialect, Gpu, Launch, Program, toolchain};
 use crate::error::Result;
 use parking_lot::Mutex;
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Once};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{io, thread};
 use tracing::{Dispatch, debug, dispatcher, warn};
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -17,7 +18,16 @@ const A_MOMENT: Duration = Duration::from_secs(1);
 
 pub struct Library {
     builder: Builder,
-    programs: HashMap<Variant, Arc<dyn Program>>,
+    programs: HashMap<Variant, Built>,
+}
+
+struct Built {
+    program: Arc<dyn Program>,
+    verdict: Verdict,
+    /// In the disk cache.
+    key: u128,
+    /// Of the driver's bytes, if it gave any.
+    code_hash: Option<u128>,
 }
 
 impl Library {
@@ -41,6 +51,23 @@ impl Library {
         Ok(())
     }
 
+    /// The variant must have been built.
+    pub fn verdict(&self, variant: &Variant) -> Verdict {
+        self.programs[variant].verdict
+    }
+
+    /// Keeps it for later starts too. The variant must have been built.
+    pub fn set_verdict(&mut self, variant: &Variant, verdict: Verdict) {
+        debug!("proof {verdict}: {variant}");
+        let built = self.programs.get_mut(variant).expect("only what has run gets a verdict");
+        if std::mem::replace(&mut built.verdict, verdict) != verdict
+            && let (Some(cache), Some(code_hash)) = (&self.builder.cache, built.code_hash)
+            && let Err(error) = cache.set_verdict(built.key, code_hash, verdict)
+        {
+            warn_of_unwritable(cache, &error);
+        }
+    }
+
     pub fn launches(&mut self, calls: Vec<Call>) -> Result<Vec<Launch>> {
         self.build(calls.iter())?;
         let launch = |call: Call| {
@@ -50,7 +77,7 @@ impl Library {
             // SAFETY: this is where the library trusts its planning, which no type can check. Whoever makes a call
             // takes its sizes, strides and grid from the same tensors as its spans, and `Memory::check` has found those
             // inside their buffers, with results outside imported ones. The simulated driver's guard pages test this.
-            unsafe { Launch::new(self.programs[&variant].clone(), arguments, groups, group_size, work) }
+            unsafe { Launch::new(self.programs[&variant].program.clone(), arguments, groups, group_size, work) }
         };
         Ok(calls.into_iter().map(launch).collect())
     }
@@ -69,7 +96,7 @@ struct Builder {
 }
 
 impl Builder {
-    fn build_all<'a>(&self, variants: HashSet<&'a Variant>) -> Vec<(&'a Variant, Result<Arc<dyn Program>>)> {
+    fn build_all<'a>(&self, variants: HashSet<&'a Variant>) -> Vec<(&'a Variant, Result<Built>)> {
         let helpers = thread::available_parallelism().map_or(1, usize::from).min(variants.len()) - 1;
         let (waiting, built) = (Mutex::new(variants.into_iter()), Mutex::new(Vec::new()));
         let log = dispatcher::get_default(Dispatch::clone);
@@ -97,7 +124,7 @@ impl Builder {
         built.into_inner()
     }
 
-    fn build(&self, variant: &Variant) -> Result<Arc<dyn Program>> {
+    fn build(&self, variant: &Variant) -> Result<Built> {
         let module = variant.kernel.module(variant.format, self.device.matrix_units);
         let module = module.expect("selection admits only formats that were built");
         let constants: Vec<_> = module.constant_ids.iter().map(|&id| (id, variant.constants[id as usize])).collect();
@@ -112,9 +139,10 @@ impl Builder {
         let inputs = format!("{identity} {code_hash:x} {constants:?} {group_size} {sub_group:?} {large_registers}");
         let key = xxh3_128(inputs.as_bytes());
 
-        let cached = self.cache.as_ref().and_then(|cache| cache.load(key));
-        if let Some(program) = cached.and_then(|native| self.gpu.build(name, Code::Native(&native)).ok()) {
-            return Ok(program);
+        if let Some(Binary { code, verdict }) = self.cache.as_ref().and_then(|cache| cache.load(key))
+            && let Ok(program) = self.gpu.build(name, Code::Native(&code))
+        {
+            return Ok(Built { program, verdict, key, code_hash: Some(xxh3_128(&code)) });
         }
         debug!("compiling {key:032x}: {variant}");
         let program = match self.device.dialect {
@@ -124,13 +152,18 @@ impl Builder {
             }
             Dialect::NvidiaSource => self.gpu.build(name, Code::Source(&module.nvidia_source(variant)))?,
         };
-        if let (Some(cache), Ok(native)) = (&self.cache, program.native_code())
-            && let Err(error) = cache.store(key, &native)
+        let native = program.native_code().ok();
+        if let (Some(cache), Some(code)) = (&self.cache, &native)
+            && let Err(error) = cache.store(key, code)
         {
-            static WARNED: Once = Once::new();
-            let folder = cache.folder.display();
-            WARNED.call_once(|| warn!("cannot keep compiled kernels in {folder}: {error}; set SYCL_CACHE_DIR"));
+            warn_of_unwritable(cache, &error);
         }
-        Ok(program)
+        Ok(Built { program, verdict: Verdict::Unproven, key, code_hash: native.as_deref().map(xxh3_128) })
     }
+}
+
+fn warn_of_unwritable(cache: &DiskCache, error: &io::Error) {
+    static WARNED: Once = Once::new();
+    let folder = cache.folder.display();
+    WARNED.call_once(|| warn!("cannot keep compiled kernels in {folder}: {error}; set SYCL_CACHE_DIR"));
 }

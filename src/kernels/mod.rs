@@ -11,6 +11,7 @@ pub mod stored;
 mod variant;
 
 pub use arguments::{Extent, Grid, MAX_ITEMS, MixedWeights, Region, Weights};
+pub use cache::Verdict;
 pub use call::{Call, Launcher, Tile};
 pub use chains::Chains;
 pub use library::Library;

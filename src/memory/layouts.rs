@@ -5,11 +5,12 @@
 
 use super::scratch::Area;
 use super::{Addresses, Memory, Scratch};
+use crate::config;
 use crate::driver::DeviceSpan;
 use crate::error::{Error, Result, if_room};
 use crate::ggml::{Location, Tensor};
 use crate::kernels::kernel::block::STRIP_ROWS;
-use crate::kernels::{Extent, Grid, Launcher, kernel};
+use crate::kernels::{Call, Extent, Grid, Launcher, kernel};
 use std::{collections::BTreeMap, ops::Range};
 use tracing::debug;
 
@@ -24,7 +25,7 @@ enum State {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Direction {
+pub(super) enum Direction {
     ToReordered,
     ToPlain,
 }
@@ -51,7 +52,7 @@ pub struct Layouts {
 }
 
 /// The rows of a contiguous tensor that reordering touches: its whole strips.
-fn rows_in_strips(tensor: &Tensor) -> u64 {
+pub(super) fn rows_in_strips(tensor: &Tensor) -> u64 {
     tensor.rows() / STRIP_ROWS * STRIP_ROWS
 }
 
@@ -59,6 +60,10 @@ impl Layouts {
     fn overlapping(&self, range: &Range<Location>) -> impl Iterator<Item = (Tensor, State)> {
         let before_end = self.tensors.range(..range.end).rev().map(|(_, entry)| *entry);
         before_end.take_while(|(tensor, _)| !range.is_empty() && tensor.range().end > range.start)
+    }
+
+    pub(super) fn reordered_in(&self, range: &Range<Location>) -> Vec<Tensor> {
+        self.overlapping(range).filter(|(_, state)| *state == State::Reordered).map(|(tensor, _)| tensor).collect()
     }
 
     fn has_any_in(&self, range: &Range<Location>) -> bool {
@@ -108,8 +113,7 @@ impl Memory {
         if matches!(purpose, Use::Overwrite | Use::Change) {
             self.check_writable(range)?;
         }
-        let reordered = self.layouts.overlapping(range).filter(|(_, state)| *state == State::Reordered);
-        for (tensor, _) in reordered.collect::<Vec<_>>() {
+        for tensor in self.layouts.reordered_in(range) {
             let is_covered = range.start <= tensor.location && tensor.range().end <= range.end;
             let is_replaced = purpose == Use::Overwrite && is_covered;
             if !is_replaced {
@@ -152,8 +156,9 @@ impl Memory {
         if buffer.is_imported {
             return Ok(());
         }
-        let state = match if_room(self.scratch(Scratch::Transfers, chunk_bytes(tensor)))? {
-            Some(scratch) => {
+        let state = match if_room(self.scratch_to_reorder(tensor))? {
+            Some(None) => State::StaysPlain,
+            Some(Some(scratch)) => {
                 debug!("reordering {tensor:?}");
                 self.change_layout(tensor, scratch, Direction::ToReordered)?;
                 State::Reordered
@@ -171,6 +176,16 @@ impl Memory {
         Ok(())
     }
 
+    /// Nothing if the kernels for its format compute wrongly.
+    fn scratch_to_reorder(&mut self, tensor: &Tensor) -> Result<Option<DeviceSpan>> {
+        // The proof comes second, so that it finds the scratch at its full size.
+        self.scratch(Scratch::Transfers, chunk_bytes(tensor))?;
+        if config::get().self_check && !self.prove_reordering(tensor)? {
+            return Ok(None);
+        }
+        self.scratch(Scratch::Transfers, chunk_bytes(tensor)).map(Some)
+    }
+
     /// Restoring cannot be skipped, so it makes do with one strip at a time, and with the staging slots' memory.
     fn room_to_restore(&mut self, tensor: &Tensor) -> Result<DeviceSpan> {
         if let Some(scratch) = if_room(self.scratch(Scratch::Transfers, chunk_bytes(tensor)))? {
@@ -182,13 +197,9 @@ impl Memory {
 
     /// The kernel cannot work in place, so each chunk of strips is first copied to `scratch`.
     fn change_layout(&mut self, tensor: &Tensor, scratch: DeviceSpan, direction: Direction) -> Result<()> {
-        let consts = kernel::ReorderConsts { format: tensor.kind, to_reordered: direction == Direction::ToReordered };
         let strips = self.raw(&tensor.range())?.part(0, rows_in_strips(tensor) * tensor.row_bytes());
         for (offset, chunk) in strips.chunks(scratch.size()) {
-            let n_strips = chunk.size() / (STRIP_ROWS * tensor.row_bytes());
-            let extent = Extent([STRIP_ROWS, tensor.blocks()[0], n_strips, 1]);
-            let arguments = kernel::Reorder { src: scratch, dst: chunk, extent };
-            let call = arguments.launch(consts, Grid::of_items(extent.count()));
+            let call = reorder_call(tensor, chunk, scratch, direction);
             match self.gpu.copy(scratch, chunk).and_then(|()| self.kernels.run(call)) {
                 Ok(()) => {}
                 Err(error) if offset == 0 => return Err(error),
@@ -197,6 +208,13 @@ impl Memory {
         }
         Ok(())
     }
+}
+
+/// Fills `dst` with strips that have this tensor's rows.
+pub(super) fn reorder_call(tensor: &Tensor, dst: DeviceSpan, src: DeviceSpan, direction: Direction) -> Call {
+    let consts = kernel::ReorderConsts { format: tensor.kind, to_reordered: direction == Direction::ToReordered };
+    let extent = Extent([STRIP_ROWS, tensor.blocks()[0], dst.size() / (STRIP_ROWS * tensor.row_bytes()), 1]);
+    kernel::Reorder { src, dst, extent }.launch(consts, Grid::of_items(extent.count()))
 }
 
 fn chunk_bytes(tensor: &Tensor) -> u64 {

@@ -8,7 +8,9 @@
 mod copiers;
 mod gains;
 mod layouts;
+mod peek;
 mod pool;
+mod reorder_proof;
 mod scratch;
 #[allow(unsafe_code)]
 mod staging;

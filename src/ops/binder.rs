@@ -38,6 +38,8 @@ pub struct Binder<'a> {
     pub(super) conversions: Conversions,
     /// The area that [`Self::quantized_output`] or [`Self::f16_output`] gave last.
     converted_result: Option<DeviceSpan>,
+    /// What [`Self::quantized_output`] took and gave last.
+    quantized_result: Option<(Tensor, DeviceSpan)>,
     scratch_ranges: Vec<Range<Location>>,
     /// The tensors whose address on the device is not where ggml has them, as in a copy of a mapped file.
     displaced: Vec<(DeviceSpan, Location)>,
@@ -64,6 +66,7 @@ impl<'a> Binder<'a> {
             written: Vec::new(),
             conversions: Conversions::new(),
             converted_result: None,
+            quantized_result: None,
             scratch_ranges: Vec::new(),
             displaced: Vec::new(),
             calls: Vec::new(),
@@ -72,6 +75,19 @@ impl<'a> Binder<'a> {
 
     pub fn into_calls(self) -> Vec<Call> {
         self.calls
+    }
+
+    pub fn calls(&self) -> &[Call] {
+        &self.calls
+    }
+
+    pub(super) fn calls_mut(&mut self) -> &mut [Call] {
+        &mut self.calls
+    }
+
+    /// The result that was last bound to be written in Q8_1 too, and where. Each is given once.
+    pub fn take_quantized_result(&mut self) -> Option<(Tensor, DeviceSpan)> {
+        self.quantized_result.take()
     }
 
     /// The tensor's bytes, in ggml's layout. Whether a launch reads or writes them is for its kernel to declare.
@@ -201,6 +217,7 @@ impl<'a> Binder<'a> {
         self.conversions.invalidate(&result.range());
         let (area, _) = self.quantized_area(result)?;
         self.converted_result = Some(area);
+        self.quantized_result = Some((*result, area));
         Ok(Some(area))
     }
 

@@ -14,6 +14,7 @@ mod conversions;
 mod copy;
 mod cost;
 mod elementwise;
+mod fallback;
 mod fusion;
 mod grid;
 mod matmul;
@@ -28,7 +29,8 @@ mod tests;
 mod train;
 
 pub use binder::Binder;
-pub use fusion::{RING_BYTES, schedule};
+pub use fallback::Fallback;
+pub use fusion::{RING_BYTES, Step, schedule};
 pub use settings::Settings;
 
 use crate::driver::DeviceSpan;

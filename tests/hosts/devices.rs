@@ -52,6 +52,25 @@ fn each_way_to_split_a_model_over_two_unequal_cards_matches_the_cpu() {
 }
 
 #[test]
+fn thirty_two_layers_with_split_rows_are_planned_once_and_then_replayed() {
+    let model = SmallModel::with_layers(32, 0);
+    let generate = |tokens: usize| {
+        // Without proofs, no plan waits for a better input.
+        let run = debugging("sim:bmg,bmg").with(["GGML_SYCL_SELF_CHECK=0", "llama-completion", "-m", &model.path]);
+        let options =
+            format!("-p Once -n {tokens} -sm row -ngl 99 -c 256 --ignore-eos -no-cnv --no-warmup -fit off -v");
+        let outcome = run.with(options.split(' ')).succeeds();
+        assert_both_worked_apart(&outcome);
+        (outcome.log().plans().len(), outcome.log().replays().len())
+    };
+    let ((early_plans, early_replays), (plans, replays)) = (generate(4), generate(7));
+    println!("{plans} plans, {early_replays} and then {replays} replays");
+    assert_eq!(plans, early_plans);
+    // Each of a layer's seven matmuls is a graph on either card.
+    assert!(replays - early_replays > 3 * 32 * 2 * 7);
+}
+
+#[test]
 fn split_matrices_take_any_input_and_any_access() {
     for host in [OLDEST, NEWEST] {
         let program = c_program("split", host, &[]);

@@ -57,7 +57,7 @@ fn a_device_that_falls_silent_under_a_full_backlog_is_given_up_in_time() {
 fn a_generated_token_is_one_list_even_with_a_large_model_on_a_small_chip() {
     let generating = |tokens: &str| {
         let bench = ["llama-bench", "-m", &model("smol-q4_0.gguf"), "-p", "0", "-r", "1", "--no-warmup", "-n", tokens];
-        on("sim:tgllp", DEBIAN).with(bench).succeeds().sim().submissions()
+        on("sim:tgllp", DEBIAN).with(["GGML_SYCL_SELF_CHECK=0"]).with(bench).succeeds().sim().submissions()
     };
     assert_eq!(generating("5") - generating("3"), 2 * 3, "a token's inputs, its graph and its logits");
 

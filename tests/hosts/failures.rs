@@ -110,6 +110,8 @@ fn failing_any_call_gives_the_right_answer_or_a_report() {
 
 /// A setting that fails one of the last submissions, during decode.
 fn late(toy: &Toy, fault: &str) -> String {
+    // The first run may have proofs to make, which take submissions of their own.
+    toy.is_right("sim:bmg", &[]);
     let submissions = toy.is_right("sim:bmg", &[]).sim().submissions();
     format!("ZE_SIM_FAIL=zeCommandQueueExecuteCommandLists:{}:{fault}", submissions - 3)
 }

@@ -24,7 +24,7 @@ fn assert_both_layouts_were_read(outcome: &Outcome, kind: &str, prefill_kernel: 
     let count = |weights: Vec<Tensor>| weights.iter().filter(|weight| weight.kind == kind).count() as u64;
     let (reordered, restored) = (count(outcome.log().reordered()), count(outcome.log().restored()));
     assert!(reordered >= 20 && restored >= 20, "{kind} was reordered {reordered} and restored {restored} times");
-    assert_eq!(outcome.sim().launches_of("reorder"), reordered + restored);
+    assert_eq!(outcome.sim().launches_of("reorder"), reordered + restored + outcome.log().reorders_for_proofs());
 
     for kernel in ["mul_mat_vec_q", prefill_kernel] {
         let launches = outcome.log().launches_in(kernel, kind);

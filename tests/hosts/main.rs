@@ -23,6 +23,7 @@ mod plans;
 mod planted_faults;
 mod prefill;
 mod process;
+mod proofs;
 mod results;
 mod servers;
 mod small_models;

@@ -83,7 +83,7 @@ fn assert_each_weight_changed_once(outcome: &Outcome, weights: usize) {
     assert_eq!((reordered.len(), reordered.iter().collect::<HashSet<_>>().len()), (weights, weights));
     assert_eq!(outcome.log().restored(), []);
     // The embeddings take two launches, being larger than the scratch that reordering uses.
-    assert_eq!(outcome.sim().launches_of("reorder"), weights as u64 + 1);
+    assert_eq!(outcome.sim().launches_of("reorder"), weights as u64 + 1 + outcome.log().reorders_for_proofs());
 }
 
 #[test]

@@ -120,11 +120,10 @@ fn smollm2_matches_the_cpu_on_each_chip() {
 }
 
 #[test]
-fn matrix_units_that_compute_wrongly_or_nothing_are_turned_off() {
+fn matrix_units_that_compute_wrongly_or_nothing_are_not_used() {
     for (chip, fault) in [("bmg", "ZE_SIM_MATRIX=wrong"), ("dg2", "ZE_SIM_MATRIX=none")] {
         let outcome = check_prefill(chip, &[fault], false);
-        let warnings = outcome.log().messages_with("the matrix units are turned off");
-        assert!(matches!(warnings[..], [warning] if warning.contains(" computed ")), "{warnings:?}");
+        assert!(outcome.log().says("slower kernels replace what computes wrongly"));
     }
 }
 

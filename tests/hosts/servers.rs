@@ -213,7 +213,9 @@ fn llama_server_ends_with_its_device_and_sends_nothing_made_up() {
         (&embedder, "--embeddings", "/embedding", json!({"content": "Hello"})),
     ] {
         let start = |rule: &str| {
-            let run = on("sim:mtl", DEBIAN).with([&format!("ZE_SIM_FAIL={rule}"), "llama-server", "-m", model]);
+            // Proofs would add submissions to the first start only.
+            let settings = ["GGML_SYCL_SELF_CHECK=0", &format!("ZE_SIM_FAIL={rule}")];
+            let run = on("sim:mtl", DEBIAN).with(settings).with(["llama-server", "-m", model]);
             let mut server =
                 Server::start(run.with(format!("-ngl 99 -fit off -np 1 --no-warmup {options}").split(' ')));
             server.await_until(|server| server.curl("/health").output().unwrap().status.success());

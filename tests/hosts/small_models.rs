@@ -40,7 +40,10 @@ pub struct SmallModel {
 
 impl SmallModel {
     pub fn new(experts: u64) -> Self {
-        let layers = if is_long() && experts == 0 { 30 } else { 4 };
+        Self::with_layers(if is_long() && experts == 0 { 30 } else { 4 }, experts)
+    }
+
+    pub fn with_layers(layers: u64, experts: u64) -> Self {
         let name = format!("smol-{layers}-layers-{experts}-experts");
         let path = made_once(&format!("{name}.gguf"), |path| {
             let arguments = [&model("smol-q8_0.gguf"), path, &layers.to_string(), &experts.to_string()];

@@ -135,6 +135,14 @@ impl<'a> Log<'a> {
         lines.map(|(_, variant)| Variant::parse(variant)).collect()
     }
 
+    /// The variant of each proof that ended like this: `passed`, `failed` or `inconclusive`.
+    #[track_caller]
+    pub fn proofs(self, verdict: &str) -> Vec<Variant> {
+        assert_library_can_say(&format!("\"{verdict}\""));
+        let lines = self.events("proof").into_iter().filter_map(|line| line.split_once(": "));
+        lines.filter(|(own, _)| *own == verdict).map(|(_, variant)| Variant::parse(variant)).collect()
+    }
+
     #[track_caller]
     pub fn plans(self) -> Vec<Plan> {
         let plan = |line| Plan { nodes: first_number(line) as u64, launches: number_after(line, " nodes as ") as u64 };
@@ -178,6 +186,13 @@ impl<'a> Log<'a> {
     #[track_caller]
     pub fn restored(self) -> Vec<Tensor> {
         self.events("restoring").into_iter().map(Tensor::parse).collect()
+    }
+
+    /// The launches of `reorder` that changed no weight: those of its own proofs, and those that read weights for others.
+    #[track_caller]
+    pub fn reorders_for_proofs(self) -> u64 {
+        let round_trips = self.proofs("passed").into_iter().filter(|variant| variant.is("reorder"));
+        (round_trips.count() + self.events("peeking").len()) as u64
     }
 
     /// The entries of the tuning file that launches took, written as they are there.

@@ -40,7 +40,8 @@ pub trait Run {
     /// Asserts nothing, so the program may also have been killed by a signal.
     fn outcome(&mut self) -> Outcome;
 
-    /// Asserts that it exits with 0. On the simulated driver, also asserts that there was no violation and no leak.
+    /// Asserts that it exits with 0, and that no kernel failed its proof unless it was made to.
+    /// On the simulated driver, also asserts that there was no violation and no leak.
     fn succeeds(&mut self) -> Outcome;
 
     /// Asserts that it exits with an error, and does not crash.
@@ -84,6 +85,10 @@ impl Run for Command {
     fn succeeds(&mut self) -> Outcome {
         let outcome = self.outcome();
         assert!(outcome.status.success(), "{self:.300?}: {}", outcome.summary());
+        // A wrong kernel would otherwise hide behind its fallback.
+        if !has_wrong_kernels(self) {
+            assert_eq!(outcome.log().messages_with(" computes wrongly"), [""; 0], "{self:.300?}");
+        }
         if is_simulated(self) {
             let (violations, leaks) = (outcome.sim().get("violations"), outcome.sim().get("leaks"));
             assert!(violations == 0 && leaks == 0, "{:#?}", outcome.log().simulator_messages());
@@ -104,6 +109,13 @@ impl Run for Command {
         assert_eq!(outcome.status.code(), Some(code), "{self:?}\n{}", outcome.text());
         outcome.text()
     }
+}
+
+fn has_wrong_kernels(command: &Command) -> bool {
+    let settings = command.get_args().chain(command.get_envs().map(|(name, _)| name));
+    settings
+        .filter_map(OsStr::to_str)
+        .any(|word| word.starts_with("ZE_SIM_WRONG_") || word.starts_with("ZE_SIM_MATRIX"))
 }
 
 fn is_simulated(command: &Command) -> bool {

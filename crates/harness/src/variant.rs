@@ -28,6 +28,10 @@ impl Variant {
         variant
     }
 
+    pub fn kernel(&self) -> &str {
+        &self.kernel
+    }
+
     /// The kernel and the format, which is "float" if there is none.
     pub fn module(&self) -> String {
         format!("{} {}", self.kernel, self.format.as_deref().unwrap_or("float"))

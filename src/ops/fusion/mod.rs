@@ -15,13 +15,13 @@ mod tests;
 pub use flow::RING_BYTES;
 
 use super::conversions::Converted;
-use super::{Binder, Operation, Settings, select};
+use super::{Binder, Fallback, Operation, Settings, select};
 use crate::driver::DeviceProfile;
 use crate::error::{Error, Result};
 use crate::ggml::{Location, Node, Tensor};
 use crate::memory::Addresses;
 use flow::Flow;
-use footprint::Footprint;
+use footprint::{Access, Footprint};
 use std::ops::Range;
 
 /// One operation, which computes one node or several fused ones.
@@ -36,11 +36,22 @@ pub struct Step {
 }
 
 impl Step {
-    fn of_node(index: usize, node: &Node, settings: &Settings) -> Result<Self> {
+    fn of_node(index: usize, node: &Node, fallback: Fallback, settings: &Settings) -> Result<Self> {
         // Behind RPC nobody has asked `supports_op`.
         let operation =
             select(node, settings).map_err(|reason| Error::Invalid(format!("cannot compute {node}: {reason}")))?;
+        let operation = fallback.apply(operation);
         Ok(Self { operation, nodes: vec![index], footprint: None, wanted: Vec::new() })
+    }
+
+    pub fn nodes(&self) -> &[usize] {
+        &self.nodes
+    }
+
+    /// Whether it writes all of this result of one of its nodes to memory.
+    pub fn stores(&self, result: &Tensor) -> bool {
+        let Some(footprint) = &self.footprint else { return true };
+        footprint.writes.iter().any(|write| write.covers(&Access::of(result)))
     }
 
     pub fn bind(&self, binder: &mut Binder) -> Result<()> {
@@ -76,22 +87,23 @@ struct Schedule<'a> {
     memory: &'a mut dyn Addresses,
 }
 
-/// The steps that compute a graph. `ring` is memory for small results; without it, less can be fused.
+/// The steps that compute a graph. `ring` is memory for small results; without it, less can be fused. The results that
+/// move there get their new addresses in `graph`. `fallbacks` is by node, and may be shorter.
 pub fn schedule(
-    graph: &[Node],
+    graph: &mut [Node],
+    fallbacks: &[Fallback],
     settings: &Settings,
     device: DeviceProfile,
     memory: &mut dyn Addresses,
     ring: Option<&Range<Location>>,
 ) -> Result<Vec<Step>> {
     let flow = Flow::of(graph);
-    let mut graph = graph.to_vec();
     if let Some(ring) = ring {
-        flow.move_results_to_ring(&mut graph, ring);
+        flow.move_results_to_ring(graph, ring);
     }
     let mut steps = Vec::with_capacity(graph.len());
     for (index, node) in graph.iter().enumerate() {
-        steps.push(Step::of_node(index, node, settings)?);
+        steps.push(Step::of_node(index, node, fallbacks.get(index).copied().unwrap_or_default(), settings)?);
     }
     if !settings.fusion || graph.len() == 1 {
         return Ok(steps);
@@ -102,7 +114,7 @@ pub fn schedule(
         step.footprint = Some(Footprint::of_node(&step.operation, memory, device)?);
     }
     let (steps, positions) = (steps.into_iter().map(Some).collect(), (0..graph.len()).collect());
-    let mut schedule = Schedule { graph: &graph, flow, steps, positions, device, memory };
+    let mut schedule = Schedule { graph, flow, steps, positions, device, memory };
     rules::apply_all(&mut schedule);
     schedule.note_converted_sources();
     Ok(schedule.steps.into_iter().flatten().collect())

@@ -53,7 +53,8 @@ fn a_sound_device_passes_beside_a_hosts_own_backend_that_crashes() {
 
 #[test]
 fn wrong_results_are_reported() {
-    let wrong = "elementwise,mul_mat_q,mul_mat_vec_q,mul_mat_xmx";
+    // A wrong matmul is replaced, so it takes the norms to spoil the perplexity.
+    let wrong = "elementwise,norm,norm_resident,mul_mat_xmx";
     let report = qualify(|run| run.args(["--ops", "SQR,SUM_ROWS"]).env("ZE_SIM_WRONG_KERNEL", wrong), 1);
     assert_has_all(
         &report,

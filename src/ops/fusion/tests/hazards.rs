@@ -128,7 +128,7 @@ fn members_that_lie_far_apart_do_not_fuse() {
 #[test]
 fn a_step_that_writes_what_it_has_not_declared_fails() {
     let nodes = [node("SQR", row(2), &[row(1)]), node("SQR", row(4), &[row(1)])];
-    let mut steps = schedule(&nodes, &SETTINGS, B580, &mut Imagined, None).unwrap();
+    let mut steps = schedule(&mut nodes.to_vec(), &[], &SETTINGS, B580, &mut Imagined, None).unwrap();
     steps[0].footprint = steps[1].footprint.take();
     let error = steps[0].bind(&mut Binder::new(&mut Imagined, B580)).unwrap_err();
     assert!(error.to_string().contains("0x8000000..0x8000100, which it has not declared"), "{error}");

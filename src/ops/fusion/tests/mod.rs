@@ -79,7 +79,7 @@ impl Builder {
     fn calls_on(&self, device: DeviceProfile, ring: Option<&Range<Location>>) -> Vec<Call> {
         let mut graph = self.clone();
         graph.add_into("SQR", row(15), &[row(15)]);
-        let steps = schedule(&graph.nodes, &SETTINGS, device, &mut Imagined, ring).unwrap();
+        let steps = schedule(&mut graph.nodes.clone(), &[], &SETTINGS, device, &mut Imagined, ring).unwrap();
         let mut memory = Imagined;
         let mut binder = Binder::new(&mut memory, device);
         steps.iter().for_each(|step| step.bind(&mut binder).unwrap());

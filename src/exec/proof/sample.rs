@@ -1,0 +1,207 @@
+//! Some elements of a step's results as the CPU computes them, and their comparison with the device's.
+
+use crate::driver::DeviceSpan;
+use crate::error::Result;
+use crate::exec::binding::{Binding, BoundStep};
+use crate::exec::reference::{Arithmetic, Coordinates, Estimate, Inputs, Reference, coordinates_of};
+use crate::ggml::{Node, Tensor};
+use crate::kernels::Kernel;
+use crate::kernels::kernel::q8_1::{Q8_1_BYTES, Q8_1_VALUES};
+use crate::memory::Memory;
+
+/// Of each result. A smaller one is compared whole.
+const MAX_ELEMENTS: usize = 2048;
+const MIN_ELEMENTS_IN_A_COLUMN: usize = 16;
+/// In the units of [`Inputs::cost`], for all of a step's results. Beyond it no further column is begun.
+const BUDGET: u64 = 32 << 20;
+/// The rows of a long column that are candidates: those of the first tile, of the last, and some strips between.
+const FIRST_ROWS: u64 = 128;
+const LAST_ROWS: u64 = 64;
+const MIDDLE_STRIPS: u64 = 4;
+const STRIP_ROWS: u64 = 16;
+
+/// Four of these are -1.7e38, which shows in a result that the kernel has skipped.
+const POISON: u8 = 0xfe;
+/// An error of this share of a result's largest element is harmless, and covers what underflows after a common gain.
+const NEGLIGIBLE: f64 = 1e-6;
+/// An input proves a step if at least one in so many elements of a result would show a wrong product.
+const TELLING_ONE_IN: usize = 8;
+
+pub enum Finding {
+    Right,
+    /// No element is wrong, but too few could have been: the input is zero, masked or not finite, or a chain hides the
+    /// product.
+    Inconclusive,
+    /// With the first wrong element, in words.
+    Wrong(String),
+}
+
+pub struct Sample {
+    results: Vec<Expected>,
+}
+
+struct Expected {
+    op: &'static str,
+    tensor: Tensor,
+    /// Where the step also writes it in Q8_1.
+    quantized: Option<DeviceSpan>,
+    elements: Vec<(Coordinates, Estimate)>,
+}
+
+fn candidate_rows(n_rows: u64) -> Vec<u64> {
+    if n_rows <= FIRST_ROWS + MIDDLE_STRIPS * STRIP_ROWS + LAST_ROWS {
+        return (0..n_rows).rev().collect();
+    }
+    let mut rows: Vec<_> = (0..FIRST_ROWS).collect();
+    let strips_between = (n_rows - FIRST_ROWS - LAST_ROWS) / STRIP_ROWS;
+    for index in 0..MIDDLE_STRIPS {
+        let first = FIRST_ROWS + strips_between * (2 * index + 1) / (2 * MIDDLE_STRIPS) * STRIP_ROWS;
+        rows.extend(first..first + STRIP_ROWS);
+    }
+    rows.extend(n_rows - LAST_ROWS..n_rows);
+    rows.reverse();
+    rows
+}
+
+/// The elements to compare, column by column, in an order in which any first few are spread well. A wrong variant is
+/// wrong at some places of every tile, or in the tiles at an edge, so it begins with the last element.
+fn columns_to_compare(shape: [u64; 4]) -> Vec<Vec<Coordinates>> {
+    let n_columns = shape[1] * shape[2] * shape[3];
+    let is_small = shape[0] * n_columns <= MAX_ELEMENTS as u64;
+    let rows = if is_small { (0..shape[0]).rev().collect() } else { candidate_rows(shape[0]) };
+    let in_a_column = (MAX_ELEMENTS / n_columns as usize).max(MIN_ELEMENTS_IN_A_COLUMN).min(rows.len());
+    // This prime exceeds every dimension, so its multiples reach every column before they repeat.
+    const PRIME: u64 = 2_654_435_761;
+
+    let mut columns = Vec::new();
+    for turn in 0..(MAX_ELEMENTS / in_a_column).min(n_columns as usize) {
+        let column = n_columns - 1 - turn as u64 * PRIME % n_columns;
+        let first = coordinates_of(column * shape[0], shape);
+        let row = |index: usize| rows[(index * rows.len() / in_a_column + turn) % rows.len()];
+        columns.push((0..in_a_column).map(|index| [row(index), first[1], first[2], first[3]]).collect());
+    }
+    columns
+}
+
+impl Sample {
+    /// All steps before this one must be queued, and this one not yet, since it may overwrite its sources.
+    pub fn before(step: &BoundStep, binding: &Binding, memory: &mut Memory) -> Result<Self> {
+        let nodes: Vec<&Node> = step.step.nodes().iter().map(|node| &binding.nodes[*node]).collect();
+        let stored: Vec<_> = (0..nodes.len()).filter(|index| step.step.stores(&nodes[*index].result)).collect();
+        let calls = binding.calls_of(step);
+        let arithmetic = Arithmetic {
+            uses_matrix_units: calls.iter().any(|call| call.variant.kernel.uses_matrix_units()),
+            heeds_hadamard_hint: calls.iter().any(|call| call.variant.kernel == Kernel::Hadamard),
+        };
+
+        let mut read = |range| memory.peek(range);
+        let mut reference = Reference::new(&nodes, arithmetic, Inputs::new(&mut read));
+        let mut results = Vec::new();
+        for &index in &stored {
+            let Node { op, result: tensor, .. } = *nodes[index];
+            let (limit, mut elements) = (reference.inputs.cost + BUDGET / stored.len() as u64, Vec::new());
+            for column in columns_to_compare(tensor.shape) {
+                for at in column {
+                    elements.push((at, reference.result(index, at)?));
+                }
+                if reference.inputs.cost > limit {
+                    break;
+                }
+            }
+            let quantized = step.quantized.filter(|(own, _)| own.has_same_elements(&tensor)).map(|(_, area)| area);
+            results.push(Expected { op, tensor, quantized, elements });
+        }
+
+        // An earlier run may have left the right values where a kernel writes none.
+        let sources: Vec<_> = reference.sources_in_memory().collect();
+        for Expected { tensor, .. } in &results {
+            if tensor.is_contiguous() && !sources.iter().any(|source| source.overlaps(tensor)) {
+                memory.fill(tensor.range(), POISON)?;
+            }
+        }
+        Ok(Self { results })
+    }
+
+    /// The step must be queued, and no later one.
+    pub fn compare(self, memory: &mut Memory) -> Result<Finding> {
+        let mut finding = Finding::Inconclusive;
+        for expected in &self.results {
+            let mut read = |range| memory.peek(range);
+            let mut inputs = Inputs::new(&mut read);
+            let computed = expected.elements.iter().map(|(at, _)| inputs.element(&expected.tensor, *at));
+            let computed: Vec<_> = computed.collect::<Result<_>>()?;
+
+            match expected.compare(&computed) {
+                wrong @ Finding::Wrong(_) => return Ok(wrong),
+                Finding::Right => finding = Finding::Right,
+                Finding::Inconclusive => {}
+            }
+            if let Some(evidence) = expected.find_wrong_q8_1(&computed, memory)? {
+                return Ok(Finding::Wrong(evidence));
+            }
+        }
+        Ok(finding)
+    }
+}
+
+impl Expected {
+    fn compare(&self, computed: &[f64]) -> Finding {
+        let known = self.elements.iter().map(|(_, estimate)| estimate).filter(|estimate| estimate.is_known());
+        let negligible = NEGLIGIBLE * known.map(|estimate| estimate.value.abs()).fold(0.0, f64::max);
+        let mut telling = 0;
+        for ((at, estimate), value) in self.elements.iter().zip(computed) {
+            let estimate = estimate.widened(negligible);
+            if !estimate.allows(*value) {
+                let (op, value, expected) = (self.op, *value as f32, estimate.value as f32);
+                return Finding::Wrong(format!("{value:?} instead of {expected:?} at {at:?} of {op}"));
+            }
+            telling += usize::from(!estimate.allows(estimate.without_products));
+        }
+        if telling * TELLING_ONE_IN >= computed.len() { Finding::Right } else { Finding::Inconclusive }
+    }
+
+    /// The next matmul reads only the quantized form, and would take the blame for it, or not notice if it is proven.
+    /// `spirv/quant/q8_1.h` has the layout.
+    fn find_wrong_q8_1(&self, computed: &[f64], memory: &mut Memory) -> Result<Option<String>> {
+        const MAX_BYTES: u64 = 4 << 20;
+        let Some(area) = self.quantized else { return Ok(None) };
+        let blocks = memory.download(area.part(0, area.size().min(MAX_BYTES)))?;
+        for ((at, _), value) in self.elements.iter().zip(computed) {
+            let index = (0..4).map(|d| at[d] * self.tensor.strides[d]).sum::<u64>() / 4;
+            let Some(block) = blocks.chunks_exact(Q8_1_BYTES as usize).nth((index / Q8_1_VALUES) as usize) else {
+                continue;
+            };
+            let (quants, factors) = block.split_at(Q8_1_VALUES as usize);
+            let [scale, sum, low_sum, high_sum] = bytemuck::pod_read_unaligned::<[f32; 4]>(factors).map(f64::from);
+            let dequantized = |quants: &[u8]| scale * quants.iter().map(|quant| f64::from(*quant as i8)).sum::<f64>();
+            let own = dequantized(&quants[(index % Q8_1_VALUES) as usize..][..1]);
+            let (low, high) = quants.split_at(quants.len() / 2);
+            let pairs =
+                [(own, *value), (sum, dequantized(quants)), (low_sum, dequantized(low)), (high_sum, dequantized(high))];
+            // A block with a value that is not finite has no scale to compare by, and fails none of these.
+            if pairs.iter().any(|(stored, exact)| (stored - exact).abs() > 0.6 * scale + 1e-30) && scale.abs() < 1e34 {
+                return Ok(Some(format!("a wrong block of Q8_1 at {at:?} of {}", self.op)));
+            }
+        }
+        Ok(None)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::collections::HashSet;
+
+    #[test]
+    fn a_small_result_is_compared_whole_and_a_large_one_at_every_row_and_column_of_a_tile() {
+        for shape in [[1, 1, 1, 1], [576, 1, 1, 1], [7, 5, 3, 2], [1, 2048, 1, 1]] {
+            let elements: HashSet<_> = columns_to_compare(shape).into_iter().flatten().collect();
+            assert_eq!(elements.len() as u64, shape.iter().product::<u64>(), "{shape:?}");
+        }
+        let elements = columns_to_compare([4099, 512, 1, 1]).concat();
+        assert!(elements.len() == MAX_ELEMENTS && elements[0] == [4098, 511, 0, 0]);
+        for dimension in 0..2 {
+            assert_eq!(elements.iter().map(|at| at[dimension] % 128).collect::<HashSet<_>>().len(), 128);
+        }
+    }
+}
