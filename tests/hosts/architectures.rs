@@ -1,6 +1,7 @@
 //! llama.cpp's architectures, and the graphs of its other tools, with no node declined.
 
 mod outputs;
+mod rollback;
 mod tools;
 
 use harness::{DEBIAN, NEWEST, Outcome, Run, on};

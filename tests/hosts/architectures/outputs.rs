@@ -9,7 +9,7 @@ pub struct Outputs {
     program: String,
 }
 
-fn vectors(outcome: &Outcome) -> Vectors {
+pub fn vectors(outcome: &Outcome) -> Vectors {
     outcome.stdout.lines().map(|line| line.split(' ').map(|value| value.parse().unwrap()).collect()).collect()
 }
 
