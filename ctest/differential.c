@@ -4,12 +4,16 @@
 // graph runs with three sets of inputs, by when it is being replayed, and in three ways: whole, through a scheduler whose
 // callback stops to read nodes, and split between the device and the CPU.
 //
-// usage: differential FIRST_SEED COUNT
+// usage: differential FIRST_SEED COUNT [PIECE...]   random graphs of those pieces, or of all
+//        differential each [PIECE...]               each piece alone and whole, in decode and in prefill
+#include "differential/inputs.h"
 #include "differential/pieces.h"
 
 typedef enum { REFERENCE, WHOLE, WITH_CALLBACK, SPLIT, WAYS } Way;
 static const char *const WAY_NAMES[] = {"on the CPU", "whole", "with a callback", "split with the CPU"};
 enum { RUNS = 3 };
+// The styles of a piece, for each number of tokens. After so many seeds, all pieces get new ones.
+enum { STYLES = 2, SEEDS_PER_STYLES = 10000 };
 
 // The bound on the normalized squared error. Each quantized matmul adds about 1e-4 on the CPU and a graph has dozens,
 // while a step that reads or writes the wrong bytes gives about 1.
@@ -20,19 +24,33 @@ static Weights device_weights, cpu_weights;
 static ggml_gallocr_t allocators[WAYS];
 static ggml_backend_sched_t schedulers[WAYS];
 static Graph graphs[WAYS];
+static Way way_count = WAYS;
+static int run_count = RUNS;
+// The indices of the pieces to draw from.
+static size_t kinds[COUNT(PIECES)], kind_count;
 
 static char failure[256];
 static double largest_error;
 static long compared, device_nodes;
+static int passed, failed;
+
+static uint64_t style_of(size_t kind, int tokens, uint64_t number) {
+    uint64_t style = number * (MOST_TOKENS + 1) + tokens;
+    for (const char *letter = PIECES[kind].name; *letter; letter++) style = scrambled(style) + *letter;
+    return scrambled(style);
+}
 
 static Recipe random_recipe(uint64_t seed) {
     reseed(seed);
     // Fusion keeps small results in a ring buffer. The widest values do not fit it from 33 tokens on, and those of
     // eight experts from 5 tokens on.
-    Recipe recipe = {.seed = seed, .tokens = ONE_OF(1, 1, 5, 5, 12, 40, 40)};
-    recipe.width = ONE_OF(NARROW, NARROW, WIDE);
-    recipe.count = 3 + below(recipe.tokens > 12 ? 7 : MOST_PIECES - 2);
+    Recipe recipe = {.seed = seed, .tokens = ONE_OF(1, 1, 1, 6, 6, 12, MOST_TOKENS)};
+    recipe.sequences = recipe.tokens == 1 || one_in(2) ? 1 : recipe.tokens == MOST_TOKENS ? 2 : ONE_OF(2, 3, 6);
+    recipe.has_joins = one_in(16);
+    recipe.count = 3 + below(recipe.tokens > 12 ? 4 : MOST_PIECES - 2);
     for (int i = 0; i < recipe.count; i++) {
+        const size_t kind = recipe.pieces[i].kind = kinds[below(kind_count)];
+        recipe.pieces[i].style = style_of(kind, recipe.tokens, seed / SEEDS_PER_STYLES * STYLES + below(STYLES));
         recipe.pieces[i].seed = seed * MOST_PIECES + i + 0x5eed00000000u;
         recipe.pieces[i].is_watched = one_in(4);
         recipe.pieces[i].is_reordered = one_in(2);
@@ -53,24 +71,35 @@ static bool is_overwritten(const Graph *g, Tensor node) {
     return false;
 }
 
-static bool is_comparable(const Graph *g, Tensor node) {
-    return node->op != GGML_OP_NONE && node->type == GGML_TYPE_F32 && ggml_is_contiguous(node) && !is_overwritten(g, node);
+// With fewer tokens than snapshots, a recurrence leaves the end of its result unwritten.
+static bool has_unwritten_end(const Graph *g, Tensor node) {
+    const bool has_snapshots = node->op == GGML_OP_GATED_DELTA_NET || node->op == GGML_OP_SSM_SCAN;
+    return has_snapshots && node->op_params[0] > g->recipe->tokens / g->recipe->sequences;
 }
 
-// A random one of the latest tensors.
-static Tensor recent_tensor(Graph *g) {
-    Tensor all[MOST_TENSORS];
+static bool is_comparable(const Graph *g, Tensor node) {
+    const bool is_computed = node->op != GGML_OP_NONE && !ggml_is_empty(node) && !has_unwritten_end(g, node);
+    return is_computed && node->type == GGML_TYPE_F32 && ggml_is_contiguous(node) && !is_overwritten(g, node);
+}
+
+static int tensor_count(const Graph *g) {
     int count = 0;
-    for (Tensor t = ggml_get_first_tensor(g->c); t; t = ggml_get_next_tensor(g->c, t)) all[count++] = t;
-    return all[count - 1 - below(count < 12 ? count : 12)];
+    for (Tensor t = ggml_get_first_tensor(g->c); t; t = ggml_get_next_tensor(g->c, t)) count++;
+    return count;
+}
+
+// A random one of the tensors from number `first` on.
+static Tensor tensor_since(Graph *g, int first) {
+    Tensor tensor = ggml_get_first_tensor(g->c);
+    for (int skipped = first + below(tensor_count(g) - first); skipped > 0; skipped--) tensor = ggml_get_next_tensor(g->c, tensor);
+    return tensor;
 }
 
 // Makes a result in the middle of a piece an output, or gives it one more reader.
-static void watch(Graph *g) {
-    Tensor node = recent_tensor(g);
+static void watch(Graph *g, Tensor node) {
     if (node->view_src || !is_comparable(g, node)) return;
     for (int v = 0; v < g->value_count; v++) g->is_read[v] |= g->values[v] == node;
-    if (one_in(2)) node = ggml_scale(g->c, node, 2);
+    if (one_in(2)) node = fenced(g, node);
     ggml_set_output(node);
     compare_later(g, node);
 }
@@ -81,14 +110,15 @@ static void build(Graph *g, const Recipe *recipe, Weights *weights) {
     g->nodes = ggml_new_graph(g->c);
     for (int i = 0; i < recipe->count; i++) {
         if (recipe->pieces[i].is_left_out) continue;
-        const int first_value = g->value_count, first_output = g->output_count;
+        const int first_value = g->value_count, first_output = g->output_count, first_tensor = tensor_count(g);
         reseed(recipe->pieces[i].seed);
-        PIECES[random_piece()].build(g);
-        if (recipe->pieces[i].is_watched) watch(g);
+        g->style_state = recipe->pieces[i].style;
+        PIECES[recipe->pieces[i].kind].build(g);
+        if (recipe->pieces[i].is_watched) watch(g, tensor_since(g, first_tensor));
         // Most pieces enter the graph in their turn. The rest wait for a reader, so they interleave with later ones.
         reseed(~recipe->pieces[i].seed);
         if (recipe->pieces[i].is_reordered && one_in(2)) {
-            Tensor early = recent_tensor(g);
+            Tensor early = tensor_since(g, first_tensor);
             if (early->op != GGML_OP_NONE) emit(g, early);
             continue;
         }
@@ -99,10 +129,13 @@ static void build(Graph *g, const Recipe *recipe, Weights *weights) {
     reseed(recipe->seed);
     for (int v = 0; v < g->value_count; v++) {
         if (g->is_read[v]) continue;
-        if (one_in(2)) ggml_set_output(g->values[v]);
+        // A cast is its own source, so the allocator takes it for read and frees it.
+        if (one_in(2) || g->values[v]->op == GGML_OP_CPY) ggml_set_output(g->values[v]);
         compare_later(g, g->values[v]);
     }
     for (int o = 0; o < g->output_count; o++) emit(g, g->outputs[o]);
+    // The sources of a graph's last node never fuse away.
+    if (recipe->count == 1 || one_in(2)) emit(g, fenced(g, row(g, HEAD)));
     g->kept_buffer = ggml_backend_alloc_ctx_tensors(g->kept, weights->backend);
 }
 
@@ -120,13 +153,18 @@ static float *floats_of(Tensor tensor) {
 static void compare(Way way, Tensor ours, Tensor reference) {
     float *a = floats_of(ours), *b = floats_of(reference);
     const int64_t count = ggml_nelements(ours), length = ours->ne[0] < HEAD ? count : ours->ne[0];
+    // Routing sets the scores of some experts to -Inf.
+    for (int64_t i = 0; i < count; i++) {
+        if (a[i] == -INFINITY && b[i] == -INFINITY) a[i] = b[i] = 0;
+    }
     double mean_size = 0, worst = 0;
     for (int64_t i = 0; i < count; i++) mean_size += (double)b[i] * b[i] * length / count;
-    CHECK(isfinite(mean_size) && mean_size > 0);
+    CHECK(isfinite(mean_size));
     for (int64_t first = 0; first < count && !isnan(worst); first += length) {
         double error = 0, size = 0;
         for (int64_t i = first; i < first + length; i++) error += (double)(a[i] - b[i]) * (a[i] - b[i]), size += (double)b[i] * b[i];
-        error /= fmax(size, mean_size);
+        // A state that was zeroed has no size.
+        if (error != 0) error /= fmax(size, mean_size);
         if (!(error <= worst)) worst = error;
     }
     if (worst <= TOLERANCE) largest_error = fmax(largest_error, worst);
@@ -150,7 +188,9 @@ static bool inspect(Tensor node, bool is_asking, void *graph) {
     const Graph *g = graph;
     const bool is_matmul = node->op == GGML_OP_MUL_MAT || node->op == GGML_OP_MUL_MAT_ID;
     if (is_asking) return is_chosen(g, node, is_matmul ? 4 : 16);
-    if (is_comparable(g, node) && !is_view(node) && node->op != GGML_OP_CPY && node->op != GGML_OP_SET_ROWS) {
+    // The reference's caches have been written again since.
+    const bool is_in_cache = node->view_src && node->view_src->op == GGML_OP_NONE;
+    if (is_comparable(g, node) && !is_view(node) && !is_in_cache) {
         compare(WITH_CALLBACK, node, in_reference(g, node));
     }
     if (is_matmul && is_comparable(g, node->src[1])) compare(WITH_CALLBACK, node->src[1], in_reference(g, node->src[1]));
@@ -161,6 +201,8 @@ static bool inspect(Tensor node, bool is_asking, void *graph) {
 static ggml_backend_t backend_for(const Graph *g, Way way, Tensor node) {
     Tensor owner = node->view_src ? node->view_src : node;
     if (owner->op == GGML_OP_NONE) return owner->buffer ? device : cpu;
+    // The scheduler of ggml 0.27 aborts if the overlapping windows of a CONCAT have to change backends.
+    if (owner->op == GGML_OP_CONCAT) return device;
     return way == SPLIT && is_chosen(g, owner, 8) ? cpu : device;
 }
 
@@ -185,11 +227,9 @@ static void allocate(Graph *g, Way way) {
     CHECK(ggml_backend_sched_alloc_graph(schedulers[way], g->nodes));
 }
 
-static void run(Way way, int number) {
+static void run(Way way, const Draw *draw) {
     Graph *g = &graphs[way];
-    reseed(g->recipe->seed * RUNS + number);
-    const int first_cell = below(CACHE_CELLS - g->recipe->tokens + 1);
-    for (int i = 0; i < g->input_count; i++) fill_input(g->inputs[i], g->contents[i], first_cell, g->recipe->tokens);
+    fill_inputs(g, draw);
     if (schedulers[way]) CHECK(ggml_backend_sched_graph_compute(schedulers[way], g->nodes) == GGML_STATUS_SUCCESS);
     else CHECK(ggml_backend_graph_compute(g->weights->backend, g->nodes) == GGML_STATUS_SUCCESS);
     for (int o = 0; way != REFERENCE && o < g->output_count; o++) compare(way, g->outputs[o], graphs[REFERENCE].outputs[o]);
@@ -206,16 +246,23 @@ static void print_graph(const Graph *g) {
 }
 
 static bool passes(const Recipe *recipe, bool is_printed) {
+    static Draw draw;
     *failure = 0;
-    for (Way way = 0; way < WAYS; way++) {
+    for (Way way = 0; way < way_count; way++) {
         build(&graphs[way], recipe, way == REFERENCE ? &cpu_weights : &device_weights);
         allocate(&graphs[way], way);
     }
-    for (int number = 0; number < RUNS && !*failure; number++) {
-        for (Way way = 0; way < WAYS; way++) run(way, number);
+    for (int number = 0; number < run_count && !*failure; number++) {
+        draw = (Draw){.seed = recipe->seed * RUNS + number};
+        int attempts = 0;
+        do {
+            CHECK(attempts++ < 100);
+            run(REFERENCE, &draw);
+        } while (redraw_near_ties(&graphs[REFERENCE], &draw));
+        for (Way way = WHOLE; way < way_count; way++) run(way, &draw);
     }
     if (is_printed) print_graph(&graphs[WHOLE]);
-    for (Graph *g = graphs; g < graphs + WAYS; g++) ggml_backend_buffer_free(g->kept_buffer), ggml_free(g->kept), ggml_free(g->c);
+    for (Graph *g = graphs; g < graphs + way_count; g++) ggml_backend_buffer_free(g->kept_buffer), ggml_free(g->kept), ggml_free(g->c);
     return !*failure;
 }
 
@@ -229,6 +276,9 @@ static bool fails_with(Recipe *recipe, bool *setting, bool value) {
 }
 
 static void shrink(Recipe *recipe) {
+    // Shrinking may take long, so this must not wait for it.
+    printf("seed %lu fails: %s\n", recipe->seed, failure);
+    fflush(stdout);
     int left = recipe->count;
     for (bool has_shrunk = true; has_shrunk;) {
         has_shrunk = false;
@@ -239,18 +289,63 @@ static void shrink(Recipe *recipe) {
             has_shrunk |= fails_with(recipe, &recipe->pieces[i].is_reordered, false);
         }
     }
-    printf("seed %lu fails, and still does with %d of its %d pieces:", recipe->seed, left, recipe->count);
+    printf("It still does with %d of its %d pieces:", left, recipe->count);
     for (int i = 0; i < recipe->count; i++) {
-        reseed(recipe->pieces[i].seed);
-        if (!recipe->pieces[i].is_left_out) printf(" %s", PIECES[random_piece()].name);
+        if (!recipe->pieces[i].is_left_out) printf(" %s", PIECES[recipe->pieces[i].kind].name);
     }
     putchar('\n');
     passes(recipe, true);
     puts(failure);
 }
 
+static void check(Recipe recipe) {
+    if (passes(&recipe, false)) passed++;
+    else failed++, shrink(&recipe);
+    fflush(stdout);
+}
+
+static void check_seeds(uint64_t first, uint64_t count) {
+    for (uint64_t seed = first; seed < first + count; seed++) {
+        // After a crash or a timeout, this last line tells the seed, and how the earlier ones did.
+        fprintf(stderr, "seed %lu, after %d passed and %d failed\n", seed, passed, failed);
+        check(random_recipe(seed));
+    }
+}
+
+static void check_piece(size_t kind, int tokens, int sequences) {
+    fprintf(stderr, "piece %s %dx%d\n", PIECES[kind].name, tokens / sequences, sequences);
+    Recipe recipe = {.seed = 1, .tokens = tokens, .sequences = sequences, .count = 1};
+    recipe.pieces[0].kind = kind;
+    recipe.pieces[0].seed = recipe.pieces[0].style = style_of(kind, tokens, 0);
+    check(recipe);
+}
+
+static void check_each_piece(void) {
+    way_count = WHOLE + 1;
+    run_count = 1;
+    for (size_t i = 0; i < kind_count; i++) {
+        check_piece(kinds[i], 1, 1);
+        check_piece(kinds[i], 12, 1);
+        if (PIECES[kinds[i]].has_sequences) check_piece(kinds[i], 12, 3);
+    }
+}
+
+// All of them if there are no names.
+static void choose_pieces(char **names, size_t count) {
+    for (size_t kind = 0; kind < COUNT(PIECES); kind++) {
+        bool is_named = count == 0;
+        for (size_t i = 0; i < count; i++) is_named |= !strcmp(names[i], PIECES[kind].name);
+        if (is_named) kinds[kind_count++] = kind;
+    }
+    CHECK(count == 0 || kind_count == count);
+}
+
 int main(int argc, char **argv) {
-    CHECK(argc == 3);
+    const bool wants_each = argc >= 2 && !strcmp(argv[1], "each");
+    const int first_name = wants_each ? 2 : 3;
+    CHECK(argc >= first_name);
+    choose_pieces(argv + first_name, argc - first_name);
+    pools_blocks = true;
     ggml_backend_load_all();
     CHECK((device = ggml_backend_init_by_name("SYCL0", NULL)) && (cpu = ggml_backend_init_by_name("CPU", NULL)));
     ggml_backend_set_n_threads_t set_threads = ggml_backend_reg_get_proc_address(ggml_backend_reg_by_name("CPU"), "ggml_backend_set_n_threads");
@@ -263,20 +358,13 @@ int main(int argc, char **argv) {
         else schedulers[way] = ggml_backend_sched_new((ggml_backend_t[]){device, cpu}, NULL, 2, GGML_DEFAULT_GRAPH_SIZE, false, false);
     }
 
-    const uint64_t first = strtoull(argv[1], NULL, 10), count = strtoull(argv[2], NULL, 10);
-    int failures = 0;
-    for (uint64_t seed = first; seed < first + count; seed++) {
-        // After a crash, this last line tells which seed caused it.
-        fprintf(stderr, "seed %lu\n", seed);
-        Recipe recipe = random_recipe(seed);
-        if (!passes(&recipe, false)) failures++, shrink(&recipe);
-        fflush(stdout);
-    }
-    printf("%lu graphs passed and %d failed; %ld nodes, %ld comparisons, the largest error %.1e\n", count - failures,
-           failures, device_nodes, compared, largest_error);
+    if (wants_each) check_each_piece();
+    else check_seeds(strtoull(argv[1], NULL, 10), strtoull(argv[2], NULL, 10));
+    printf("%d graphs passed and %d failed; %ld nodes, %ld comparisons, the largest error %.1e\n", passed, failed, device_nodes,
+           compared, largest_error);
 
     for (Way way = 0; way < WAYS; way++) ggml_gallocr_free(allocators[way]), ggml_backend_sched_free(schedulers[way]);
     for (int i = 0; i < cpu_weights.count; i++) ggml_backend_buffer_free(cpu_weights.buffers[i]), ggml_backend_buffer_free(device_weights.buffers[i]);
     ggml_backend_free(device), ggml_backend_free(cpu);
-    return failures > 0;
+    return failed > 0 || passed == 0;
 }

@@ -24,6 +24,7 @@ mod planted_faults;
 mod prefill;
 mod process;
 mod proofs;
+mod random_graphs;
 mod results;
 mod servers;
 mod small_models;

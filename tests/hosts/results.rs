@@ -1,38 +1,6 @@
-//! Results that a suite of single ops does not check: whole random graphs, extreme values, and unflagged outputs.
+//! Results that a suite of single ops does not check: extreme values, and unflagged outputs.
 
-use harness::{DEBIAN, NEWEST, Outcome, Run, c_program, is_long, on};
-
-/// Each place starts at another seed, so together they cover more graphs.
-fn random_graphs(place: &str, first_seed: u64, long_count: u32) -> Outcome {
-    let program = c_program("differential", DEBIAN, &["-O2"]);
-    let count = if is_long() { long_count } else { 100 };
-    let outcome = on(place, DEBIAN).with([program, first_seed.to_string(), count.to_string()]).succeeds();
-    print!("{place}: {}", outcome.stdout);
-    assert!(outcome.stdout.starts_with(&format!("{count} graphs passed and 0 failed;")));
-    outcome
-}
-
-const FUSED_AND_RECURRENT: [&str; 6] =
-    ["qkv_norm_rope", "topk_moe", "moe_reduce", "ssm_conv", "recurrence", "mul_mat_vec_q"];
-
-#[test]
-fn random_graphs_match_the_cpu_through_opencl() {
-    random_graphs("cpu", 0, 4000);
-}
-
-#[test]
-fn random_graphs_match_the_cpu_with_matrix_units() {
-    let outcome = random_graphs("sim:bmg", 10_000, 2000);
-    outcome.sim().assert_ran(&FUSED_AND_RECURRENT);
-    outcome.sim().assert_ran(&["mul_mat_xmx", "flash_attn_xmx"]);
-}
-
-#[test]
-fn random_graphs_match_the_cpu_without_matrix_units() {
-    let outcome = random_graphs("sim:mtl", 20_000, 4000);
-    outcome.sim().assert_ran(&FUSED_AND_RECURRENT);
-    outcome.sim().assert_ran(&["mul_mat_q", "flash_attn_vec"]);
-}
+use harness::{DEBIAN, NEWEST, Run, c_program, is_long, on};
 
 /// On both widths of XMX, whose kernels differ, and with `--long` without XMX too.
 fn extremes(kind: &str, cases: u32, kernels: &[&str]) {

@@ -49,6 +49,12 @@ impl Variant {
         self.format.as_deref() == Some(format)
     }
 
+    /// Whether this is part of a step or an operand of its chains, such as `1:ADD(in0,operand0)` or `0:f32_row[id]`.
+    pub fn chains_have(&self, text: &str) -> bool {
+        let is_of_a_chain = |name: &str| name.starts_with("STEP_") || name.starts_with("OPERAND_");
+        self.constants.iter().any(|(name, value)| is_of_a_chain(name) && value.contains(text))
+    }
+
     /// Whether a constant has this value, which is a number or a word such as `f16`.
     #[track_caller]
     pub fn has(&self, constant: &str, value: impl ToString) -> bool {
