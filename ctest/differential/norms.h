@@ -6,6 +6,9 @@ static float random_eps(void) { return between(0.01f, 0.3f); }
 
 static Tensor rms_normed(Graph *g, Tensor x) { return times(g, ggml_rms_norm(g->c, x, random_eps()), row(g, x->ne[0])); }
 
+// It divides by at least about half of a usual head's length, and so does not magnify the errors of a small head.
+static Tensor l2_normed(Graph *g, Tensor x) { return ggml_l2_norm(g->c, x, between(0.3f, 0.8f) * sqrtf(x->ne[0])); }
+
 static Tensor bare_norm(Graph *g, Tensor x) {
     return pick(g, 3) ? ggml_rms_norm(g->c, x, random_eps()) : ggml_norm(g->c, x, random_eps());
 }
@@ -16,7 +19,7 @@ static void awkward_norm(Graph *g) { awkward_end(g, bare_norm(g, take_any(g))); 
 
 static void norm_of_heads(Graph *g) {
     Tensor heads = ggml_cont(g->c, ggml_permute(g->c, in_heads(g, take_any(g), HEAD), 0, 2, 1, 3));
-    heads = ggml_scale(g->c, ggml_l2_norm(g->c, heads, random_eps()), sqrtf(HEAD));
+    heads = ggml_scale(g->c, l2_normed(g, heads), sqrtf(HEAD));
     offer(g, chain_of(g, heads, 1, pick(g, 2)));
 }
 

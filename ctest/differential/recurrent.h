@@ -127,7 +127,7 @@ static void awkward_convolution(Graph *g) {
 
 static Tensor qk_normed(Graph *g, Tensor x, bool is_by_rms) {
     if (is_by_rms) return ggml_scale(g->c, ggml_rms_norm(g->c, x, random_eps() / 4), between(0.8f, 1) / sqrtf(STATE_SIZE));
-    return ggml_l2_norm(g->c, x, random_eps());
+    return l2_normed(g, x);
 }
 
 static void delta_net_layer(Graph *g, int snapshots, bool reads_new_state) {
@@ -204,13 +204,13 @@ static void linear_attention_layer(Graph *g, enum ggml_op op) {
     struct ggml_context *c = g->c;
     const Batch batch = random_batch(g, 1);
     Tensor cache = cache_of(g, &batch, HEAD * NARROW), old = old_states(g, &batch, cache), both;
-    Tensor q = ggml_l2_norm(c, in_heads(g, take(g, NARROW), HEAD), random_eps());
-    Tensor k = ggml_l2_norm(c, in_heads(g, take(g, NARROW), HEAD), random_eps());
+    Tensor q = l2_normed(g, in_heads(g, take(g, NARROW), HEAD));
+    Tensor k = l2_normed(g, in_heads(g, take(g, NARROW), HEAD));
     Tensor v = like(g, q), decay = ggml_sigmoid(c, like(g, q));
     if (op == GGML_OP_RWKV_WKV6) {
         both = ggml_rwkv_wkv6(c, k, v, q, weight(g, GGML_TYPE_F32, HEAD, NARROW / HEAD, 1, 1), decay, old);
     } else if (op == GGML_OP_RWKV_WKV7) {
-        Tensor probe = ggml_l2_norm(c, like(g, q), random_eps());
+        Tensor probe = l2_normed(g, like(g, q));
         both = ggml_rwkv_wkv7(c, q, decay, k, v, ggml_neg(c, probe), ggml_scale(c, probe, 0.5f), old);
     } else {
         both = ggml_gated_linear_attn(c, k, v, q, decay, old, between(0.5f, 1));
