@@ -21,7 +21,7 @@ use crate::ops::{Fallback, Settings};
 use binding::Binding;
 use plan::Plan;
 use plan_cache::{Found, PlanCache};
-use proof::{Backup, Outcome, Prover};
+use proof::{Backup, Outcome, Prover, Subject};
 use tracing::warn;
 use tuning::Tuning;
 
@@ -99,9 +99,9 @@ impl Executor {
     fn plan_and_run(&mut self, graph: Graph, memory: &mut Memory) -> Result<(Binding, Plan)> {
         let mut backup = None;
         loop {
-            let binding = self.bind(&graph, memory)?;
+            let (binding, subjects) = self.bind(&graph, memory)?;
             let mut plan = Plan::new(graph.clone(), binding.calls.clone(), memory)?;
-            plan.unproven = self.prover.unproven_in(&binding, &memory.kernels);
+            plan.unproven = Prover::unproven_in(&subjects, &memory.kernels);
             if !self.prover.has_work_in(&plan, &memory.kernels) {
                 self.report(&graph, &binding, memory);
                 plan.submit(&self.gpu, false)?;
@@ -112,7 +112,7 @@ impl Executor {
                 Some(backup) => backup,
                 None => backup.insert(Backup::of(&graph, memory)?),
             };
-            match self.prover.run(&binding, &mut plan, memory)? {
+            match self.prover.run(&binding, &subjects, &mut plan, memory)? {
                 Outcome::Finished => {
                     self.report(&graph, &binding, memory);
                     return Ok((binding, plan));
@@ -133,7 +133,7 @@ impl Executor {
     }
 
     /// The graph's calls, built, and with no variant that has failed its proof.
-    fn bind(&mut self, graph: &[Node], memory: &mut Memory) -> Result<Binding> {
+    fn bind(&mut self, graph: &[Node], memory: &mut Memory) -> Result<(Binding, Vec<Subject>)> {
         let mut fallbacks = vec![Fallback::None; graph.len()];
         loop {
             let mut binding = Binding::of(graph, &fallbacks, memory, self.device)?;
@@ -154,8 +154,9 @@ impl Executor {
                 built => built?,
             }
             memory.kernels.build(binding.calls.iter())?;
-            if !self.prover.fall_back(&binding, &mut fallbacks, &memory.kernels)? {
-                return Ok(binding);
+            let subjects = self.prover.subjects_in(&binding, memory);
+            if !self.prover.fall_back(&binding, &subjects, &mut fallbacks, &memory.kernels)? {
+                return Ok((binding, subjects));
             }
         }
     }

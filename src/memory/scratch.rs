@@ -43,6 +43,12 @@ impl Memory {
         Ok(span)
     }
 
+    /// Nothing for bytes that are no scratch.
+    pub fn area_of(&self, span: DeviceSpan) -> Option<Scratch> {
+        let found = self.areas.iter().find(|(_, area)| area.span.range().contains(&span.range().start));
+        found.map(|(purpose, _)| *purpose)
+    }
+
     const SCRATCH_ON_HOST: &str = "the device's memory is full, so scratch lies in host memory, which is slow";
 
     /// A buffer of our own, for tensors that ggml does not know.

@@ -1,6 +1,6 @@
 //! Which of a failed step's variants is at fault, and the warning about it.
 
-use super::is_main;
+use super::subjects::is_main;
 use crate::kernels::{Library, Variant, Verdict};
 use rustc_hash::{FxHashMap, FxHashSet};
 use tracing::{debug, warn};
@@ -20,7 +20,7 @@ impl Failures {
     /// A helper is far simpler than the kernel that it serves, and many share it. So it is at fault only if it is the
     /// last suspect, or has been in a failed step before. That step's main kernel then gets another chance.
     pub fn blame(&mut self, suspects: Vec<Variant>, evidence: &str, library: &mut Library) -> String {
-        let (mains, helpers): (Vec<_>, Vec<_>) = suspects.into_iter().partition(|variant| is_main(variant.kernel));
+        let (mains, helpers): (Vec<_>, Vec<_>) = suspects.into_iter().partition(is_main);
         let mut culprits: Vec<_> =
             helpers.iter().filter(|own| self.blamed_instead.contains_key(own)).cloned().collect();
         if !culprits.is_empty() {

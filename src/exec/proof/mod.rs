@@ -8,20 +8,22 @@
 mod backup;
 mod failures;
 mod sample;
+mod subjects;
 
 pub use backup::Backup;
+pub use subjects::Subject;
 
-use super::binding::{Binding, BoundStep};
+use super::binding::Binding;
 use super::plan::Plan;
 use crate::driver::Gpu;
 use crate::error::{Error, Result};
-use crate::ggml::Node;
-use crate::kernels::{Kernel, Library, Variant, Verdict};
+use crate::kernels::{Library, Variant, Verdict};
 use crate::memory::Memory;
 use crate::ops::Fallback;
 use failures::Failures;
 use rustc_hash::FxHashMap;
 use sample::{Finding, Sample};
+use subjects::is_product;
 use tracing::debug;
 
 /// In one run of a graph, a variant gets this many steps to find an input that can prove it.
@@ -45,40 +47,20 @@ pub enum Outcome {
     },
 }
 
-/// Whether it multiplies or attends. The other launches of its step are helpers, which convert, sort or add up splits.
-fn is_main(kernel: Kernel) -> bool {
-    use Kernel::{FlashAttnVec, FlashAttnXmx, Hadamard, NormResident};
-    kernel.name().starts_with("mul_mat_") || matches!(kernel, FlashAttnVec | FlashAttnXmx | Hadamard | NormResident)
-}
-
-fn is_product(node: &Node) -> bool {
-    matches!(node.op, "MUL_MAT" | "MUL_MAT_ID" | "FLASH_ATTN_EXT" | "CONV_2D" | "CONV_3D")
-}
-
-/// Those with this verdict, each once. Nothing for a step of a kind that is not proved.
-fn variants_of(step: &BoundStep, binding: &Binding, verdict: Verdict, library: &Library) -> Vec<Variant> {
-    let (calls, mut variants) = (binding.calls_of(step), Vec::new());
-    let has_product = step.step.nodes().iter().any(|node| is_product(&binding.nodes[*node]));
-    if has_product && calls.iter().any(|call| is_main(call.variant.kernel)) {
-        for call in calls {
-            if library.verdict(&call.variant) == verdict && !variants.contains(&call.variant) {
-                variants.push(call.variant.clone());
-            }
-        }
-    }
-    variants
-}
-
 impl Prover {
     /// One that is off proves nothing, and heeds no verdict.
     pub fn new(gpu: Gpu, is_on: bool) -> Self {
         Self { gpu, is_on, inconclusive_runs: FxHashMap::default(), failures: Failures::default() }
     }
 
-    pub fn unproven_in(&self, binding: &Binding, library: &Library) -> Vec<Variant> {
+    pub fn subjects_in(&self, binding: &Binding, memory: &Memory) -> Vec<Subject> {
+        if self.is_on { subjects::find(binding, memory) } else { Vec::new() }
+    }
+
+    pub fn unproven_in(subjects: &[Subject], library: &Library) -> Vec<Variant> {
         let mut unproven = Vec::new();
-        for step in binding.steps.iter().filter(|_| self.is_on) {
-            for variant in variants_of(step, binding, Verdict::Unproven, library) {
+        for subject in subjects {
+            for variant in subject.variants_with(Verdict::Unproven, library) {
                 if !unproven.contains(&variant) {
                     unproven.push(variant);
                 }
@@ -105,11 +87,19 @@ impl Prover {
     }
 
     /// Moves the nodes of each step that has a failed variant on to their next fallback. Says whether there were any.
-    pub fn fall_back(&mut self, binding: &Binding, fallbacks: &mut [Fallback], library: &Library) -> Result<bool> {
+    pub fn fall_back(
+        &mut self,
+        binding: &Binding,
+        subjects: &[Subject],
+        fallbacks: &mut [Fallback],
+        library: &Library,
+    ) -> Result<bool> {
         let mut has_changed = false;
-        for step in binding.steps.iter().filter(|_| self.is_on) {
-            let Some(failed) = variants_of(step, binding, Verdict::Failed, library).pop() else { continue };
-            for &node in step.step.nodes().iter().filter(|node| is_product(&binding.nodes[**node])) {
+        for subject in subjects {
+            let Some(failed) = subject.variants_with(Verdict::Failed, library).pop() else { continue };
+            for &node in
+                binding.steps[subject.step].step.nodes().iter().filter(|node| is_product(&binding.nodes[**node]))
+            {
                 fallbacks[node] = fallbacks[node].next().ok_or_else(|| {
                     Error::Invalid(format!(
                         "cannot compute {}: the kernel {failed} computes wrongly, and there is no plainer one; \
@@ -129,11 +119,18 @@ impl Prover {
     }
 
     /// Submits the plan that was made of this binding, with a proof around each step that needs one.
-    pub fn run(&mut self, binding: &Binding, plan: &mut Plan, memory: &mut Memory) -> Result<Outcome> {
+    pub fn run(
+        &mut self,
+        binding: &Binding,
+        subjects: &[Subject],
+        plan: &mut Plan,
+        memory: &mut Memory,
+    ) -> Result<Outcome> {
         let mut attempts = FxHashMap::<Variant, u32>::default();
         let mut submitted = 0;
-        for step in &binding.steps {
-            let unproven = variants_of(step, binding, Verdict::Unproven, &memory.kernels);
+        for subject in subjects {
+            let step = &binding.steps[subject.step];
+            let unproven = subject.variants_with(Verdict::Unproven, &memory.kernels);
             let has_attempts = |variant| attempts.get(variant).is_none_or(|count| *count < ATTEMPTS_IN_A_RUN);
             if !unproven.iter().any(|variant| self.is_due(variant) && has_attempts(variant)) {
                 continue;

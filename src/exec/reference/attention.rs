@@ -1,6 +1,6 @@
 //! FLASH_ATTN_EXT, for one query at a time.
 
-use super::{Coordinates, Estimate, Reference, Row, source};
+use super::{Coordinates, Estimate, Reference, Row, coordinates_of, require_short, source};
 use crate::error::Result;
 use crate::ggml::{Node, Tensor};
 
@@ -79,7 +79,9 @@ impl Reference<'_> {
         };
 
         let mut keys = Vec::new();
-        for index in 0..kv_ids.map_or(k.shape[1], |ids| ids.shape[0]) {
+        let n_keys = kv_ids.map_or(k.shape[1], |ids| ids.shape[0]);
+        require_short(n_keys)?;
+        for index in 0..n_keys {
             let bias = mask_row.as_ref().map_or(0.0, |mask| slope * f64::from(mask.values[index as usize]));
             let is_hidden = bias == f64::NEG_INFINITY;
             // The matrix units multiply a hidden row of V by zero if another query sees it.
@@ -113,7 +115,7 @@ impl Reference<'_> {
         let ([q, k, v], [_, head, _, sequence]) = ([0, 1, 2].map(|index| source(node, index)), at);
         let (kv_head, kv_sequence) = (head / (q.shape[2] / k.shape[2]), sequence / (q.shape[3] / k.shape[3]));
         let sink = match node.source(4) {
-            Some(sinks) => self.element(&sinks, super::coordinates_of(head, sinks.shape))?.value,
+            Some(sinks) => self.element(&sinks, coordinates_of(head, sinks.shape))?.value,
             None => f64::NEG_INFINITY,
         };
         let keys = self.visible_keys(node, at, [kv_head, kv_sequence])?.unwrap_or_default();

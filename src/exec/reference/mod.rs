@@ -29,6 +29,9 @@ const ELEMENT_COST: u64 = 16;
 /// Beyond this, all rows are dropped.
 const MAX_KEPT_VALUES: u64 = 16 << 20;
 
+/// Of a row, and of the keys of a query. With strides of zero, a few bytes can describe more than memory holds.
+const MAX_LENGTH: u64 = 1 << 20;
+
 /// What the step's kernels may do differently from the nodes' definitions.
 #[derive(Clone, Copy, Default)]
 pub struct Arithmetic {
@@ -94,6 +97,10 @@ fn repeated(at: Coordinates, shape: [u64; 4]) -> Coordinates {
 
 fn source(node: &Node, index: usize) -> Tensor {
     node.source(index).expect("selection has found the sources")
+}
+
+fn require_short(length: u64) -> Result<()> {
+    if length <= MAX_LENGTH { Ok(()) } else { Err(Error::Invalid(format!("its sums have {length} terms"))) }
 }
 
 /// A result's rounding to its type.
@@ -200,6 +207,7 @@ impl<'a> Reference<'a> {
         if let Some(row) = self.rows.get(&(*tensor, first)) {
             return Ok(row.clone());
         }
+        require_short(tensor.shape[0])?;
         let row = Rc::new(if self.producer(tensor).is_none() && tensor.has_contiguous_rows() {
             Row::new(self.inputs.row(tensor, first)?, Vec::new())
         } else {

@@ -3,7 +3,7 @@
 //! The worst case of rounding `src1` to 8 bits is as large as a long sum itself, and would hide any fault. But the
 //! rounding is known, so its true effect is computed. Only values that lie near a tie may go either way.
 
-use super::{Coordinates, Estimate, Reference, Row, coordinates_of, source};
+use super::{Coordinates, Estimate, Reference, Row, coordinates_of, require_short, source};
 use crate::error::Result;
 use crate::ggml::{Node, Tensor, Type};
 use crate::kernels::kernel::q8_1::Q8_1_VALUES;
@@ -74,7 +74,8 @@ impl Column {
         // A small weight may be the difference of a scaled quant and an offset, and has the error of those.
         let spread = weights.abs_max * self.euclidean_norm;
         let of_weights = if rounds_weights { magnitude * 2f64.powi(-10) + spread * 2f64.powi(-9) } else { 0.0 };
-        let radius = f64::abs(shift) + slack + summing + of_weights + spread * 2f64.powi(-16);
+        // The shift is all but exact, and is doubled so that no right result lies at the very edge.
+        let radius = 2.0 * f64::abs(shift) + slack + summing + of_weights + spread * 2f64.powi(-16);
         let estimate = Estimate { value, radius, without_products: 0.0 }.widened(0.0);
         if Estimate::exact(magnitude + spread).is_known() { estimate } else { Estimate::UNKNOWN }
     }
@@ -145,6 +146,7 @@ impl Reference<'_> {
             (filter, image) = (at[3] % word(11) as u64, at[3] / word(11) as u64);
         }
 
+        require_short(taps.iter().product())?;
         let all_taps = || (0..taps.iter().product()).map(|index| coordinates_of(index, taps));
         let in_filter = |tap: Coordinates| Some([tap[0], tap[1], tap[2], filter * taps[3] + tap[3]]);
         let in_image = |tap: Coordinates| {
