@@ -57,6 +57,7 @@ type Bind = dyn Fn(&mut Binder) -> Result<()>;
 macro_rules! operations {
     ($($family:ident::$name:ident),* $(,)?) => {
         #[derive(Clone)]
+        #[expect(clippy::large_enum_variant, reason = "most kinds are large, and the rules match on their fields")]
         pub enum Operation {
             $($name($family::$name),)*
             /// An op that no fusion looks into. It is just the function that binds it.

@@ -20,8 +20,11 @@ SHARD_CASES = 300
 SHARD_SECONDS = 3600
 # The most that a case of --quick may cost. The CPU device takes about a second for that.
 QUICK_COST = 8_000_000
-# The simulated driver lets a program go on after these, and the library replaces a kernel that fails its proof.
-COMPLAINT = re.compile(r"^ze-sim: (?:violation|leak):.*|ggml-sycl: .* computes wrongly.*", re.MULTILINE)
+# A program goes on after these: the simulated driver only notes a mistake, and the library
+# replaces a kernel that fails its proof.
+COMPLAINT = re.compile(
+    r"^ze-sim: (?:violation|leak):.*|ggml-sycl: .* computes wrongly.*", re.MULTILINE
+)
 
 
 def read_options() -> argparse.Namespace:
