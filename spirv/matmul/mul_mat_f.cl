@@ -43,12 +43,14 @@ KERNEL mul_mat_f(WEIGHTS(src0), SRC(src1), global float *dst, MUL_MAT_SHAPE, MUL
     for (uint start = 0; start < length; start += STAGE_VALUES) {
         // One operand after the other, since small registers cannot hold both beside the sums.
         const bool is_inside = start + first < k;
+        // This is `line`, since k is below 2^31. If the compiler knew, it would keep all 16 addresses in registers.
+        const uint stage_line = line + (start >> 31);
         float8 values = 0;
         if (is_inside) values = row_values(row, start + first, k, SRC0_TYPE, SRC0_VECTORIZED);
         barrier(CLK_LOCAL_MEM_FENCE);
-        store_transposed(src0_stage, first, line, values);
+        store_transposed(src0_stage, first, stage_line, values);
         if (is_inside) values = load8(column, src1_strides.x, start + first, k, SRC1_TYPE, SRC1_VECTORIZED);
-        store_transposed(src1_stage, first, line, values);
+        store_transposed(src1_stage, first, stage_line, values);
         barrier(CLK_LOCAL_MEM_FENCE);
         // Unrolled whole, this spills on the chips with small registers.
         NO_UNROLL for (uint done = 0; done < STAGE_VALUES; done += 8) FOR_EACH(i, 8) {
@@ -67,8 +69,8 @@ KERNEL mul_mat_f(WEIGHTS(src0), SRC(src1), global float *dst, MUL_MAT_SHAPE, MUL
         global float *out = dst + (ulong)own_column * dst_stride + own_row;
         const float each[4] = {sums[c].x, sums[c].y, sums[c].z, sums[c].w};
         FOR_EACH(r, 4) {
-            if (4 * column_vector + c < columns.count && own_row + r < n_rows)
-                out[r] = chain_at(chains, 0, coordinates_in_column(own_row + r, own_column, matrix, ne2), each[r]);
+            const uint4 at = coordinates_in_column(own_row + r, own_column, matrix, ne2);
+            if (4 * column_vector + c < columns.count && at.x < n_rows) out[r] = chain_at(chains, 0, at, each[r]);
         }
     }
 }

@@ -71,8 +71,8 @@ KERNEL mul_mat_q(WEIGHTS(src0), SRC(src1), global float *dst, MUL_MAT_SHAPE, MUL
     FOR_EACH(c, COLUMNS)
         FOR_EACH(r, ITEM_ROWS) {
             const uint column = dst_column(columns, c), row = first_row + r * GROUP_SIZE;
+            const uint4 at = coordinates_in_column(row, column, matrix, ne2);
             if (c < columns.count && row < n_rows)
-                dst[columns.operands.dst + (ulong)column * dst_stride + row] =
-                    chain_at(chains, 0, coordinates_in_column(row, column, matrix, ne2), sums[r][c]);
+                dst[columns.operands.dst + (ulong)column * dst_stride + row] = chain_at(chains, 0, at, sums[r][c]);
         }
 }

@@ -9,8 +9,7 @@ KERNEL mul_mat_vec_q(WEIGHTS(src0), SRC(src1), global float *dst, MUL_MAT_SHAPE,
 
     const uint first_row = (uint)get_group_id(0) * ROWS, matrix = get_group_id(2);
     const Operands operands = LOCATE_OPERANDS(matrix, src0_strides);
-    const Block row =
-        first_block(src0 + operands.src0, src0_strides.y, min(first_row + own_row(), n_rows - 1), REORDERED);
+    const Block row = first_block(src0 + operands.src0, src0_strides.y, clamped_row(first_row, n_rows), REORDERED);
 
     float sums[MAX_VEC_COLUMNS];
     dot_slice(sums, row, own_slice(), SLICES, operands.has_expert ? k : 0, src1 + operands.src1, OWN_FORMAT, LOADS);

@@ -41,6 +41,10 @@ INLINE uint loads_of(Type type) {
 // This item's row among the group's.
 INLINE uint own_row(void) { return REORDERED ? LOCAL_ID % ROWS : LOCAL_ID / SLICES; }
 
+// This item's row of the matrix, or the last if it has none. In this form it shares no sum with the epilogue. Keeping
+// one for that would make Q6_K spill on Tiger Lake.
+INLINE uint clamped_row(uint first_row, uint n_rows) { return first_row + min(own_row(), n_rows - 1 - first_row); }
+
 INLINE uint own_slice(void) {
     if (!REORDERED) return LOCAL_ID % SLICES;
     // Where a whole sub-group has one slice, the compiler must see that, or each lane would load src1 for itself.

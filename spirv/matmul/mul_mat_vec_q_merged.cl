@@ -8,8 +8,7 @@ KERNEL mul_mat_vec_q_merged(MEMBERS, ConstBytes restrict src1, uint k, CHAINS) {
     local float4 slm[SLM_VECTORS];
 
     const Member member = member_of_group(ROWS, member_rows, member_types);
-    // In this form it shares no sum with the epilogue. Keeping one for that would make Q6_K spill on Tiger Lake.
-    const uint row_index = member.first_row + min(own_row(), member.n_rows - 1 - member.first_row);
+    const uint row_index = clamped_row(member.first_row, member.n_rows);
     const Block row = first_block(WEIGHTS_OF(member), ROW_BYTES_OF(member), row_index, REORDERED);
 
     float sums[MAX_VEC_COLUMNS];
