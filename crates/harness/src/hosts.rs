@@ -48,6 +48,8 @@ impl Outcome {
     /// From `llama-perplexity --kl-divergence`.
     #[track_caller]
     pub fn mean_kl_divergence(&self) -> f64 {
+        // Huge logits swallow the reference in llama.cpp's sums, which gives a divergence of 0 and a perplexity of 1.
+        assert!(number_after(&self.text(), "Mean PPL(Q)                   :") > 2.0, "{}", self.stdout);
         number_after(&self.text(), "Mean    KLD:")
     }
 

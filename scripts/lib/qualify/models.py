@@ -15,6 +15,8 @@ SMALL_MODEL = Path(os.environ["MODELS"]) / "smol-q4_k_m.gguf"
 TEXT = SCRIPTS.parent / "tests/hosts/text.txt"
 # ggml's CPU backend differs from itself by up to 0.006 between settings.
 MAX_DIVERGENCE = 0.015
+# The divergence alone will not do: llama.cpp computes it as zero if the logits are huge.
+MAX_PERPLEXITY_CHANGE = 0.1
 
 
 def figure(label: str, outcome: Outcome) -> float:
@@ -38,16 +40,18 @@ def perplexity(step: Step, host: Host, device: str, is_quick: bool) -> None:
     for batch in ["128"] if is_quick else ["128", "4", "1"]:
         progress(f"in batches of {batch}")
         outcome = run("--kl-divergence", "--device", device, "-ngl", "99", "-ub", batch, "-v")
-        divergence = figure("KLD", outcome)
-        rows.append((batch, figure("PPL(Q)", outcome), figure("PPL(base)", outcome), divergence))
+        ours, base, divergence = (figure(name, outcome) for name in ("PPL(Q)", "PPL(base)", "KLD"))
+        rows.append((batch, ours, base, divergence))
         splits = re.findall(r"splits = (\d+)", outcome.log)
         if outcome.status != 0:
             step.fail(f"In batches of {batch}:", outcome.trouble())
         elif f"{device} model buffer size" not in outcome.log or max(map(int, splits)) > 2:
             step.fail(f"In batches of {batch}, part ran on the CPU:", f"graph splits: {splits}")
-        step.has_failed |= not divergence < MAX_DIVERGENCE
+        is_close = divergence < MAX_DIVERGENCE and abs(ours - base) < MAX_PERPLEXITY_CHANGE * base
+        step.has_failed |= not is_close
     step.paragraphs[:0] = [
-        f"SmolLM2-135M in Q4_K_M. The divergence from the CPU must be below {MAX_DIVERGENCE}.",
+        f"SmolLM2-135M in Q4_K_M. The divergence from the CPU must be below {MAX_DIVERGENCE}, "
+        f"and the perplexity within {MAX_PERPLEXITY_CHANGE:.0%} of the CPU's.",
         table(["Batch", "Perplexity", "On the CPU", "Mean KL divergence"], rows),
     ]
 
