@@ -10,10 +10,12 @@ static void run(Layer layer) {
     free_layer(&layer);
 }
 
-// In a whole layer, attention lies between the experts and their sum, which therefore are not fused.
-static Layer only_experts(Layer layer) {
-    layer.graph = ggml_new_graph(layer.work);
-    ggml_build_forward_expand(layer.graph, normed(&layer, mixture(&layer, layer.input)));
+// Keeps the experts' matmuls from fusing with their sum.
+static Layer with_visible_experts(Layer layer) {
+    for (int i = 0; i < ggml_graph_n_nodes(layer.graph); i++) {
+        struct ggml_tensor *node = ggml_graph_node(layer.graph, i);
+        if (node->op == GGML_OP_MUL_MAT_ID && node->ne[0] == WIDTH) ggml_set_output(node);
+    }
     return layer;
 }
 
@@ -27,6 +29,6 @@ int main(void) {
         {GGML_TYPE_Q8_0, GGML_TYPE_F16, .tokens = 24, .keys = 256, .experts = true},
     };
     for (size_t i = 0; i < COUNT(forms); i++) run(new_layer(backend, forms[i]));
-    run(only_experts(new_layer(backend, forms[0])));
+    run(with_visible_experts(new_layer(backend, forms[0])));
     ggml_backend_free(backend);
 }

@@ -46,7 +46,7 @@ variables! {
     selector: Option<String> = None, "ONEAPI_DEVICE_SELECTOR";
     /// Log each op, buffer function, kernel launch and layout change, and why a node was declined.
     debug: bool = false, "GGML_SYCL_DEBUG";
-    /// Run a small kernel when a device is opened, and refuse the device if its answer is wrong.
+    /// Refuse a device that computes a small test wrongly. Prove each variant of matmuls, attention and reordering once.
     self_check: bool = true, "GGML_SYCL_SELF_CHECK";
     /// Reorder quantized weights for faster matmuls.
     reorder: bool = true, "GGML_SYCL_ENABLE_OPT", Opposite("GGML_SYCL_DISABLE_OPT");

@@ -19,7 +19,7 @@ impl AllocationId {
     }
 
     /// No allocation has this id.
-    pub const IMAGINED: Self = Self(0);
+    pub(crate) const IMAGINED: Self = Self(0);
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

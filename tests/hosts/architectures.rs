@@ -31,7 +31,7 @@ fn architectures_pass(place: &str, host: &str, pattern: &str, kernels: &[&str]) 
 
 #[test]
 fn recurrent_architectures_pass() {
-    assert_eq!(architectures_pass("cpu", NEWEST, "^(mamba2|qwen3next)$", &["recurrence", "ssm_conv"]), 5);
+    assert_eq!(architectures_pass("cpu", NEWEST, "^(mamba2|qwen3next)$", &["recurrence", "ssm_conv_state"]), 5);
 }
 
 #[test]

@@ -4,11 +4,14 @@ use crate::small_models::Toy;
 use harness::{DEBIAN, Outcome, Run, c_program, model, on};
 
 const SECOND: u64 = 1_000_000;
+/// For `ctest/slow.c`. Fusion would join its passes over the ballast.
+const FREE_BALLAST: [&str; 2] = ["ZE_SIM_WRONG_KERNEL=elementwise", "GGML_SYCL_ENABLE_FUSION=0"];
 
 /// `ctest/slow.c` on the slowest chip, which is on i915.
 fn slow_graph(program: &str, settings: &[&str], steps: usize, runs: usize) -> Outcome {
     let outcome = on("sim:tgllp", DEBIAN)
-        .with(["ZE_SIM_WRONG_KERNEL=elementwise", "GGML_SYCL_TIMEOUT=20"])
+        .with(FREE_BALLAST)
+        .with(["GGML_SYCL_TIMEOUT=20"])
         .with(settings)
         .with([program, &steps.to_string(), &runs.to_string()])
         .succeeds();
@@ -45,7 +48,8 @@ fn copies_and_fills_count_towards_the_backlog() {
 fn a_device_that_falls_silent_under_a_full_backlog_is_given_up_in_time() {
     let program = c_program("slow", DEBIAN, &[]);
     let outcome = on("sim:tgllp", DEBIAN)
-        .with(["ZE_SIM_FAIL=zeCommandQueueExecuteCommandLists:10:hang", "ZE_SIM_WRONG_KERNEL=elementwise"])
+        .with(FREE_BALLAST)
+        .with(["ZE_SIM_FAIL=zeCommandQueueExecuteCommandLists:10:hang"])
         // The process ends without its exit handlers, which would write the report.
         .with(["ZE_SIM_REPORT_EVERY_MS=100", "GGML_SYCL_TIMEOUT=1", &program, "2800", "1"])
         .fails();
@@ -82,7 +86,7 @@ fn an_arc_a_keeps_its_matrix_units_under_a_driver_that_does_not_name_them() {
 fn only_iris_xe_gets_barriers_from_a_driver_that_has_in_order_lists() {
     let toy = Toy::build();
     for (place, has_barriers) in [("sim:tgllp", true), ("sim:mtl", false)] {
-        let outcome = toy.is_right(place, &[]);
+        let outcome = toy.is_right(place, &["GGML_SYCL_SELF_CHECK=0"]);
         let [barriers, launches, lists] = ["AppendBarrier", "AppendLaunchKernel", "Close"]
             .map(|call| outcome.sim().calls(&format!("zeCommandList{call}")));
         assert!(launches > lists, "{:?}", outcome.counters);

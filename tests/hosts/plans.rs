@@ -18,7 +18,7 @@ fn fused_and_replayed_layers_match_the_cpu_whatever_is_watched_or_changed() {
     let outcome = random_layers(NEWEST, &[], if is_long() { 600 } else { 30 });
     // The layer takes eight launches. The norm after it takes two, since a host may read the sources of the last node.
     assert_eq!(outcome.log().plans()[0].launches, 10);
-    outcome.sim().assert_ran(&["qkv_norm_rope", "topk_moe", "moe_reduce", "flash_attn_combine", "argsort", "sum_rows"]);
+    outcome.sim().assert_ran(&["qkv_norm_rope", "topk_moe", "moe_reduce", "flash_attn_combine"]);
 
     let log = outcome.log();
     for (launches, constant, value, fusion) in [

@@ -42,5 +42,6 @@ fn embeddings_that_an_old_llama_cpp_does_not_flag_are_there_to_read() {
 fn a_moe_reduction_of_more_than_four_billion_values_is_right() {
     let program = c_program("many_experts", DEBIAN, &[]);
     let outcome = on("sim:bmg", DEBIAN).with(["ZE_SIM_MEMORY_MIB=40000", &program]).succeeds();
-    assert_eq!((&*outcome.stdout, outcome.sim().launches_of("moe_reduce")), ("passed\n", 1));
+    // A launch takes up to 4 GiB of the experts' results.
+    assert_eq!((&*outcome.stdout, outcome.sim().launches_of("moe_reduce")), ("passed\n", 5));
 }

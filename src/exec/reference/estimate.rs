@@ -17,7 +17,7 @@ pub struct Estimate {
 
 impl Estimate {
     /// Allows every result.
-    pub const UNKNOWN: Self = Self { value: f64::NAN, radius: f64::INFINITY, without_products: f64::NAN };
+    pub(crate) const UNKNOWN: Self = Self { value: f64::NAN, radius: f64::INFINITY, without_products: f64::NAN };
 
     pub fn exact(value: f64) -> Self {
         Self { value, radius: 0.0, without_products: value }

@@ -13,8 +13,10 @@ pub fn is_coalesced(tensor: &Tensor) -> bool {
 }
 
 /// A kernel finds an operand's elements with 32 bits.
+pub const MAX_OPERAND_BYTES: u64 = u32::MAX as u64;
+
 fn require_short_offsets(tensor: &Tensor) -> Result<()> {
-    fits(tensor.range().end - tensor.location <= u32::MAX.into(), "an operand is too large")
+    fits(tensor.range().end - tensor.location <= MAX_OPERAND_BYTES, "an operand is too large")
 }
 
 fn strides_or_zero(tensor: &Tensor) -> [u64; 4] {

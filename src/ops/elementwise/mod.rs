@@ -18,6 +18,7 @@ mod tri;
 pub use add_rel_pos::add_rel_pos;
 pub use arange::arange;
 pub use chain::{Chain, Epilogue, Operand, Step, Value};
+pub use chain_arguments::MAX_OPERAND_BYTES;
 pub use hyper_connections::{dsv4_hc_comb, dsv4_hc_post, dsv4_hc_pre};
 pub use map_chain::MapChain;
 pub use timestep_embedding::timestep_embedding;

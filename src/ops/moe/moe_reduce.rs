@@ -1,7 +1,7 @@
 //! The sum of each token's experts: the fusion of a series of ADDs.
 
 use super::*;
-use crate::ops::elementwise::Operand;
+use crate::ops::elementwise::{MAX_OPERAND_BYTES, Operand};
 
 #[derive(Clone)]
 pub struct MoeReduce {
@@ -18,12 +18,20 @@ impl MoeReduce {
     }
 
     pub fn bind(&self, binder: &mut Binder) -> Result<()> {
-        let (terms, Epilogue { chain, dst }) = (self.chain_of_terms(), &self.epilogue);
         self.epilogue.require_contiguous_f32()?;
-        fits(dst.elements() <= MAX_ITEMS, "the result is too large")?;
+        let (terms, n_tokens) = (self.chain_of_terms(), self.terms.shape[2]);
+        let tokens_at_once = (MAX_OPERAND_BYTES / (self.terms.row_bytes() * self.terms.shape[1])).max(1);
+        for first in (0..n_tokens).step_by(tokens_at_once as usize) {
+            let count = tokens_at_once.min(n_tokens - first);
+            self.launch(binder, &terms.part(2, first, count), &self.epilogue.part(1, first, count))?;
+        }
+        Ok(())
+    }
+
+    fn launch(&self, binder: &mut Binder, terms: &Chain, Epilogue { chain, dst }: &Epilogue) -> Result<()> {
         let vectorized = is_vectorizable(dst, 4) && terms.is_vectorizable() && chain.is_vectorizable();
         let dst_extent = Extent::in_vectors(dst.shape, if vectorized { 4 } else { 1 });
-        let chains = binder.chains(&[&terms, chain])?;
+        let chains = binder.chains(&[terms, chain])?;
         let dst = binder.result_of(&chains, 1, dst)?;
         let arguments = kernel::MoeReduce { dst, dst_extent, n_experts_used: self.terms.shape[1], chains };
         binder.push(arguments.launch(kernel::MoeReduceConsts { vectorized }, Grid::of_items(dst_extent.count())))

@@ -9,7 +9,7 @@ fn embeddings_match_the_cpu_and_tell_meanings_apart() {
     let (program, file) = (Outputs::build(), model("minilm-f16.gguf"));
     let texts = ["A dog is chasing a ball.", "The puppy runs after its toy.", "Interest rates rose again in March."];
     let arguments = [&["embeddings", &file][..], &texts].concat();
-    let (ours, _) = program.on_the_device(&arguments, &["norm", "get_rows"]);
+    let (ours, _) = program.on_the_device(&arguments, &["norm_resident"]);
     assert_agree("embeddings", &ours, &program.on_the_cpu(&arguments), 1e-4);
 
     let cosine = |a: &[f64], b: &[f64]| dot(a, b) / (dot(a, a) * dot(b, b)).sqrt();
