@@ -47,9 +47,9 @@ INLINE void stage_queries(local float *scaled_q, ConstBytes q, Strides q_strides
 // Adds this item's share of a key's dot product with each query.
 INLINE void add_key_dots(private float *dots, local const float4 *scaled_q, ConstBytes k_row) {
     const uint step = KEY_ITEMS * 8;
-    NO_UNROLL for (uint start = LOCAL_ID % KEY_ITEMS * 8; start < K_HEAD_SIZE; start += LOADS_IN_FLIGHT * step) {
+    NO_UNROLL for (uint start = 0; start < K_HEAD_SIZE; start += LOADS_IN_FLIGHT * step) {
         FOR_EACH(load, LOADS_IN_FLIGHT) {
-            const uint first = start + load * step;
+            const uint first = start + load * step + LOCAL_ID % KEY_ITEMS * 8;
             const float8 values = cache_values(k_row, first, K_HEAD_SIZE, K_TYPE, K_VECTORIZED);
             FOR_EACH(query, GROUP_QUERIES) {
                 local const float4 *own = scaled_q + (query * K_HEAD_SIZE + first) / 4;
@@ -95,13 +95,15 @@ INLINE void update_soft_max(local float *scores, local float *maximum, local flo
 INLINE void add_weighted_values(private float8 *sums, local const float *weights, Cache v, uint start, uint end,
                                 uint slice, uint first_value, uint own_query) {
     NO_UNROLL for (uint first = slice; first < TILE_KEYS; first += LOADS_IN_FLIGHT * SLICES) {
+        // One address and constant offsets. An address for each weight would spill on Xe2.
+        local const float *own = weights + (own_query * TILE_KEYS + first);
         FOR_EACH(load, LOADS_IN_FLIGHT) {
             const uint key = first + load * SLICES;
             const ConstBytes row = cache_row(v, min(start + key, end - 1));
             const float8 values = cache_values(row, first_value, V_HEAD_SIZE, V_TYPE, V_VECTORIZED);
             float own_weights[MAX_ITEM_QUERIES], any_weight = 0;
             FOR_EACH(i, ITEM_QUERIES) {
-                own_weights[i] = key < TILE_KEYS ? weights[(own_query + i) * TILE_KEYS + key] : 0;
+                own_weights[i] = key < TILE_KEYS ? own[i * TILE_KEYS + load * SLICES] : 0;
                 any_weight += own_weights[i];
             }
             // A hidden row may hold anything, and zero times infinity is NaN. A branch would delay the load.
