@@ -98,7 +98,8 @@ fn must_be_proved(variant: &Variant) -> bool {
 
 /// Makes the variants for this batch wrong, one at a time: all in the long run, or else the first of these kernels'.
 fn smollm2_survives_each_wrong_variant(place: &str, batch: &str, short_run: &[&str]) {
-    let model = SmallModel::new(0);
+    // The other layers would launch the same variants.
+    let model = SmallModel::with_layers(4, 0);
     let run =
         |cache: &TempDir, settings: &[&str]| model.matches_the_cpu(with_cache(place, DEBIAN, cache, settings), batch);
     let cache = TempDir::new().unwrap();
