@@ -10,7 +10,10 @@
 #define FUNCTIONS_H
 #include "common/device.h"
 
-INLINE float sigmoid(float x) { return 1 / (1 + exp(-x)); }
+// No function here may have a plain `-x`. If what is computed from that crosses a barrier, as in a prologue, Intel's
+// CPU runtime (2026.2) gives all the items of a group the last one's value.
+INLINE float negated(float x) { return copysign(x, signbit(x) ? 1.0f : -1.0f); }
+INLINE float sigmoid(float x) { return 1 / (1 + exp(0 - x)); }
 // tanh(t) + 1 is 2 * sigmoid(2 * t).
 INLINE float gelu(float x) { return x * sigmoid(1.5957691216f * x * (1 + 0.044715f * x * x)); }
 INLINE float gelu_erf(float x) { return 0.5f * x * (1 + erf(x * M_SQRT1_2_F)); }
@@ -37,7 +40,7 @@ INLINE float hard_sigmoid(float x) { return clamp((x + 3) / 6, 0.0f, 1.0f); }
     F(COS, 1, 0, 0, cos(x)) \
     F(ABS, 1, 1, 0, fabs(x)) \
     F(SGN, 1, 1, 0, sign(x)) \
-    F(NEG, 1, 1, 0, -x) \
+    F(NEG, 1, 1, 0, negated(x)) \
     F(STEP, 1, 1, 0, x > 0 ? 1.0f : 0.0f) \
     F(TANH, 1, 1, 0, tanh(x)) \
     F(ELU, 1, 1, 0, x > 0 ? x : expm1(x)) \

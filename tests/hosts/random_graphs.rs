@@ -151,7 +151,7 @@ fn random_graphs(place: &str, first_seed: &str, pieces: &[&str], kernels: &[&str
 
 #[test]
 fn random_graphs_match_the_cpu_through_opencl() {
-    let pieces = ["awkward_chain", "two_norms", "experts_with_a_shared_one"];
+    let pieces = ["awkward_chain", "two_norms", "sigmoid_routing", "experts_with_a_shared_one"];
     random_graphs("cpu", "0", &pieces, &["map_chain", "topk_moe", "moe_reduce", "mul_mat_vec_q_moe_down"]);
 }
 
