@@ -48,8 +48,8 @@ INLINE uint dst_column(Columns columns, uint index) {
     return SORTED_BY_EXPERT ? min(columns.order[position], columns.last) : position;
 }
 
-// For the epilogue. `column` is one that `dst_column` gave. Call it outside any branch, or the elements cannot share its
-// division.
+// For the epilogue. `column` is one that `dst_column` gave. Call it outside any branch, or the elements cannot share
+// its division.
 INLINE uint4 coordinates_in_column(uint row, uint column, uint matrix, uint ne2) {
     return SORTED_BY_EXPERT ? dst_coordinates(row, 0, column, ne2) : dst_coordinates(row, column, matrix, ne2);
 }
