@@ -29,6 +29,8 @@ fn fused_and_replayed_layers_match_the_cpu_whatever_is_watched_or_changed() {
     ] {
         assert!(launches.iter().any(|launch| launch.variant.has(constant, value)), "{fusion} was never fused");
     }
+    let lacks_soft_max = |launch: &Launch| !launch.variant.has("SOFT_MAX_FIRST", "1");
+    assert!(log.launches_of("topk_moe").iter().any(lacks_soft_max), "no watched node kept a part of routing apart");
     assert!(log.replays().len() > log.plans().len());
 }
 

@@ -9,7 +9,9 @@ fn embeddings_match_the_cpu_and_tell_meanings_apart() {
     let (program, file) = (Outputs::build(), model("minilm-f16.gguf"));
     let texts = ["A dog is chasing a ball.", "The puppy runs after its toy.", "Interest rates rose again in March."];
     let arguments = [&["embeddings", &file][..], &texts].concat();
-    let (ours, _) = program.on_the_device(&arguments, &["norm_resident"]);
+    let (ours, outcome) = program.on_the_device(&arguments, &["norm_resident"]);
+    let looks_up_rows = outcome.log().launches().iter().any(|launch| launch.variant.chains_have("[id]"));
+    assert!(looks_up_rows, "no chain has the GET_ROWS of the positions");
     assert_agree("embeddings", &ours, &program.on_the_cpu(&arguments), 1e-4);
 
     let cosine = |a: &[f64], b: &[f64]| dot(a, b) / (dot(a, a) * dot(b, b)).sqrt();
