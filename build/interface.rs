@@ -36,6 +36,8 @@ pub enum Kind {
         is_written: bool,
         is_nullable: bool,
     },
+    /// An array in SLM, whose size the grid gives.
+    Local,
     /// With no `lanes`, a scalar.
     Number {
         scalar: Scalar,
@@ -209,6 +211,9 @@ impl<'a> Types<'a> {
 
     fn kind(&mut self, type_name: &str) -> Result<Kind> {
         if let Some((pointee, _)) = type_name.split_once('*') {
+            if pointee.starts_with("local ") {
+                return Ok(Kind::Local);
+            }
             let is_const = pointee.split_whitespace().any(|word| word == "const");
             return Ok(Kind::Pointer { is_written: !is_const, is_nullable: false });
         }

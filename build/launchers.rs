@@ -97,6 +97,7 @@ fn rust_type(kind: &Kind) -> String {
             };
             lanes.map_or(scalar.into(), |lanes| format!("[{scalar}; {lanes}]"))
         }
+        Kind::Local => unreachable!("an array in SLM has no field"),
         Kind::Extent => "Extent".into(),
         Kind::Bool => "bool".into(),
         Kind::GgmlType => "Type".into(),
@@ -109,6 +110,7 @@ fn pass(parameter: &Parameter, value: &str) -> Result<String> {
     Ok(match parameter.kind {
         Kind::Pointer { is_written: true, .. } => format!("call.pass_written({value});\n"),
         Kind::Pointer { is_written: false, .. } => format!("call.pass_read({value});\n"),
+        Kind::Local => "call.pass_local(grid);\n".into(),
         Kind::Number { lanes: Some(3), .. } => {
             return Err(
                 format!("`{}` has three lanes, which take the room of four; declare four", parameter.name).into()
@@ -149,7 +151,9 @@ fn launcher(kernel: &Kernel) -> Result<String> {
     for field in &interface.fields {
         match field {
             Field::Single(parameter) => {
-                writeln!(fields, "pub r#{}: {},", parameter.name, rust_type(&parameter.kind))?;
+                if parameter.kind != Kind::Local {
+                    writeln!(fields, "pub r#{}: {},", parameter.name, rust_type(&parameter.kind))?;
+                }
                 passing += &pass(parameter, &format!("self.r#{}", parameter.name))?;
             }
             Field::Group { type_name, name, members } => {

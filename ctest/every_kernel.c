@@ -33,9 +33,9 @@ static Tensor precisely(Tensor matmul) {
     return matmul;
 }
 
-static Tensor attended(enum ggml_type type, int tokens) {
-    Tensor cache = of(type, 128, 1024, 2);
-    return ggml_flash_attn_ext(c, floats(128, tokens, 8), cache, cache, of(GGML_TYPE_F16, 1024, tokens, 1), 0.1f, 0, 0);
+static Tensor attended(enum ggml_type type, int tokens, int keys) {
+    Tensor cache = of(type, 128, keys, 2);
+    return ggml_flash_attn_ext(c, floats(128, tokens, 8), cache, cache, of(GGML_TYPE_F16, keys, tokens, 1), 0.1f, 0, 0);
 }
 
 // The down matmul of one token's two experts, and their weighted sum, which fuse.
@@ -73,8 +73,9 @@ static void add_kernels_of(enum ggml_type type) {
     for (size_t i = 0; i < COUNT(batches); i++) {
         add(ggml_mul_mat(c, weights, floats(1024, batches[i], 1)), LOOSE);
         add(precisely(ggml_mul_mat(c, weights, floats(1024, batches[i], 1))), LOOSE);
-        if (takes_cache(type, true)) add(attended(type, batches[i]), LOOSE);
+        if (takes_cache(type, true)) add(attended(type, batches[i], 1024), LOOSE);
     }
+    if (takes_cache(type, true)) add(attended(type, 1, 256), LOOSE);
     add(moe_down(type), LOOSE);
     add(ggml_get_rows(c, weights, ids(4, 1)), TIGHT);
     Tensor written = ggml_set_rows(c, of(type, 256, 8, 1), floats(256, 2, 1), ids(2, 1));

@@ -1,7 +1,7 @@
 // Legal values at the ends of their range, in matmuls, attention and convolutions. The right results are worked out
 // here in doubles from what the tensors really hold, since ggml's CPU backend overflows on some of them too.
 //
-// usage: extremes matmul|attention|convolutions   Prints each case that is wrong.
+// usage: extremes matmul|attention|long_heads|convolutions   Prints each case that is wrong.
 #include "check.h"
 
 #include <math.h>
@@ -161,7 +161,7 @@ static void matmuls(void) {
     differences(GGML_TYPE_BF16, GGML_TYPE_F16);
 }
 
-enum { HEAD = 64, CELLS = 768, USED_CELLS = 700, MOST_HEADS = 4, OWN_CELL = 300, OTHER_CELL = 301 };
+enum { LONGEST_HEAD = 576, CELLS = 768, USED_CELLS = 700, MOST_HEADS = 4, OWN_CELL = 300, OTHER_CELL = 301 };
 
 // Two sequences share a cache: even tokens see its even cells, and odd tokens the odd ones. But the odd tokens' sequence
 // starts later, so the first tiles of keys show them nothing. The cells past those in use hold NaN.
@@ -192,61 +192,84 @@ static const Scene SCENES[] = {
     {"another sequence's large K and V", 1, 1, 1, .one_k.other = 4e5, .one_v.other = 4e5, .needs_quantized = true},
 };
 
-static void fill_cache(Tensor cache, float (*values)[HEAD], float size, float own, float other) {
-    for (int i = 0; i < CELLS * HEAD; i++) values[i / HEAD][i % HEAD] = noise() * size;
-    if (own) values[OWN_CELL][5] = own;
-    if (other && isfinite(other)) values[OTHER_CELL + 100][5] = other;
-    store(cache, *values);
-    // The first two bytes of a row are a half float in every one of these types: a value, or a block's scale.
-    if (isinf(other)) ggml_backend_tensor_set(cache, &(ggml_fp16_t){0x7c00}, OTHER_CELL * cache->nb[1], 2);
+// With `latent`, V is that many values at the start of K's rows.
+typedef struct {
+    int tokens, heads, head, latent;
+} Shape;
+
+static void fill_cache(Tensor cache, float *values, float size, float own, float other) {
+    const int head = cache->ne[0];
+    for (int i = 0; i < CELLS * head; i++) values[i] = noise() * size;
+    if (own) values[OWN_CELL * head + 5] = own;
+    if (other && isfinite(other)) values[(OTHER_CELL + 100) * head + 5] = other;
+    store(cache, values);
+    // The first two bytes of a row are a 16-bit float in every one of these types: a value, or a block's scale.
+    const uint16_t infinity = cache->type == GGML_TYPE_BF16 ? 0x7f80 : 0x7c00;
+    if (isinf(other)) ggml_backend_tensor_set(cache, &infinity, OTHER_CELL * cache->nb[1], 2);
     ggml_backend_tensor_memset(cache, 0xff, USED_CELLS * cache->nb[1], (CELLS - USED_CELLS) * cache->nb[1]);
 }
 
-static void attend(Scene scene, enum ggml_type type, int tokens, int heads) {
-    static float q[MOST_HEADS * MOST_TOKENS][HEAD], k[CELLS][HEAD], v[CELLS][HEAD], mask[MOST_TOKENS][CELLS];
-    static float result[MOST_TOKENS * MOST_HEADS][HEAD];
-    for (int i = 0; i < heads * tokens * HEAD; i++) q[i / HEAD][i % HEAD] = 4 * noise() * scene.q;
+static void attend(Scene scene, enum ggml_type type, Shape shape) {
+    static float q[MOST_HEADS * MOST_TOKENS * LONGEST_HEAD], result[MOST_TOKENS * MOST_HEADS * LONGEST_HEAD];
+    static float k[CELLS * LONGEST_HEAD], own_v[CELLS * LONGEST_HEAD], mask[MOST_TOKENS][CELLS];
+    const int tokens = shape.tokens, heads = shape.heads, head = shape.head, v_head = shape.latent ? shape.latent : head;
+    const float scale = 1 / sqrtf(head), *v = shape.latent ? k : own_v;
+    for (int i = 0; i < heads * tokens * head; i++) q[i] = 4 * noise() * scene.q;
     for (int i = 0; i < tokens * CELLS; i++) mask[i / CELLS][i % CELLS] = sees(i / CELLS, i % CELLS) ? 0 : -INFINITY;
-    Tensor queries = ggml_new_tensor_3d(c, GGML_TYPE_F32, HEAD, tokens, heads), sinks = ggml_new_tensor_1d(c, GGML_TYPE_F32, heads);
-    Tensor keys = ggml_new_tensor_2d(c, type, HEAD, CELLS), values = ggml_dup_tensor(c, keys);
+    Tensor queries = ggml_new_tensor_3d(c, GGML_TYPE_F32, head, tokens, heads), sinks = ggml_new_tensor_1d(c, GGML_TYPE_F32, heads);
+    Tensor keys = ggml_new_tensor_2d(c, type, head, CELLS);
+    Tensor values = shape.latent ? ggml_view_2d(c, keys, v_head, CELLS, keys->nb[1], 0) : ggml_dup_tensor(c, keys);
     Tensor biases = ggml_new_tensor_2d(c, GGML_TYPE_F16, CELLS, tokens);
-    Tensor attended = ggml_flash_attn_ext(c, queries, keys, values, biases, 0.125f, 0, 0);
+    Tensor attended = ggml_flash_attn_ext(c, queries, keys, values, biases, scale, 0, 0);
     if (scene.sink) ggml_flash_attn_ext_add_sinks(attended, sinks);
-    allocate(), store(queries, *q), store(biases, *mask);
+    allocate(), store(queries, q), store(biases, *mask);
     store(sinks, (float[MOST_HEADS]){scene.sink, scene.sink, scene.sink, scene.sink});
     fill_cache(keys, k, scene.k, scene.one_k.own, scene.one_k.other);
-    fill_cache(values, v, scene.v, scene.one_v.own, scene.one_v.other);
-    compute(attended, *result);
+    if (!shape.latent) fill_cache(values, own_v, scene.v, scene.one_v.own, scene.one_v.other);
+    compute(attended, result);
 
     double worst = 0;
     for (int row = 0; row < tokens * heads; row++) {
         const int token = row / heads;
+        const float *ours = result + row * v_head, *query = q + (row % heads * tokens + token) * head;
         // The sequence that sees an infinite value of V must not get a finite result.
-        if (token % 2 && isinf(scene.one_v.other)) worst = worse(worst, isfinite(result[row][0]));
+        if (token % 2 && isinf(shape.latent ? scene.one_k.other : scene.one_v.other)) worst = worse(worst, isfinite(*ours));
         if (token % 2 && (scene.one_k.other || isinf(scene.one_v.other))) continue;
-        double sums[HEAD] = {0}, total = scene.sink ? exp(scene.sink) : 0, error = 0, size = 0;
+        double sums[LONGEST_HEAD] = {0}, total = scene.sink ? exp(scene.sink) : 0, error = 0, size = 0;
         for (int cell = 0; cell < CELLS; cell++) {
             if (!sees(token, cell)) continue;
             double score = 0;
-            for (int i = 0; i < HEAD; i++) score += 0.125 * q[row % heads * tokens + token][i] * k[cell][i];
-            for (int i = 0; i < HEAD; i++) sums[i] += exp(score) * v[cell][i];
-            total += exp(score);
+            for (int i = 0; i < head; i++) score += (double)scale * query[i] * k[cell * head + i];
+            const double weight = exp(score);
+            for (int i = 0; i < v_head; i++) sums[i] += weight * v[cell * head + i];
+            total += weight;
         }
-        for (int i = 0; i < HEAD; i++) error += pow(result[row][i] - sums[i] / total, 2), size += pow(sums[i] / total, 2);
+        for (int i = 0; i < v_head; i++) error += pow(ours[i] - sums[i] / total, 2), size += pow(sums[i] / total, 2);
         worst = worse(worst, error / size);
     }
     judge(worst, scene.name, type, tokens);
 }
 
+static void attend_in_each_scene(enum ggml_type type, Shape shape) {
+    for (size_t s = 0; s < COUNT(SCENES); s++)
+        if (!SCENES[s].needs_quantized || ggml_is_quantized(type)) attend(SCENES[s], type, shape);
+}
+
 static void attention(void) {
-    const enum ggml_type types[] = {GGML_TYPE_F16, GGML_TYPE_Q8_0, GGML_TYPE_Q4_0};
+    // BF16 takes flash_attn_vec, and the others the tiled kernels.
+    const enum ggml_type types[] = {GGML_TYPE_F16, GGML_TYPE_BF16, GGML_TYPE_Q8_0, GGML_TYPE_Q4_0};
     // With one head, the queries that share a read of V are different tokens'.
-    const int batches[][2] = {{1, MOST_HEADS}, {4, 1}, {4, MOST_HEADS}, {MOST_TOKENS, 1}};
-    for (size_t t = 0; t < COUNT(types); t++) {
-        for (size_t s = 0; s < COUNT(SCENES); s++) {
-            if (SCENES[s].needs_quantized && !ggml_is_quantized(types[t])) continue;
-            for (size_t b = 0; b < COUNT(batches); b++) attend(SCENES[s], types[t], batches[b][0], batches[b][1]);
-        }
+    const Shape shapes[] = {{1, MOST_HEADS, 64, 0}, {4, 1, 64, 0}, {4, MOST_HEADS, 64, 0}, {MOST_TOKENS, 1, 64, 0}};
+    for (size_t t = 0; t < COUNT(types); t++)
+        for (size_t s = 0; s < COUNT(shapes); s++) attend_in_each_scene(types[t], shapes[s]);
+}
+
+// Several sub-groups share each of these heads.
+static void long_heads(void) {
+    const Shape shapes[] = {{2, MOST_HEADS, 256, 0}, {2, 1, LONGEST_HEAD, 512}, {MOST_TOKENS, 3, LONGEST_HEAD, 512}};
+    for (size_t s = 0; s < COUNT(shapes); s++) {
+        attend_in_each_scene(GGML_TYPE_F16, shapes[s]);
+        attend_in_each_scene(GGML_TYPE_Q8_0, shapes[s]);
     }
 }
 
@@ -290,6 +313,7 @@ int main(int argc, char **argv) {
     c = ggml_init((struct ggml_init_params){.mem_size = 64 * ggml_tensor_overhead() + 4 * ggml_graph_overhead(), .no_alloc = true});
     if (!strcmp(argv[1], "matmul")) matmuls();
     if (!strcmp(argv[1], "attention")) attention();
+    if (!strcmp(argv[1], "long_heads")) long_heads();
     if (!strcmp(argv[1], "convolutions")) convolutions();
     printf("%d cases passed and %d failed\n", passed, failed);
     ggml_free(c);

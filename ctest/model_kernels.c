@@ -3,7 +3,7 @@
 // usage: model_kernels COLUMNS TYPE...
 #include "layer.h"
 
-enum { LARGE_WIDTH = 4096, LARGE_HIDDEN = 14336, LARGE_HEAD = 128, LARGE_HEADS = 32, LARGE_KV_HEADS = 8 };
+enum { LARGE_WIDTH = 4096, LARGE_HIDDEN = 14336, LARGE_HEAD = 128, LARGE_KV_HEADS = 8 };
 
 static void run(ggml_backend_t backend, struct ggml_context *context, struct ggml_tensor *result) {
     struct ggml_cgraph *graph = ggml_new_graph(context);
@@ -35,14 +35,6 @@ static void large_projections(ggml_backend_t backend, enum ggml_type type, int c
     run(backend, c, ggml_concat(c, q, ggml_mul_mat(c, v, x), 0));
 }
 
-static void large_attention(ggml_backend_t backend, enum ggml_type type, int columns, int keys) {
-    struct ggml_context *c = new_context();
-    struct ggml_tensor *q = ggml_new_tensor_3d(c, GGML_TYPE_F32, LARGE_HEAD, LARGE_HEADS, columns);
-    struct ggml_tensor *k = ggml_new_tensor_3d(c, type, LARGE_HEAD, keys, LARGE_KV_HEADS);
-    q = ggml_permute(c, ggml_rope(c, q, ggml_new_tensor_1d(c, GGML_TYPE_I32, columns), LARGE_HEAD, 0), 0, 2, 1, 3);
-    run(backend, c, ggml_flash_attn_ext(c, q, k, k, ggml_new_tensor_2d(c, GGML_TYPE_F16, keys, columns), 1, 0, 0));
-}
-
 int main(int argc, char **argv) {
     CHECK(argc > 2);
     ggml_backend_load_all();
@@ -60,9 +52,6 @@ int main(int argc, char **argv) {
         const enum ggml_type type = type_named(argv[argument]);
         large_feed_forward(backend, type, columns);
         large_projections(backend, type, columns);
-        if (type != GGML_TYPE_F16 && type != GGML_TYPE_Q8_0 && type != GGML_TYPE_Q4_0) continue;
-        large_attention(backend, type, columns, 256);
-        large_attention(backend, type, columns, 8192);
     }
     ggml_backend_free(backend);
 }

@@ -9,7 +9,7 @@
 typedef struct ggml_tensor *Tensor;
 
 static char **settings;
-static int settings_used;
+static int settings_used, window;
 
 static int size(const char *name, int otherwise) {
     for (char **setting = settings; *setting; setting++) {
@@ -48,19 +48,24 @@ static Tensor mul_mat_id(struct ggml_context *c, enum ggml_type type) {
 static Tensor flash_attn(struct ggml_context *c, enum ggml_type type) {
     const int head = row_length(type, "head", 128), heads = size("heads", 32), kv_heads = size("kv_heads", 8);
     const int keys = size("keys", 8192), tokens = size("tokens", 1);
+    const int latent = row_length(type, "latent", 0);
+    window = size("window", keys);
+    if (latent > head) errx(2, "latent must be at most head");
     if (heads % kv_heads || tokens > keys) errx(2, "kv_heads must divide heads, and tokens be at most keys");
     Tensor q = ggml_permute(c, ggml_new_tensor_3d(c, GGML_TYPE_F32, head, heads, tokens), 0, 2, 1, 3);
     Tensor k = ggml_permute(c, ggml_new_tensor_3d(c, type, head, kv_heads, keys), 0, 2, 1, 3);
-    Tensor v = ggml_permute(c, ggml_new_tensor_3d(c, type, head, kv_heads, keys), 0, 2, 1, 3);
+    Tensor v = latent ? ggml_view_3d(c, k, latent, keys, kv_heads, k->nb[1], k->nb[2], 0)
+                      : ggml_permute(c, ggml_new_tensor_3d(c, type, head, kv_heads, keys), 0, 2, 1, 3);
     Tensor mask = ggml_set_name(ggml_new_tensor_2d(c, GGML_TYPE_F16, keys, tokens), "mask");
     return ggml_flash_attn_ext(c, q, k, v, mask, 1 / sqrtf(head), 0, 0);
 }
 
-// The tokens are the last of the keys, and each sees those up to itself.
+// The tokens are the last of the keys, and each sees a window of those up to itself.
 static char *causal_mask(Tensor mask) {
     ggml_fp16_t *values = malloc(ggml_nbytes(mask));
     for (int64_t i = 0; i < ggml_nelements(mask); i++) {
-        const bool is_visible = i % mask->ne[0] <= mask->ne[0] - mask->ne[1] + i / mask->ne[0];
+        const int64_t age = mask->ne[0] - mask->ne[1] + i / mask->ne[0] - i % mask->ne[0];
+        const bool is_visible = age >= 0 && age < window;
         values[i] = ggml_fp32_to_fp16(is_visible ? 0 : -INFINITY);
     }
     return (char *)values;

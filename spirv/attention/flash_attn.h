@@ -1,4 +1,4 @@
-// What the two kernels of FLASH_ATTN_EXT share.
+// What the kernels of FLASH_ATTN_EXT share.
 //
 // A batch is one KV head of one sequence. Its queries are all the (token, head) pairs that read that KV head, with the
 // heads of a token next to each other. The grid is (tiles of queries, splits of the keys, batches).
@@ -24,10 +24,13 @@ CONSTANT(Bool, HAS_KV_IDS);
     GROUP(FlashAttnCommon, common, ConstBytes restrict q, Strides q_strides, ConstBytes restrict k, Strides k_strides, \
           ConstBytes restrict v, Strides v_strides, NULLABLE ConstBytes restrict mask, Strides mask_strides, \
           NULLABLE global const float *restrict sinks, global float *dst, NULLABLE global float *split_log_weights, \
-          uint n_tokens, uint n_keys, uint split_keys, uint gqa_ratio, uint n_kv_heads, uint sequence_ratio, \
-          uint n_mask_heads, uint n_mask_sequences, float scale, float softcap, \
-          NULLABLE global const uint *restrict kv_ids, uint kv_ids_stride, uint last_kv_row, uint first_tile, \
-          uint first_batch)
+          uint n_tokens, uint n_keys, uint gqa_ratio, uint n_kv_heads, uint sequence_ratio, uint n_mask_heads, \
+          uint n_mask_sequences, float scale, float softcap, NULLABLE global const uint *restrict kv_ids, \
+          uint kv_ids_stride, uint last_kv_row, uint first_tile, uint first_batch)
+
+// For divisors that are mostly 1. A division takes some 150 cycles, for which a group of decode reads nothing.
+INLINE uint seldom_divided(uint number, uint divisor) { return divisor <= 1 ? number : number / divisor; }
+INLINE uint seldom_wrapped(uint number, uint divisor) { return number - seldom_divided(number, divisor) * divisor; }
 
 // The batch that a group works on.
 typedef struct {
@@ -69,7 +72,8 @@ typedef struct {
 
 // `name` is the parameter `k` or `v`.
 #define CACHE_OF(name, batch) \
-    ((Cache){.data = name + batch.kv_head * name##_strides.z + batch.sequence / sequence_ratio * name##_strides.w, \
+    ((Cache){.data = name + batch.kv_head * name##_strides.z + \
+                     seldom_divided(batch.sequence, sequence_ratio) * name##_strides.w, \
              .row_stride = name##_strides.y, \
              .ids = kv_ids + (HAS_KV_IDS ? (ulong)batch.sequence * kv_ids_stride : 0), \
              .last_row = last_kv_row})
@@ -77,6 +81,13 @@ typedef struct {
 // The lists are padded with negative ids, which the mask hides.
 INLINE ConstBytes cache_row(Cache cache, uint key) {
     return cache.data + (HAS_KV_IDS ? min(cache.ids[key], cache.last_row) : key) * cache.row_stride;
+}
+
+// The same for the key `start + offset`, in 32-bit arithmetic for what differs between lanes. The offset's rows must
+// take less than 4 GiB.
+INLINE ConstBytes near_row(Cache cache, uint start, uint offset) {
+    const uint stride = cache.row_stride;
+    return HAS_KV_IDS ? cache_row(cache, start + offset) : cache.data + (ulong)start * stride + (ushort)offset * stride;
 }
 
 #endif

@@ -1,6 +1,7 @@
-// FLASH_ATTN_EXT in floats: for decode, and for whatever the matrix units do not take.
+// FLASH_ATTN_EXT in floats: for decode with few keys, and for whatever the tiled kernels do not take.
 //
-// A group takes GROUP_QUERIES queries, and walks its split of the keys in tiles. Each tile has three phases:
+// A group takes GROUP_QUERIES queries, and walks its split of the keys in tiles, at which the splits take turns. Each
+// tile has three phases:
 // 1. The scores. KEY_ITEMS items share a key.
 // 2. The soft-max. A sub-group takes a query.
 // 3. The weighted sums of V. An item has eight values for ITEM_QUERIES queries, and a slice of the tile's keys.
@@ -132,9 +133,9 @@ KERNEL flash_attn_vec(FLASH_ATTN_PARAMETERS, ALIBI,
     const Batch batch = batch_of_group(first_batch, n_tokens, n_kv_heads, gqa_ratio);
     const uint first_query = (first_tile + (uint)get_group_id(0)) * GROUP_QUERIES;
     const Cache k_cache = CACHE_OF(k, batch), v_cache = CACHE_OF(v, batch);
-    const uint split = get_group_id(1), end = min((split + 1) * split_keys, n_keys);
+    const uint split = get_group_id(1), tile_step = (uint)get_num_groups(1) * TILE_KEYS;
     const uint k_row_bytes = cache_bytes(K_HEAD_SIZE, K_TYPE), v_row_bytes = cache_bytes(V_HEAD_SIZE, V_TYPE);
-    prefetch_row(cache_row(k_cache, min(split * split_keys + LOCAL_ID / KEY_ITEMS, end - 1)), k_row_bytes);
+    prefetch_row(cache_row(k_cache, min(split * TILE_KEYS + LOCAL_ID / KEY_ITEMS, n_keys - 1)), k_row_bytes);
 
     stage_queries((local float *)scaled_q, q, q_strides, batch, first_query, scale);
     if (LOCAL_ID < GROUP_QUERIES) {
@@ -155,13 +156,13 @@ KERNEL flash_attn_vec(FLASH_ATTN_PARAMETERS, ALIBI,
     const uint own_query = LOCAL_ID % SLICE_ITEMS / V_ROW_ITEMS * ITEM_QUERIES;
     float8 sums[MAX_ITEM_QUERIES] = {(float8)0, (float8)0, (float8)0, (float8)0};
 
-    for (uint start = split * split_keys; start < end; start += TILE_KEYS) {
+    for (uint start = split * TILE_KEYS; start < n_keys; start += tile_step) {
         const uint key = start + LOCAL_ID / KEY_ITEMS;
         float biases[MAX_GROUP_QUERIES], dots[MAX_GROUP_QUERIES];
         bool is_key_visible = false;
         FOR_EACH(query, GROUP_QUERIES) {
-            biases[query] = key < end ? 0 : -INFINITY;
-            if (mask && key < end)
+            biases[query] = key < n_keys ? 0 : -INFINITY;
+            if (mask && key < n_keys)
                 biases[query] = slopes[query] * load_element(mask + mask_offsets[query] + 2 * key, TYPE_F16);
             is_key_visible |= biases[query] != -INFINITY;
             dots[query] = 0;
@@ -169,7 +170,7 @@ KERNEL flash_attn_vec(FLASH_ATTN_PARAMETERS, ALIBI,
         if (is_key_visible) {
             last_visible_tile = start;
             prefetch_row(cache_row(v_cache, key), v_row_bytes);
-            if (key + TILE_KEYS < end) prefetch_row(cache_row(k_cache, key + TILE_KEYS), k_row_bytes);
+            if (key + tile_step < n_keys) prefetch_row(cache_row(k_cache, key + tile_step), k_row_bytes);
             add_key_dots(dots, scaled_q, cache_row(k_cache, key));
         }
         store_scores(scores, dots, biases, softcap);
@@ -182,7 +183,7 @@ KERNEL flash_attn_vec(FLASH_ATTN_PARAMETERS, ALIBI,
 
         if (is_visible && slice < SLICES) {
             FOR_EACH(i, ITEM_QUERIES) sums[i] *= decays[own_query + i];
-            add_weighted_values(sums, scores, v_cache, start, end, slice, own_value, own_query);
+            add_weighted_values(sums, scores, v_cache, start, n_keys, slice, own_value, own_query);
         }
         barrier(CLK_LOCAL_MEM_FENCE);
     }

@@ -8,6 +8,7 @@
 //   global const T *, ConstBytes   DeviceSpan, which the launch reads
 //   global T *, Bytes              DeviceSpan, which the launch writes
 //   NULLABLE before either         Option<DeviceSpan>
+//   local T *                      no field: the Grid gives its size
 //   uint, ulong                    u64
 //   int, long, float               i32, i64, f32
 //   their vectors, Strides         arrays

@@ -1,10 +1,11 @@
 // The matrix units: the part of `device.h` that only their kernels need. There are three bindings, XMX at sub-groups of
-// 8 and of 16, and NVIDIA's `mma`.
+// 8 and of 16, and NVIDIA's `mma`. A kernel that defines WITHOUT_MATRIX_UNITS gets Intel's vector engines for XMX.
 //
 // `multiply_add` adds the products of TILE_ROWS rows with 8 columns, all 16 values long.
 // - The rows belong to the lanes. A lane has LANE_ROWS of them, and shares each with ROW_LANES neighbours in all.
 // - Of each of its rows, lane part `p` holds the values from `2 * PART * p` on, and the sums from column `PART * p` on.
 // - The columns come as a `Tile`, which in memory is 8 x 16 halves, one column after the other.
+// `multiply_add_two_tiles` does that for two neighbouring tiles of F16 in SLM.
 #ifndef MATRIX_H
 #define MATRIX_H
 #include "common/device.h"

@@ -27,6 +27,13 @@ INLINE uint cache_bytes(uint n_values, Type type) {
     return n_values * type_size(type);
 }
 
+INLINE bool cache_has_offset(Type type) {
+#define RETURN_HAS_OFFSET(format, number) \
+    if (type == number) return format##_HAS_OFFSET;
+    CACHE_FORMATS(RETURN_HAS_OFFSET)
+    return false;
+}
+
 // `index` counts from the row's start. The type must be a quantized one.
 INLINE SubBlock cache_sub_block(ConstBytes row, uint index, Type type) {
     const Block first = first_block(row, 0, 0, false);

@@ -19,7 +19,7 @@ mod work;
 
 pub use gpu::Gpu;
 pub use memory::{Allocation, DeviceSpan, ExternalBytes, PinnedMemory};
-pub use profile::{DeviceProfile, Dialect, MatrixUnits};
+pub use profile::{AttentionTiles, DeviceProfile, Dialect, MatrixUnits};
 pub use recording::Recording;
 pub use reservation::Reservation;
 pub use work::Work;
@@ -96,6 +96,8 @@ pub trait Program: Any + Send + Sync {
 pub enum Argument {
     Pointer(Option<DeviceSpan>),
     Value(SmallVec<[u8; 32]>),
+    /// An array of this many bytes in SLM.
+    Local(u32),
 }
 
 /// A kernel with its arguments and its grid. Queuing it checks that its memory is still allocated.
@@ -125,7 +127,7 @@ impl Launch {
     fn spans(&self) -> impl Iterator<Item = DeviceSpan> {
         self.arguments.iter().filter_map(|argument| match argument {
             Argument::Pointer(span) => *span,
-            Argument::Value(_) => None,
+            Argument::Value(_) | Argument::Local(_) => None,
         })
     }
 

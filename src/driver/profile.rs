@@ -26,8 +26,10 @@ pub struct DeviceProfile {
     /// How many 32-bit values a work-item can keep in registers, at the usual sub-group size.
     pub item_registers: u64,
     pub item_limits: ItemLimits,
-    /// Attention without matrix units splits its keys until each core has about this many work-groups.
+    /// `flash_attn_vec` splits its keys until each core has about this many work-groups.
     pub attention_groups_per_core: u64,
+    /// For `flash_attn_tile`. Without it, `flash_attn_vec` takes prefill too.
+    pub attention_without_matrix_units: Option<AttentionTiles>,
     pub rates: Rates,
     pub matrix_units: Option<MatrixUnits>,
 }
@@ -94,12 +96,90 @@ pub struct MatrixUnits {
     pub wide_tile_rows: u64,
     /// Whether a matmul has the registers to load its next weights while it multiplies.
     pub prefetches: bool,
-    /// How many values of a head of V one sub-group of attention can sum without spilling.
-    pub attention_values: u64,
-    /// The most keys that attention stages in SLM at once.
-    pub attention_stage_keys: u64,
-    /// How many tiles of 8 x 16 halves attention has room for in SLM.
-    pub attention_slm_tiles: u64,
+    pub attention: AttentionTiles,
+}
+
+/// What the tiles of `spirv/attention/flash_attn_tiles.h` are chosen by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AttentionTiles {
+    /// Of a sub-group.
+    pub lanes: u64,
+    /// The queries of a sub-group.
+    pub tile_rows: u64,
+    /// Whether the kernel asks for twice the registers, at the price of half the threads.
+    pub large_registers: bool,
+    pub has_2d_loads: bool,
+    /// The values of a head for which a sub-group can keep Q and the sums without spilling.
+    pub slice_values: u64,
+    /// The same with registers to spare, which makes staging faster.
+    pub decode_slice_values: u64,
+    /// The queries that a group should have in prefill.
+    pub group_queries: u64,
+    /// The most sub-groups in a group, the most in one with the narrower slices, and those that a core runs at once.
+    pub max_sub_groups: u64,
+    pub decode_sub_groups: u64,
+    pub sub_groups_per_core: u64,
+    /// The sizes in which a group gets its SLM, and what a core has.
+    pub slm_kib: &'static [u64],
+    pub core_slm_kib: u64,
+}
+
+impl AttentionTiles {
+    const XMX_8: Self = Self {
+        lanes: 8,
+        tile_rows: 8,
+        large_registers: true,
+        has_2d_loads: false,
+        slice_values: 64,
+        decode_slice_values: 64,
+        group_queries: 128,
+        max_sub_groups: 32,
+        decode_sub_groups: 32,
+        sub_groups_per_core: 64,
+        slm_kib: &[4, 8, 16, 32, 64],
+        core_slm_kib: 128,
+    };
+
+    const XMX_16: Self = Self {
+        lanes: 16,
+        tile_rows: 16,
+        has_2d_loads: true,
+        slice_values: 128,
+        group_queries: 256,
+        decode_sub_groups: 16,
+        sub_groups_per_core: 32,
+        slm_kib: &[4, 8, 16, 24, 32, 48, 64, 96, 128],
+        ..Self::XMX_8
+    };
+
+    const MMA: Self = Self {
+        lanes: 32,
+        tile_rows: 16,
+        large_registers: false,
+        has_2d_loads: false,
+        slice_values: 256,
+        decode_slice_values: 128,
+        group_queries: 64,
+        max_sub_groups: 8,
+        decode_sub_groups: 8,
+        sub_groups_per_core: 12,
+        slm_kib: &[8, 12, 16, 20, 24, 32, 40, 48],
+        core_slm_kib: 164,
+    };
+
+    /// Without matrix units, Q is kept in floats.
+    const XE_LPG: Self = Self { group_queries: 64, ..Self::XMX_8 };
+
+    const XE_LP: Self = Self {
+        large_registers: false,
+        slice_values: 32,
+        decode_slice_values: 32,
+        sub_groups_per_core: 112,
+        core_slm_kib: 64,
+        ..Self::XE_LPG
+    };
+
+    const XE2: Self = Self { has_2d_loads: false, slice_values: 64, group_queries: 64, ..Self::XMX_16 };
 }
 
 impl MatrixUnits {
@@ -115,9 +195,7 @@ impl MatrixUnits {
         narrow_tile_rows: 16,
         wide_tile_rows: 16,
         prefetches: false,
-        attention_values: 64,
-        attention_stage_keys: 32,
-        attention_slm_tiles: 96,
+        attention: AttentionTiles::XMX_8,
     };
 
     /// Xe-HPC, Xe2 and later, which also have 2D block loads.
@@ -128,7 +206,7 @@ impl MatrixUnits {
         sub_groups_per_core: 32,
         max_columns: 128,
         prefetches: true,
-        attention_values: 128,
+        attention: AttentionTiles::XMX_16,
         ..Self::XMX_8
     };
 
@@ -140,8 +218,7 @@ impl MatrixUnits {
         sub_groups_per_core: 12,
         max_columns: 64,
         wide_tile_rows: 32,
-        attention_stage_keys: 64,
-        attention_slm_tiles: 128,
+        attention: AttentionTiles::MMA,
         ..Self::XMX_16
     };
 }
@@ -182,12 +259,18 @@ impl DeviceProfile {
             indexer_queries: 8,
         },
         attention_groups_per_core: 2,
+        attention_without_matrix_units: Some(AttentionTiles::XE_LP),
         rates: Rates::SLOWEST,
         matrix_units: None,
     };
 
     /// Meteor Lake, and Arrow Lake other than H.
-    pub const XE_LPG: Self = Self { architecture: "Xe-LPG", cores: 8, ..Self::XE_LP };
+    pub const XE_LPG: Self = Self {
+        architecture: "Xe-LPG",
+        cores: 8,
+        attention_without_matrix_units: Some(AttentionTiles::XE_LPG),
+        ..Self::XE_LP
+    };
 
     /// Arrow Lake H.
     pub const XE_LPG_PLUS: Self =
@@ -195,7 +278,7 @@ impl DeviceProfile {
 
     /// Arc A.
     pub const XE_HPG: Self =
-        Self { architecture: "Xe-HPG", cores: 32, matrix_units: Some(MatrixUnits::XMX_8), ..Self::XE_LP };
+        Self { architecture: "Xe-HPG", cores: 32, matrix_units: Some(MatrixUnits::XMX_8), ..Self::XE_LPG };
 
     /// Arc B and Lunar Lake.
     pub const XE2: Self = Self {
@@ -218,6 +301,7 @@ impl DeviceProfile {
             indexer_queries: 16,
         },
         attention_groups_per_core: 2,
+        attention_without_matrix_units: Some(AttentionTiles::XE2),
         rates: Rates::SLOWEST,
         matrix_units: Some(MatrixUnits::XMX_16),
     };
@@ -229,8 +313,14 @@ impl DeviceProfile {
     pub const XE3: Self = Self { architecture: "Xe3", cores: 12, ..Self::XE2 };
 
     /// Intel's OpenCL runtime for CPUs, and any other vendor's device that has Intel's sub-groups.
-    pub const CPU: Self =
-        Self { architecture: "CPU", cores: 8, compute_units_per_core: 1, matrix_units: None, ..Self::XE2 };
+    pub const CPU: Self = Self {
+        architecture: "CPU",
+        cores: 8,
+        compute_units_per_core: 1,
+        attention_without_matrix_units: None,
+        matrix_units: None,
+        ..Self::XE2
+    };
 
     pub const NVIDIA: Self = Self {
         architecture: "NVIDIA",
@@ -241,6 +331,7 @@ impl DeviceProfile {
         other_sub_groups: &[],
         // An item may take twice its usual registers, at the price of fewer work-groups.
         item_limits: ItemLimits { conv_sums: 64, ..Self::XE2.item_limits },
+        attention_without_matrix_units: None,
         matrix_units: Some(MatrixUnits::MMA),
         ..Self::XE2
     };

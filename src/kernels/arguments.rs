@@ -11,17 +11,24 @@ pub(super) fn to_uint(number: u64) -> u32 {
     number.try_into().expect("selection admits only sizes that fit in 32 bits")
 }
 
+/// Intel's compiler (IGC 2.40) may narrow an address in SLM to 16 bits, and on Xe2 it then sign-extends the constant
+/// part. So no constant offset may reach this. The compiler counts a kernel's own arrays, and its first `local`
+/// parameter, from the start of SLM.
+pub const MAX_SLM_OFFSET: u64 = 32 << 10;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Grid {
     pub groups: [u64; 3],
     pub group_size: u64,
     /// In place of the device's usual sub-group size. The kernel must heed `SUB_GROUP_OVERRIDE`.
     pub sub_group_override: Option<u64>,
+    /// The bytes of the kernel's `local` parameters, in their order.
+    pub slm_arrays: [u64; 4],
 }
 
 impl Grid {
     pub fn new(groups: [u64; 3], group_size: u64) -> Self {
-        Self { groups, group_size, sub_group_override: None }
+        Self { groups, group_size, sub_group_override: None, slm_arrays: [0; _] }
     }
 
     /// Groups in one dimension.

@@ -32,7 +32,7 @@ pub trait Launcher: Copy {
                 let mut variant = call.variant.clone();
                 consts.set_in(&mut variant);
                 variant.set_grid(grid);
-                Tile { variant, groups: grid.groups.map(to_uint) }
+                Tile { variant, grid }
             };
             call.choice = Some(Choice::new(shape, tiles.iter().map(tile).collect()));
         }
@@ -52,11 +52,11 @@ pub struct Call {
     stated_work: Option<Work>,
 }
 
-/// One way to divide a call's work. The arguments are the same for all.
+/// One way to divide a call's work. The arguments are the same for all, but for the sizes of arrays in SLM.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Tile {
     variant: Variant,
-    groups: [u32; 3],
+    grid: Grid,
 }
 
 impl fmt::Display for Tile {
@@ -124,15 +124,22 @@ impl Call {
         let mut tiles = self.choice.iter().flat_map(|choice| &choice.tiles);
         let Some(tile) = tiles.find(|tile| tile.to_string() == text) else { return false };
         self.variant = tile.variant.clone();
-        self.groups = tile.groups;
+        self.groups = tile.grid.groups.map(to_uint);
+        let arrays = self.arguments.iter_mut().filter(|argument| matches!(argument, Argument::Local(_)));
+        arrays.zip(tile.grid.slm_arrays).for_each(|(argument, bytes)| *argument = slm_array(bytes));
         true
     }
+}
+
+fn slm_array(bytes: u64) -> Argument {
+    // Drivers refuse an empty one.
+    Argument::Local(to_uint(bytes.max(16)))
 }
 
 fn span_of(argument: &Argument) -> Option<DeviceSpan> {
     match argument {
         Argument::Pointer(span) => *span,
-        Argument::Value(_) => None,
+        Argument::Value(_) | Argument::Local(_) => None,
     }
 }
 
@@ -153,6 +160,11 @@ impl Call {
     pub(super) fn pass_written(&mut self, span: impl Into<Option<DeviceSpan>>) {
         self.written.push(self.arguments.len());
         self.arguments.push(Argument::Pointer(span.into()));
+    }
+
+    pub(super) fn pass_local(&mut self, grid: Grid) {
+        let index = self.arguments.iter().filter(|argument| matches!(argument, Argument::Local(_))).count();
+        self.arguments.push(slm_array(grid.slm_arrays[index]));
     }
 
     pub(super) fn pass_value(&mut self, value: impl NoUninit) {

@@ -1,7 +1,7 @@
 //! The variants that have been built for one device. Each is built when it is first called for.
 
 use super::cache::{Binary, DiskCache};
-use super::{Call, Variant, Verdict};
+use super::{Call, Kernel, Variant, Verdict};
 use crate::config;
 use crate::driver::{Code, DeviceInfo, DeviceProfile, Dialect, Gpu, Launch, Program, toolchain};
 use crate::error::Result;
@@ -125,15 +125,22 @@ impl Builder {
     }
 
     fn build(&self, variant: &Variant) -> Result<Built> {
-        let module = variant.kernel.module(variant.format, self.device.matrix_units);
+        let (lanes, large_registers) = match variant.kernel {
+            Kernel::FlashAttnTile => {
+                self.device.attention_without_matrix_units.map(|tiles| (tiles.lanes, tiles.large_registers))
+            }
+            kernel => {
+                self.device.matrix_units.map(|units| (units.lanes, units.large_registers && kernel.uses_matrix_units()))
+            }
+        }
+        .unwrap_or((16, false));
+        let module = variant.kernel.module(variant.format, lanes);
         let module = module.expect("selection admits only formats that were built");
         let constants: Vec<_> = module.constant_ids.iter().map(|&id| (id, variant.constants[id as usize])).collect();
         let code_hash = match self.device.dialect {
             Dialect::SpirV => module.spirv.hash,
             Dialect::NvidiaSource => module.nvidia.hash,
         };
-        let large_registers =
-            variant.kernel.uses_matrix_units() && self.device.matrix_units.is_some_and(|units| units.large_registers);
         let (identity, sub_group) = (&self.identity, variant.sub_group_override());
         let (group_size, name) = (variant.group_size(), variant.kernel.name());
         let inputs = format!("{identity} {code_hash:x} {constants:?} {group_size} {sub_group:?} {large_registers}");

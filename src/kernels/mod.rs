@@ -10,7 +10,7 @@ mod self_check;
 pub mod stored;
 mod variant;
 
-pub use arguments::{Extent, Grid, MAX_ITEMS, MixedWeights, Region, Weights};
+pub use arguments::{Extent, Grid, MAX_ITEMS, MAX_SLM_OFFSET, MixedWeights, Region, Weights};
 pub use cache::Verdict;
 pub use call::{Call, Launcher, Tile};
 pub use chains::Chains;

@@ -1,7 +1,6 @@
 //! The embedded code. A module is one kernel for one format, and for one width of the matrix units.
 
 use super::{Variant, Word, kernel};
-use crate::driver::MatrixUnits;
 use crate::ggml::Type;
 use lzma_rust2::Lzma2Reader;
 use std::{io::Read, ops::Range};
@@ -83,13 +82,13 @@ impl Kernel {
 
     /// Whether the kernel was built for this float or quantized type.
     pub fn takes(self, kind: Type) -> bool {
-        (kind.is_float() || kind.is_quantized()) && self.module(kind, None).is_some()
+        (kind.is_float() || kind.is_quantized()) && self.module(kind, 16).is_some()
     }
 
-    pub(super) fn module(self, kind: Type, units: Option<MatrixUnits>) -> Option<&'static Module> {
+    pub(super) fn module(self, kind: Type, lanes: u64) -> Option<&'static Module> {
         let format = kind.is_quantized().then(|| kind.name());
         // NVIDIA's source is the same in the modules of both widths.
-        let width = units.map_or(16, |units| units.lanes.min(16));
+        let width = lanes.min(16);
         let fits = |module: &&Module| module.format == format && module.matrix_width.is_none_or(|own| own == width);
         self.description().modules.iter().find(fits)
     }

@@ -15,7 +15,7 @@ pub enum Fallback {
     Unfused,
     OtherTile,
     NoMatrixUnits,
-    /// A matmul takes `src1` as it is, and attention does not split its keys.
+    /// A matmul takes `src1` as it is, and attention neither stages nor splits its keys.
     NoHelpers,
     ScalarLoads,
     PlainLayout,
@@ -57,6 +57,7 @@ impl Fallback {
         }
         if self >= Self::NoHelpers {
             binder.device.attention_groups_per_core = 0;
+            binder.device.attention_without_matrix_units = None;
         }
         let bound = operation.bind(binder);
         binder.device = device;

@@ -2,10 +2,12 @@
 
 use harness::{Emulated, NEWEST, Run, assert_has, is_long, model, on, op_suite};
 
-/// Beyond 32 KiB, Intel's compiler gets some addresses wrong. See `docs/architecture.md`.
+/// Beyond 32 KiB, Intel's compiler gets some addresses wrong. See `docs/architecture.md`. The tiled kernels of attention
+/// have more, in parameters whose offsets their lowering bounds.
 pub fn assert_slm_is_small(emulated: &Emulated) {
     for launch in emulated.launches() {
-        assert!(launch.slm_per_group <= 32 << 10, "{launch:?}");
+        let has_local_parameters = ["flash_attn_xmx", "flash_attn_tile"].contains(&launch.kernel.as_str());
+        assert!(has_local_parameters || launch.slm_per_group <= 32 << 10, "{launch:?}");
     }
 }
 

@@ -31,11 +31,11 @@ fn modules() -> Vec<Module> {
             kernel = field(line, " name: ");
         } else if line.starts_with("Module {") {
             let format = field(line, " format: ").replace("None", "float");
-            let is_built_per_width = field(line, " matrix_width: ") != "None";
+            let multiplies_on_them = kernel.ends_with("_xmx");
             modules.push(Module {
                 name: format!("{kernel} {format}"),
                 spirv_hash: field(line, " spirv: Packed { hash: "),
-                needs_matrix_units: is_built_per_width || HELPERS_OF_THE_MATRIX_UNITS.contains(&kernel),
+                needs_matrix_units: multiplies_on_them || HELPERS_OF_THE_MATRIX_UNITS.contains(&kernel),
             });
         }
     }

@@ -1,20 +1,8 @@
 //! How many launches and variants real models take. `plans.rs` and the random graphs check the results.
 
-use harness::{NEWEST, Outcome, Run, c_program, in_checkout, on, program, python, script};
-use tempfile::{NamedTempFile, TempDir};
-
-/// With the widths of the real model, and few layers, experts and tokens.
-fn synthetic(name: &str, weights: &str, layers: u64) -> NamedTempFile {
-    let file = NamedTempFile::new().unwrap();
-    let mut writing = program(python());
-    writing.arg(in_checkout("scripts/models/synthetic.py")).arg(name).arg(file.path());
-    writing.args(["--type", weights, "--layers", &layers.to_string(), "--vocabulary", "2048"]);
-    if ["qwen3.5-35b", "gpt-oss-20b"].contains(&name) {
-        writing.args(["--experts", "16"]);
-    }
-    writing.succeeds();
-    file
-}
+use crate::small_models::synthetic;
+use harness::{NEWEST, Outcome, Run, c_program, on, script};
+use tempfile::TempDir;
 
 fn assert_launches_a_layer(name: &str, weights: &str, layers: u64, arguments: &[&str], most: u64) {
     // The norm and the matmul that give the logits.

@@ -3,6 +3,7 @@
 
 mod abi;
 mod architectures;
+mod attention;
 mod devices;
 mod drivers;
 mod emulated;

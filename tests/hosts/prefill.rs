@@ -81,8 +81,14 @@ fn ops_pass_with_the_chips_kernels(chip: &str, has_matrix_units: bool) {
     moe.assert_ran("expert_sort", "mul_mat_vec_q");
 
     let fits_f16 = |case: &str| !["type_K=f32", "type_K=bf16", "type_V=f32"].iter().any(|kind| case.contains(kind));
-    let is_wanted = |case: &str| number(case, ",nb") > 8.0 && number(case, "hsk") % 8.0 == 0.0 && fits_f16(case);
-    check(&Sample::run(chip, "FLASH_ATTN_EXT", 6, is_wanted), "flash_attn_xmx", "flash_attn_vec");
+    let can_be_tiled = |case: &str| number(case, "hsk") % 8.0 == 0.0 && fits_f16(case);
+    let prompts = Sample::run(chip, "FLASH_ATTN_EXT", 6, |case| can_be_tiled(case) && number(case, ",nb") > 8.0);
+    let is_deep_decode = |case: &str| number(case, ",nb") <= 8.0 && number(case, ",kv") > 256.0;
+    let decode = Sample::run(chip, "FLASH_ATTN_EXT", 4, |case| can_be_tiled(case) && is_deep_decode(case));
+    for sample in [prompts, decode] {
+        check(&sample, "flash_attn_xmx", "flash_attn_tile");
+        assert_eq!(sample.outcome.sim().launches_of("flash_attn_vec"), 0);
+    }
 }
 
 #[test]
@@ -141,7 +147,7 @@ fn a_real_prefill_has_dpas_just_where_the_chip_has_it() {
     for (chip, has_dpas) in [("bmg", true), ("dg2", true), ("mtl", false)] {
         let kernels = machine_code(chip, 512, &[&model("smol-q4_k_m.gguf")]);
         let (matmul, attention) =
-            if has_dpas { ("mul_mat_xmx", "flash_attn_xmx") } else { ("mul_mat_q", "flash_attn_vec") };
+            if has_dpas { ("mul_mat_xmx", "flash_attn_xmx") } else { ("mul_mat_q", "flash_attn_tile") };
         let mut variants = variants_of(&kernels, attention, None);
         for format in ["q5_0", "q8_0", "q4_k", "q6_k"] {
             variants.extend(variants_of(&kernels, matmul, Some(format)));

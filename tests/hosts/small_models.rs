@@ -1,10 +1,24 @@
 //! Models that are quick to run many times, and their comparison with the CPU.
 
 use crate::models::MAX_DIVERGENCE;
-use harness::{DEBIAN, NEWEST, Outcome, Run, c_program, in_checkout, is_long, made_once, model, on};
+use harness::{DEBIAN, NEWEST, Outcome, Run, c_program, in_checkout, is_long, made_once, model, on, program, python};
 use std::process::Command;
+use tempfile::NamedTempFile;
 
 pub const TEXT: &str = include_str!("text.txt");
+
+/// One of the benchmark's models, with its widths, and few layers, experts and tokens.
+pub fn synthetic(name: &str, weights: &str, layers: u64) -> NamedTempFile {
+    let file = NamedTempFile::with_suffix(".gguf").unwrap();
+    let mut writing = program(python());
+    writing.arg(in_checkout("scripts/models/synthetic.py")).arg(name).arg(file.path());
+    writing.args(["--type", weights, "--layers", &layers.to_string(), "--vocabulary", "2048"]);
+    if ["qwen3.5-35b", "gpt-oss-20b", "glm-4.7-flash"].contains(&name) {
+        writing.args(["--experts", "16"]);
+    }
+    writing.succeeds();
+    file
+}
 
 /// The model of `ctest/toy.h`.
 pub struct Toy {

@@ -25,7 +25,7 @@ pub use emulated::{Emulated, EmulatedLaunch};
 pub use hosts::{Cases, cases_of_the_cpu};
 pub use lab::{DEBIAN, HOSTS, NEWEST, OLDEST, in_checkout, in_lab, is_long, model, newest_host, python};
 pub use log::{Launch, Log, Node, Plan, Tensor};
-pub use reports::{KernelReport, MachineCode, Suite, kernel_report, machine_code, op_suite};
+pub use reports::{KernelReport, MachineCode, Suite, any_machine_code, kernel_report, machine_code, op_suite};
 pub use run::{Outcome, Run, on, program, script};
 pub use text::{assert_has, first_number, lines_after};
 pub use variant::Variant;

@@ -74,6 +74,17 @@ impl KernelReport {
     pub fn number(&self, row: &str, heading: &str) -> f64 {
         first_number(&self.text(row, heading).replace(',', ""))
     }
+
+    #[track_caller]
+    fn machine_code(&self) -> Vec<MachineCode> {
+        let rows = self.column("Has dpas").into_iter().zip(self.column("Spilled bytes"));
+        let read = |((variant, has_dpas), (_, spilled))| MachineCode {
+            variant: Variant::parse(variant),
+            has_dpas: has_dpas == "yes",
+            spills: spilled != "0",
+        };
+        rows.map(read).collect()
+    }
 }
 
 /// A row of `scripts/kernel-report --compile-only`.
@@ -81,13 +92,20 @@ impl KernelReport {
 pub struct MachineCode {
     pub variant: Variant,
     pub has_dpas: bool,
+    pub spills: bool,
 }
 
 /// The kernels that Intel's compiler builds for a batch of `columns`, of these types or this model. Panics if one
 /// spills.
 #[track_caller]
 pub fn machine_code(chip: &str, columns: u32, types_or_model: &[&str]) -> Vec<MachineCode> {
-    let report = kernel_report(&[&["--compile-only", chip, &columns.to_string()], types_or_model].concat());
-    let read = |(variant, has_dpas)| MachineCode { variant: Variant::parse(variant), has_dpas: has_dpas == "yes" };
-    report.column("Has dpas").into_iter().map(read).collect()
+    kernel_report(&[&["--compile-only", chip, &columns.to_string()], types_or_model].concat()).machine_code()
+}
+
+/// The same for any arguments, and whether they spill or not.
+#[track_caller]
+pub fn any_machine_code(arguments: &[&str]) -> Vec<MachineCode> {
+    let outcome = script("kernel-report").arg("--compile-only").args(arguments).outcome();
+    assert!(outcome.code() == 0 || outcome.stderr.contains("some kernels spill"), "{}", outcome.stderr);
+    KernelReport(outcome.stdout).machine_code()
 }

@@ -100,7 +100,7 @@ def read_launches(report: Path, binaries: dict[int, Binary]) -> list[Launch]:
 
 
 def run(
-    chip: str, library: Path, program: list[str], sample: int | None
+    chip: str, library: Path, programs: list[list[str]], sample: int | None
 ) -> tuple[list[Binary], list[Launch]]:
     """Without a sample size, nothing runs."""
     with tempfile.TemporaryDirectory() as folder:
@@ -110,7 +110,8 @@ def run(
         settings = [f"SYCL_CACHE_DIR={folder}", "GGML_SYCL_DEBUG=1", "GGML_SYCL_SELF_CHECK=0"]
         settings += ["GGML_SYCL_TIMEOUT=0", f"XE_EMULATOR_REPORT={report}"]
         settings += ["XE_EMULATOR_ESTIMATE=1", f"XE_EMULATOR_SAMPLE={sample}"]
-        log = execute(f"{'driver' if sample is None else 'emu'}:{chip}", library, settings, program)
+        place = f"{'driver' if sample is None else 'emu'}:{chip}"
+        log = "".join(execute(place, library, settings, program) for program in programs)
         binaries = read_binaries(log, Path(folder, "ggml-sycl"))
         launches = read_launches(report, binaries)
     return [

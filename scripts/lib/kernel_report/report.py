@@ -39,40 +39,41 @@ def built(name: str, folder: str) -> str:
     return program
 
 
-def program_for(subject: list[str], folder: str) -> list[str]:
+def model_runs(columns: str, model: str, settings: list[str]) -> list[list[str]]:
+    """One for each type of cache, since llama-bench would also mix the types of K and V."""
+    chosen = {"depth": "0", "cache": "f16"}
+    for setting in settings:
+        name, _, value = setting.partition("=")
+        if name not in chosen or not value:
+            sys.exit(f"kernel-report: {setting} is neither depth=LIST nor cache=LIST")
+        chosen[name] = value
+    bench = ["llama-bench", "-v", "-m", model, "-p", columns, "-d", chosen["depth"]]
+    bench += ["-n", "0", "-r", "1", "--no-warmup"]
+    return [[*bench, "-ctk", cache, "-ctv", cache] for cache in chosen["cache"].split(",")]
+
+
+def programs_for(subject: list[str], folder: str) -> list[list[str]]:
     first, *rest = subject or ["1"]
     if first in SHAPES and rest:
-        return [built("one_op", folder), first, *rest]
+        return [[built("one_op", folder), first, *rest]]
     if "(" in first:
-        return ["test-backend-ops", "-b", "SYCL0", "-o", first]
+        return [["test-backend-ops", "-b", "SYCL0", "-o", first]]
+    if rest and rest[0].endswith(".gguf") and first.replace(",", "").isdigit():
+        return model_runs(first, rest[0], rest[1:])
     if not first.isdigit():
         sys.exit(f"kernel-report: {first} is no batch size, case, or op with a type; see --help")
-    if rest and rest[0].endswith(".gguf"):
-        return [
-            "llama-bench",
-            "-v",
-            "-m",
-            rest[0],
-            "-p",
-            first,
-            "-n",
-            "0",
-            "-r",
-            "1",
-            "--no-warmup",
-        ]
     formats = sorted(path.stem for path in ROOT.glob("spirv/quant/formats/*.h"))
-    return [built("model_kernels", folder), first, *(rest or [*formats, "f16"])]
+    return [[built("model_kernels", folder), first, *(rest or [*formats, "f16"])]]
 
 
 def main() -> None:
     options = read_options()
     with tempfile.TemporaryDirectory() as folder:
-        program = program_for(options.subject, folder)
+        programs = programs_for(options.subject, folder)
         sample = None if options.compile_only else options.sample * 1_000_000
         # A case compares its results, so all of it must run.
-        sample = sample and (0 if program[0] == "test-backend-ops" else sample)
-        binaries, launches = run(options.chip, options.library.resolve(), program, sample)
+        sample = sample and (0 if programs[0][0] == "test-backend-ops" else sample)
+        binaries, launches = run(options.chip, options.library.resolve(), programs, sample)
         if not (binaries if options.compile_only else launches):
             sys.exit(f"kernel-report: no kernel was launched on {options.chip}")
         if options.compile_only:
@@ -80,7 +81,7 @@ def main() -> None:
         else:
             tables.print_launches(launches)
         if options.against:
-            _, others = run(options.chip, options.against.resolve(), program, sample)
+            _, others = run(options.chip, options.against.resolve(), programs, sample)
             if not others:
                 sys.exit(f"kernel-report: {options.against} launched no kernel")
             print(f"Against {options.against}:\n")

@@ -20,11 +20,15 @@ uint __attribute__((overloadable, convergent)) intel_sub_group_shuffle_xor(uint 
 // Unlike a quotient of LOCAL_ID, this tells the compiler that all lanes agree: loads that depend on it are done once.
 INLINE uint sub_group_id(void) { return get_sub_group_id(); }
 
+// For a value that all lanes agree on. Before Xe2 the compiler does not always see that of `sub_group_id`.
+INLINE uint as_uniform(uint value) { return sub_group_broadcast(value, 0); }
+
 // The value of the lane whose number differs from this lane's by `mask`.
 INLINE uint shuffle_xor_bits(uint value, uint mask) { return intel_sub_group_shuffle_xor(value, mask); }
 
 // Reductions over the sub-group. Every lane must take part, and every lane gets the result.
 INLINE float sub_group_sum(float value) { return sub_group_reduce_add(value); }
+INLINE uint sub_group_sum_uint(uint value) { return sub_group_reduce_add(value); }
 INLINE float sub_group_max(float value) { return sub_group_reduce_max(value); }
 
 // Adds the dot product of four signed bytes to `sum`.

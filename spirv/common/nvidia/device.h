@@ -5,6 +5,8 @@
 
 INLINE uint sub_group_id(void) { return get_local_id(0) / SUB_GROUP; }
 
+INLINE uint as_uniform(uint value) { return value; }
+
 INLINE uint shuffle_xor_bits(uint value, uint mask) {
     uint result;
     __asm__ volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=r"(result) : "r"(value), "r"(mask));
@@ -13,6 +15,11 @@ INLINE uint shuffle_xor_bits(uint value, uint mask) {
 
 INLINE float sub_group_sum(float value) {
     UNROLL for (uint mask = 16; mask; mask /= 2) value += as_float(shuffle_xor_bits(as_uint(value), mask));
+    return value;
+}
+
+INLINE uint sub_group_sum_uint(uint value) {
+    UNROLL for (uint mask = 16; mask; mask /= 2) value += shuffle_xor_bits(value, mask);
     return value;
 }
 

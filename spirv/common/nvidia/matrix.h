@@ -21,11 +21,21 @@ INLINE Sums multiply_add(Fragment rows, Tile columns, Sums sums, bool bf16) {
 
 INLINE Tile load_tile(local const uint4 *tile) { return ((local const uint2 *)tile)[LANE]; }
 
+INLINE void multiply_add_two_tiles(Fragment rows, local const uint4 *tiles, private Sums *sums) {
+    FOR_EACH(tile, 2) sums[tile] = multiply_add(rows, load_tile(tiles + tile * TILE_VECTORS), sums[tile], false);
+}
+
+INLINE Sums read_sums(local const float *from) { return ((local const Sums *)from)[LANE]; }
+INLINE void write_sums(local float *to, Sums sums) { ((local Sums *)to)[LANE] = sums; }
+
 INLINE uint pack_halves(float low, float high) {
     uint result;
     __asm__("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(result) : "f"(high), "f"(low));
     return result;
 }
+
+INLINE uint low_halves(uint a, uint b) { return permute_bytes(a, b, 0x5410); }
+INLINE uint high_halves(uint a, uint b) { return permute_bytes(a, b, 0x7632); }
 
 // A byte under the exponent of 8 is that half float plus the byte / 128.
 INLINE uint scale_two_bytes(uint biased, uint selector, uint scale, uint offset) {
@@ -41,6 +51,20 @@ INLINE uint2 scale_bytes(uint bytes, float scale, float offset) {
     const uint biased = bytes ^ 0x80808080;
     const uint scales = pack_halves(128 * scale, 128 * scale), offsets = pack_halves(offset, offset);
     return (uint2)(scale_two_bytes(biased, 0x4140, scales, offsets), scale_two_bytes(biased, 0x4342, scales, offsets));
+}
+
+INLINE uint4 multiply_bytes(uint2 bytes, float scale) {
+    return (uint4)(scale_bytes(bytes.x, scale, 0), scale_bytes(bytes.y, scale, 0));
+}
+
+INLINE uint4 multiply_byte_pairs(uint2 bytes, float2 scales) {
+    const uint both = pack_halves(128 * scales.x, 128 * scales.y);
+    uint4 words;
+    FOR_EACH(i, 4) {
+        const uint biased = permute_bytes(bytes.x, bytes.y, i < 2 ? 0x5140 : 0x7362) ^ 0x80808080;
+        words[i] = scale_two_bytes(biased, i % 2 ? 0x4342 : 0x4140, both, 0);
+    }
+    return words;
 }
 
 INLINE bool any_in_sub_group(bool condition) {

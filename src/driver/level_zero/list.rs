@@ -97,14 +97,15 @@ impl CommandList {
         unsafe {
             for (index, argument) in (0..).zip(&launch.arguments) {
                 let address;
-                let bytes: &[u8] = match argument {
-                    Argument::Value(bytes) => bytes,
+                let (size, value) = match argument {
+                    Argument::Value(bytes) => (bytes.len(), bytes.as_ptr()),
                     Argument::Pointer(span) => {
                         address = span.map_or(0, |span| span.address).to_ne_bytes();
-                        &address
+                        (address.len(), address.as_ptr())
                     }
+                    Argument::Local(bytes) => (*bytes as usize, std::ptr::null()),
                 };
-                ze!(zeKernelSetArgumentValue(kernel.0, index, bytes.len(), bytes.as_ptr().cast()))?;
+                ze!(zeKernelSetArgumentValue(kernel.0, index, size, value.cast()))?;
             }
             ze!(zeKernelSetGroupSize(kernel.0, launch.group_size, 1, 1))?;
             ze!(zeCommandListAppendLaunchKernel(self.handle.0, kernel.0, &groups, null_mut(), 0, null_mut()))

@@ -145,6 +145,7 @@ impl ClProgram {
         for (index, argument) in (0..).zip(arguments) {
             match argument {
                 Argument::Value(bytes) => kernel.set_value(index, bytes)?,
+                Argument::Local(bytes) => kernel.set_local(index, *bytes)?,
                 Argument::Pointer(span) if self.pointers_are_numbers => {
                     kernel.set_value(index, &span.map_or(0, |span| span.address).to_ne_bytes())?
                 }
@@ -183,6 +184,12 @@ impl Kernel {
     pub fn set_value(&mut self, index: u32, bytes: &[u8]) -> Result<()> {
         // SAFETY: `&mut self` excludes other threads, and the call copies the bytes.
         unsafe { kernel::set_kernel_arg(self.handle.0, index, bytes.len(), bytes.as_ptr().cast()) }
+            .map_err(failure("clSetKernelArg"))
+    }
+
+    fn set_local(&mut self, index: u32, bytes: u32) -> Result<()> {
+        // SAFETY: `&mut self` excludes other threads, and an array in SLM has no value to read.
+        unsafe { kernel::set_kernel_arg(self.handle.0, index, bytes as usize, ptr::null()) }
             .map_err(failure("clSetKernelArg"))
     }
 

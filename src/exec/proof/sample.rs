@@ -89,9 +89,10 @@ impl Sample {
         let nodes: Vec<&Node> = step.step.nodes().iter().map(|node| &binding.nodes[*node]).collect();
         let stored: Vec<_> = (0..nodes.len()).filter(|index| step.step.stores(&nodes[*index].result)).collect();
         let calls = binding.calls_of(step);
+        let kernels = || calls.iter().map(|call| call.variant.kernel);
         let arithmetic = Arithmetic {
-            uses_matrix_units: calls.iter().any(|call| call.variant.kernel.uses_matrix_units()),
-            heeds_hadamard_hint: calls.iter().any(|call| call.variant.kernel == Kernel::Hadamard),
+            uses_matrix_units: kernels().any(|kernel| kernel.uses_matrix_units() || kernel == Kernel::FlashAttnTile),
+            heeds_hadamard_hint: kernels().any(|kernel| kernel == Kernel::Hadamard),
         };
 
         let mut read = |range| memory.peek(range);

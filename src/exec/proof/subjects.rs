@@ -30,7 +30,10 @@ impl Subject {
 /// Whether it multiplies or attends. A subject's other variants are helpers, which convert, sort or add up splits.
 pub fn is_main(variant: &Variant) -> bool {
     variant.kernel.name().starts_with("mul_mat_")
-        || matches!(variant.kernel, Kernel::FlashAttnVec | Kernel::FlashAttnXmx | Kernel::Hadamard)
+        || matches!(
+            variant.kernel,
+            Kernel::FlashAttnVec | Kernel::FlashAttnTile | Kernel::FlashAttnXmx | Kernel::Hadamard
+        )
         || NormResidentConsts::of(variant).is_some_and(|consts| consts.has_routers)
 }
 

@@ -35,7 +35,7 @@ const MAX_LENGTH: u64 = 1 << 20;
 /// What the step's kernels may do differently from the nodes' definitions.
 #[derive(Clone, Copy, Default)]
 pub struct Arithmetic {
-    /// They round factors to 16 bits. Other kernels may round `src1` to Q8_1 if the weights are quantized.
+    /// They round factors to 16 bits, as `flash_attn_tile` does too. Other kernels may round `src1` to Q8_1 if the weights are quantized.
     pub uses_matrix_units: bool,
     /// The weights are not read, but taken for a Walsh-Hadamard matrix.
     pub heeds_hadamard_hint: bool,

@@ -3,14 +3,15 @@
 use super::flash_attn_vec;
 use super::mask::{alibi, require_mask, require_sinks};
 use crate::driver::{DeviceProfile, Work};
-use crate::kernels::kernel::{FlashAttnCommon, FlashAttnVecConsts, FlashAttnXmxConsts, QuantizedCacheType};
-use crate::kernels::{Chains, Word};
+use crate::kernels::kernel::{
+    FlashAttnCommon, FlashAttnTileConsts, FlashAttnVecConsts, FlashAttnXmxConsts, QuantizedCacheType,
+};
+use crate::kernels::{Call, Chains, Launcher, Word};
 use crate::memory::Scratch;
 use crate::ops::*;
 
 /// A group of `flash_attn_combine` has an item for each split.
 pub const MAX_SPLITS: u64 = MAX_GROUP_SIZE;
-const MAX_SCRATCH_PER_LAUNCH: u64 = 16 << 20;
 
 #[derive(Clone)]
 pub struct FlashAttn {
@@ -32,21 +33,17 @@ pub struct Tiling {
     pub kernel: FlashAttnKernel,
     /// For all of the work: (tiles of queries, splits, batches).
     pub grid: Grid,
-    pub split_keys: u64,
     pub group_queries: u64,
-    /// Bytes that each group needs for itself.
-    pub group_scratch: u64,
     /// Of one query with one value of K or V.
     pub value_work: Work,
 }
 
 pub enum FlashAttnKernel {
     Vec(FlashAttnVecConsts),
-    /// The tuner may choose `doubled_grid`, whose groups have twice the queries.
-    Xmx {
-        consts: FlashAttnXmxConsts,
-        doubled_grid: Grid,
-    },
+    /// The default tile, and then the others that the tuner may choose.
+    Xmx(Vec<(FlashAttnXmxConsts, Grid)>),
+    /// The same without matrix units. That kernel has the same constants.
+    Tile(Vec<(FlashAttnXmxConsts, Grid)>),
 }
 
 /// How much of the grid one launch takes. It always takes all splits.
@@ -54,13 +51,6 @@ pub enum FlashAttnKernel {
 struct LaunchSize {
     tiles: u64,
     batches: u64,
-}
-
-#[derive(Default)]
-struct ScratchSpans {
-    of_groups: Option<DeviceSpan>,
-    /// Only with several splits.
-    splits: Option<SplitResults>,
 }
 
 #[derive(Clone, Copy)]
@@ -71,6 +61,35 @@ struct SplitResults {
 
 fn is_cache_type(kind: Type) -> bool {
     kind.is_float() || QuantizedCacheType::from_word(kind.0).is_some()
+}
+
+fn tile_consts(consts: FlashAttnXmxConsts) -> FlashAttnTileConsts {
+    let FlashAttnXmxConsts {
+        k_type,
+        v_type,
+        k_head_size,
+        v_head_size,
+        has_kv_ids,
+        has_softcap,
+        v_is_k,
+        mask_loads,
+        stage_keys,
+        slice_values,
+        k_2d_loads,
+    } = consts;
+    FlashAttnTileConsts {
+        k_type,
+        v_type,
+        k_head_size,
+        v_head_size,
+        has_kv_ids,
+        has_softcap,
+        v_is_k,
+        mask_loads,
+        stage_keys,
+        slice_values,
+        k_2d_loads,
+    }
 }
 
 impl FlashAttn {
@@ -109,6 +128,11 @@ impl FlashAttn {
         self.kv_ids.map_or(self.k.shape[1], |ids| ids.shape[0])
     }
 
+    /// With fewer, the launch that combines splits costs decode more than they save.
+    pub(super) fn has_many_keys(&self) -> bool {
+        self.n_keys() > 256
+    }
+
     /// Q's heads for each KV head.
     pub(super) fn gqa_ratio(&self) -> u64 {
         self.q.shape[2] / self.k.shape[2]
@@ -129,41 +153,25 @@ impl FlashAttn {
     }
 
     fn launch_size(&self, tiling: &Tiling, device: &DeviceProfile) -> LaunchSize {
-        let [n_tiles, n_splits, n_batches] = tiling.grid.groups;
-        let by_time = cost::max_in_a_launch(n_tiles * n_batches, self.tile_work(tiling), device);
-        let by_scratch = MAX_SCRATCH_PER_LAUNCH.checked_div(tiling.group_scratch * n_splits).unwrap_or(u64::MAX);
-        let max_tiles = by_time.min(by_scratch).max(1);
+        let [n_tiles, _, n_batches] = tiling.grid.groups;
+        let max_tiles = cost::max_in_a_launch(n_tiles * n_batches, self.tile_work(tiling), device);
         LaunchSize { tiles: (max_tiles / n_batches).clamp(1, n_tiles), batches: max_tiles.min(n_batches) }
     }
 
-    fn scratch(&self, tiling: &Tiling, launch: LaunchSize, binder: &mut Binder) -> Result<ScratchSpans> {
-        let n_splits = tiling.grid.groups[1];
-        // Twice, so that there is room if the tuner doubles the groups.
-        let group_bytes = 2 * tiling.group_scratch * launch.tiles * n_splits * launch.batches;
-        let stored_splits = if n_splits > 1 { n_splits } else { 0 };
-        let mean_bytes = 4 * self.epilogue.dst.elements() * stored_splits;
-        let weight_bytes = 4 * self.epilogue.dst.rows() * stored_splits;
-
-        let mut spans = ScratchSpans::default();
-        let bytes = group_bytes + mean_bytes + weight_bytes;
-        if bytes == 0 {
-            return Ok(spans);
+    /// Nothing unless the keys are split.
+    fn split_results(&self, n_splits: u64, binder: &mut Binder) -> Result<Option<SplitResults>> {
+        if n_splits == 1 {
+            return Ok(None);
         }
-        let scratch = binder.scratch(Scratch::Partials, bytes)?;
-        if group_bytes > 0 {
-            spans.of_groups = Some(scratch.part(0, group_bytes));
-        }
-        if n_splits > 1 {
-            let (means, log_weights) = (scratch.part(group_bytes, mean_bytes), scratch.after(group_bytes + mean_bytes));
-            spans.splits = Some(SplitResults { means, log_weights });
-        }
-        Ok(spans)
+        let dst = &self.epilogue.dst;
+        let mean_bytes = 4 * dst.elements() * n_splits;
+        let scratch = binder.scratch(Scratch::Partials, mean_bytes + 4 * dst.rows() * n_splits)?;
+        Ok(Some(SplitResults { means: scratch.part(0, mean_bytes), log_weights: scratch.after(mean_bytes) }))
     }
 
     /// For the first launch.
     fn common_arguments(
         &self,
-        tiling: &Tiling,
         splits: Option<SplitResults>,
         dst: DeviceSpan,
         binder: &mut Binder,
@@ -185,7 +193,6 @@ impl FlashAttn {
             split_log_weights: splits.map(|splits| splits.log_weights),
             n_tokens: self.n_tokens(),
             n_keys: self.n_keys(),
-            split_keys: tiling.split_keys,
             gqa_ratio: self.gqa_ratio(),
             n_kv_heads: k.shape[2],
             sequence_ratio: q.shape[3] / k.shape[3],
@@ -208,45 +215,39 @@ impl FlashAttn {
     }
 
     pub fn bind(&self, binder: &mut Binder) -> Result<()> {
-        let tiling = match binder.device.matrix_units {
-            Some(units) if self.suits_matrix_units() => self.xmx_tiling(units, &binder.device),
-            _ => self.vec_tiling(&binder.device),
-        };
+        let tiling = self.tiled(&binder.device).unwrap_or_else(|| self.vec_tiling(&binder.device));
         let launch = self.launch_size(&tiling, &binder.device);
-        let scratch = self.scratch(&tiling, launch, binder)?;
-        let can_finish = scratch.splits.is_some() || matches!(tiling.kernel, FlashAttnKernel::Vec(_));
-        fits(can_finish || self.epilogue.chain.is_empty(), "flash_attn_xmx has no epilogue")?;
+        let [n_tiles, n_splits, n_batches] = tiling.grid.groups;
+        let splits = self.split_results(n_splits, binder)?;
+        let can_finish = splits.is_some() || matches!(tiling.kernel, FlashAttnKernel::Vec(_));
+        fits(can_finish || self.epilogue.chain.is_empty(), "the tiled kernels have no epilogue")?;
         self.epilogue.require_vectorizable_operands()?;
         let (epilogue, dst) = binder.epilogue(&self.epilogue)?;
-        let chains = if scratch.splits.is_some() { Chains::default() } else { epilogue };
-        let common = self.common_arguments(&tiling, scratch.splits, dst, binder)?;
+        let chains = if splits.is_some() { Chains::default() } else { epilogue };
+        let common = self.common_arguments(splits, dst, binder)?;
         let alibi = alibi(self.q.shape[2], self.max_bias);
-        // Only the kernel that finishes the result can quantize it, and `flash_attn_xmx` never does.
-        let dst_q8_1 = match (&tiling.kernel, scratch.splits) {
+        // Only the kernel that finishes the result can quantize it, and the tiled ones never do.
+        let dst_q8_1 = match (&tiling.kernel, splits) {
             (FlashAttnKernel::Vec(_), None) => binder.quantized_output(&self.epilogue.dst)?,
             _ => None,
         };
 
-        let [n_tiles, n_splits, n_batches] = tiling.grid.groups;
         for first_batch in (0..n_batches).step_by(launch.batches as usize) {
             for first_tile in (0..n_tiles).step_by(launch.tiles as usize) {
                 let own_tiles = launch.tiles.min(n_tiles - first_tile);
                 let own_batches = launch.batches.min(n_batches - first_batch);
                 let grid = Grid { groups: [own_tiles, n_splits, own_batches], ..tiling.grid };
                 let common = FlashAttnCommon { first_tile, first_batch, ..common };
-                let call = match tiling.kernel {
+                let call = match &tiling.kernel {
                     FlashAttnKernel::Vec(consts) => {
-                        kernel::FlashAttnVec { common, alibi, dst_q8_1, chains }.launch(consts, grid)
+                        kernel::FlashAttnVec { common, alibi, dst_q8_1, chains }.launch(*consts, grid)
                     }
-                    FlashAttnKernel::Xmx { consts, doubled_grid } => {
-                        let q_fragments = scratch.of_groups.expect("the tiling of flash_attn_xmx asks for scratch");
-                        let arguments = kernel::FlashAttnXmx { common, alibi, q_fragments };
-                        // `first_tile` counts the default tiles, so work that takes several launches has no choice.
-                        if grid == tiling.grid {
-                            binder.tunable(arguments, self.tuning_shape(), &[(consts, grid), (consts, doubled_grid)])
-                        } else {
-                            arguments.launch(consts, grid)
-                        }
+                    FlashAttnKernel::Xmx(tiles) => {
+                        self.tiled_call(kernel::FlashAttnXmx { common, alibi }, tiles, grid, binder)
+                    }
+                    FlashAttnKernel::Tile(tiles) => {
+                        let tiles: Vec<_> = tiles.iter().map(|(consts, grid)| (tile_consts(*consts), *grid)).collect();
+                        self.tiled_call(kernel::FlashAttnTile { common, alibi }, &tiles, grid, binder)
                     }
                 };
                 let bytes = cost::product_of([own_batches, self.n_keys(), self.k.row_bytes() + self.v.row_bytes()]);
@@ -254,9 +255,22 @@ impl FlashAttn {
                 binder.push(call.costing(work))?;
             }
         }
-        match scratch.splits {
+        match splits {
             Some(splits) => self.combine(splits, n_splits, epilogue, dst, binder),
             None => Ok(()),
+        }
+    }
+
+    fn tiled_call<K>(&self, arguments: K, tiles: &[(K::Consts, Grid)], grid: Grid, binder: &Binder) -> Call
+    where
+        K: Launcher<Grid = Grid>,
+    {
+        let (consts, whole_grid) = tiles[0];
+        // `first_tile` counts the default tiles, so work that takes several launches has no choice.
+        if grid == whole_grid {
+            binder.tunable(arguments, self.tuning_shape(), tiles)
+        } else {
+            arguments.launch(consts, grid)
         }
     }
 
@@ -277,7 +291,12 @@ impl FlashAttn {
             rows: Extent::of_rows(self.epilogue.dst.shape),
             chains,
         };
-        let consts = kernel::FlashAttnCombineConsts { v_head_size: self.v.shape[0] };
-        binder.push(arguments.launch(consts, Grid::linear(self.epilogue.dst.rows(), MAX_SPLITS)))
+        let (rows, v_head_size) = (self.epilogue.dst.rows(), self.v.shape[0]);
+        // Long heads of few tokens would leave most cores idle, and those of a prompt most items.
+        let is_few = rows < 4 * binder.device.cores;
+        let head_parts = if is_few && v_head_size.is_multiple_of(128) { v_head_size / 128 } else { 1 };
+        let group_size = if is_few || n_splits > 16 { MAX_SPLITS } else { (v_head_size / 4).next_multiple_of(32) };
+        let consts = kernel::FlashAttnCombineConsts { v_head_size, head_parts };
+        binder.push(arguments.launch(consts, Grid::new([rows, head_parts, 1], group_size)))
     }
 }

@@ -1,4 +1,4 @@
-//! FLASH_ATTN_EXT in floats: for decode, and for whatever the matrix units do not take.
+//! FLASH_ATTN_EXT in floats: for decode with few keys, and for whatever the tiled kernels do not take.
 
 use super::flash_attn::{FlashAttn, FlashAttnKernel, MAX_SPLITS, Tiling};
 use crate::driver::DeviceProfile;
@@ -7,9 +7,6 @@ use crate::kernels::Grid;
 use crate::kernels::kernel::FlashAttnVecConsts;
 use crate::kernels::kernel::flash_attn_vec::{MAX_GROUP_QUERIES, MAX_ITEM_QUERIES, MAX_Q_VALUES, TILE_KEYS};
 use crate::ops::{cost, is_vectorizable};
-
-/// Up to this many keys, the launch that combines splits costs more than they save.
-const MAX_UNSPLIT_KEYS: u64 = 2 * TILE_KEYS;
 
 /// Whether the smallest group has the SLM for this many queries, and the items for their sums of V.
 pub fn group_holds(group_queries: u64, item_queries: u64, k: &Tensor, v: &Tensor) -> bool {
@@ -27,12 +24,8 @@ impl FlashAttn {
         let item_queries = max_item_queries.min(group_queries);
 
         let n_tiles = self.batch_queries().div_ceil(group_queries);
-        let wanted_splits = if n_keys <= MAX_UNSPLIT_KEYS {
-            1
-        } else {
-            (device.attention_groups_per_core * device.cores / (n_tiles * n_batches)).clamp(1, MAX_SPLITS)
-        };
-        let split_keys = n_keys.div_ceil(wanted_splits).next_multiple_of(TILE_KEYS);
+        let most_splits = if self.has_many_keys() { n_keys.div_ceil(TILE_KEYS).min(MAX_SPLITS) } else { 1 };
+        let n_splits = (device.attention_groups_per_core * device.cores / (n_tiles * n_batches)).clamp(1, most_splits);
 
         // Few queries leave registers for more loads in flight, and too little work to hide memory's latency otherwise.
         let key_items = if group_queries <= 8 && head_size.is_multiple_of(16) { 2 } else { 1 };
@@ -57,10 +50,8 @@ impl FlashAttn {
         };
         Tiling {
             kernel: FlashAttnKernel::Vec(consts),
-            grid: Grid::new([n_tiles, n_keys.div_ceil(split_keys), n_batches], key_items * TILE_KEYS),
-            split_keys,
+            grid: Grid::new([n_tiles, n_splits, n_batches], key_items * TILE_KEYS),
             group_queries,
-            group_scratch: 0,
             // Dequantizing and the soft-max take about as long as the multiplications.
             value_work: cost::arithmetic(2),
         }
@@ -73,7 +64,7 @@ impl FlashAttn {
         let mut count = MAX_GROUP_QUERIES;
         while count > 1 {
             let is_over_half_full = count < 2 * batch_queries;
-            let pays = self.n_keys() > MAX_UNSPLIT_KEYS || batch_queries / count * self.n_batches() >= device.cores;
+            let pays = self.has_many_keys() || batch_queries / count * self.n_batches() >= device.cores;
             let fits = count <= max_item_queries.pow(2) && group_holds(count, max_item_queries, &self.k, &self.v);
             if is_over_half_full && pays && fits {
                 break;

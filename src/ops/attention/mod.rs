@@ -1,8 +1,8 @@
 //! Attention, and the ops around it.
 
 mod flash_attn;
+mod flash_attn_tiles;
 mod flash_attn_vec;
-mod flash_attn_xmx;
 mod lightning_indexer;
 mod mask;
 mod qkv_norm_rope;

@@ -124,7 +124,7 @@ impl VecTile {
     }
 
     pub fn grid(self, groups: [u64; 3]) -> Grid {
-        Grid { groups, group_size: self.group_size(), sub_group_override: self.sub_group_override }
+        Grid { sub_group_override: self.sub_group_override, ..Grid::new(groups, self.group_size()) }
     }
 }
 

@@ -1,5 +1,6 @@
 //! Selection and binding, without a device.
 
+mod attention;
 mod cost;
 mod invalid_nodes;
 mod op_names;

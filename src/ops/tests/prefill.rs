@@ -1,15 +1,13 @@
-//! How prompts' matmuls and attention are bound, without a device.
+//! How prompts' matmuls are bound, without a device.
 
 use super::{Q4_0, calls_on, matmul, node};
 use crate::driver::{Argument, DeviceProfile};
 use crate::ggml::{Node, Tensor, Type};
-use crate::kernels::kernel::FlashAttnVecConsts;
 use crate::kernels::{Call, Constants, Kernel, kernel};
 
 const XMX: DeviceProfile = DeviceProfile::XE2;
-const TIGER_LAKE: DeviceProfile = DeviceProfile::XE_LP;
 
-fn tensor(kind: Type, shape: [u64; 4], slot: u64) -> Tensor {
+pub fn tensor(kind: Type, shape: [u64; 4], slot: u64) -> Tensor {
     Tensor::contiguous(kind, shape, slot << 36)
 }
 
@@ -17,7 +15,7 @@ fn kernels(node: Node) -> Vec<Kernel> {
     calls_on(XMX, &[node]).iter().map(|call| call.variant.kernel).collect()
 }
 
-fn largest_scratch(call: &Call) -> u64 {
+pub fn largest_scratch(call: &Call) -> u64 {
     let is_scratch = |address: u64| address >= 1 << 40;
     let sizes = call.arguments.iter().map(|argument| match argument {
         Argument::Pointer(Some(span)) if is_scratch(span.range().start) => span.size(),
@@ -63,27 +61,4 @@ fn a_huge_matmul_is_cut_into_pieces_of_bounded_scratch() {
         8192
     );
     assert!(calls.iter().all(|call| largest_scratch(call) < 40 << 20));
-}
-
-#[test]
-fn attention_is_cut_into_launches_of_bounded_work_at_any_context_length() {
-    // Operations that the slowest chip of each kind does in a quarter of a second, at a modest share of its peak.
-    for (device, max_work) in [(DeviceProfile { cores: 8, ..XMX }, 2e12), (TIGER_LAKE, 72e9)] {
-        for keys in [4096, 131_072, 1 << 20] {
-            let (tokens, heads, size) = (2048, 32, 128);
-            let cache = tensor(Type::F16, [size, keys, 8, 1], 2);
-            let sources = [tensor(Type::F32, [size, tokens, heads, 1], 1), cache, cache];
-            let calls =
-                calls_on(device, &[node("FLASH_ATTN_EXT", tensor(Type::F32, [size, heads, tokens, 1], 3), &sources)]);
-            let group_queries = |call: &Call| match FlashAttnVecConsts::of(&call.variant) {
-                Some(consts) => consts.group_queries,
-                // On XMX, each item has a query.
-                None => u64::from(call.variant.group_size()),
-            };
-            let queries = calls.iter().map(|call| u64::from(call.groups[0] * call.groups[2]) * group_queries(call));
-            assert_eq!(queries.clone().sum::<u64>(), tokens * heads);
-            assert!((queries.max().unwrap() * keys * 4 * size) as f64 <= max_work, "{keys} keys");
-            assert!(calls.iter().all(|call| largest_scratch(call) < 40 << 20));
-        }
-    }
 }

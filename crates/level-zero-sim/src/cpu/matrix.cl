@@ -53,6 +53,10 @@ INLINE void read_two_blocks(BLOCK_2D, int rows, private ushort *to) {
     }
 }
 
+void BUILTIN intel_sub_group_2d_block_read_16b_8r16x2c(BLOCK_2D, private ushort *to) {
+    read_two_blocks(base, width, height, pitch, at, 8, to);
+}
+
 void BUILTIN intel_sub_group_2d_block_read_16b_16r16x2c(BLOCK_2D, private ushort *to) {
     read_two_blocks(base, width, height, pitch, at, 16, to);
 }
@@ -63,14 +67,20 @@ void BUILTIN intel_sub_group_2d_block_read_16b_32r16x2c(BLOCK_2D, private ushort
 
 void BUILTIN intel_sub_group_2d_block_prefetch_16b_16r16x2c(BLOCK_2D) { is_allowed(base, width, height, pitch, at); }
 
-// Block reads of local memory, which the CPU runtime has only for global memory.
-#define DEFINE_BLOCK_READ(name, type)                                                                                  \
-    type##8 __attribute__((overloadable)) name(local const type *from) {                                               \
-        type##8 values;                                                                                                \
-        _Pragma("unroll") for (uint i = 0; i < 8; i++)                                                                 \
-            values[i] = from[i * get_max_sub_group_size() + get_sub_group_local_id()];                                 \
+// Block reads and writes of local memory, which the CPU runtime has only for global memory.
+#define BLOCK_INDEX(i) ((i) * get_max_sub_group_size() + get_sub_group_local_id())
+#define DEFINE_BLOCK_READ(name, type, count)                                                                           \
+    type##count __attribute__((overloadable)) name(local const type *from) {                                           \
+        type##count values;                                                                                            \
+        _Pragma("unroll") for (uint i = 0; i < count; i++) values[i] = from[BLOCK_INDEX(i)];                           \
         return values;                                                                                                 \
     }
 
-DEFINE_BLOCK_READ(intel_sub_group_block_read8, uint)
-DEFINE_BLOCK_READ(intel_sub_group_block_read_us8, ushort)
+DEFINE_BLOCK_READ(intel_sub_group_block_read8, uint, 8)
+DEFINE_BLOCK_READ(intel_sub_group_block_read_us8, ushort, 8)
+DEFINE_BLOCK_READ(intel_sub_group_block_read_us16, ushort, 16)
+
+void __attribute__((overloadable)) intel_sub_group_block_write8(local uint *to, uint8 values) {
+#pragma unroll
+    for (uint i = 0; i < 8; i++) to[BLOCK_INDEX(i)] = values[i];
+}
