@@ -38,9 +38,12 @@ INLINE float4 load_q4(global const float *q_row, uint vector) {
 INLINE float load_q(private Fragment *fragments, global const float *q_row, uint slice, uint r) {
     const uint first = 4 * slice * K_SLICE_SQUARES;
     float4 maxima = 0;
-#pragma unroll 8
-    for (uint vector = 0; vector < 4 * K_SLICE_SQUARES; vector += ROW_LANES)
-        maxima = fmax(maxima, fabs(load_q4(q_row, first + vector + LANE_PART)));
+    // Unrolled, this loop would keep all its floats in registers for the next.
+    const uint at_once = K_SLICE_SQUARES % 2 ? 1 : 2;
+    NO_UNROLL for (uint square = 0; square < K_SLICE_SQUARES; square += at_once) {
+        FOR_EACH(i, at_once * PART / 2)
+            maxima = fmax(maxima, fabs(load_q4(q_row, first + 4 * square + i * ROW_LANES + LANE_PART)));
+    }
     const float gain = f16_gain(row_max(fmax(fmax(maxima.x, maxima.y), fmax(maxima.z, maxima.w))));
     FOR_EACH(tile, K_SLICE_SQUARES) {
         FOR_EACH(i, PART / 2) {
@@ -57,8 +60,8 @@ INLINE void multiply_q_with_k(private Sums *scores, private const Fragment *q, p
                               local const uint4 *k_squares, uint slice, uint step) {
     FOR_EACH(s, SCORE_TILES) scores[s] = 0;
 #if HAS_2D_LOADS
-    // The longest slices of Q leave registers for only two tiles.
-    const uint at_once = K_SLICE_SQUARES > 8 ? 1 : 2;
+    // Several slices leave registers for only two tiles.
+    const uint at_once = SLICES > 1 || K_SLICE_SQUARES > 8 ? 1 : 2;
     FOR_EACH(pair, K_2D_LOADS ? (K_SLICE_SQUARES + 1) / 2 : 0) {
         FOR_EACH(load, 2 / at_once) {
             const int2 at = (int2)(16 * (slice * K_SLICE_SQUARES + 2 * pair), k.start + step + 8 * load);

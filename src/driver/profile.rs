@@ -28,7 +28,7 @@ pub struct DeviceProfile {
     pub item_limits: ItemLimits,
     /// `flash_attn_vec` splits its keys until each core has about this many work-groups.
     pub attention_groups_per_core: u64,
-    /// For `flash_attn_tile`. Without it, `flash_attn_vec` takes prefill too.
+    /// For `flash_attn_tile`. Without it, `flash_attn_vec` takes its work too.
     pub attention_without_matrix_units: Option<AttentionTiles>,
     pub rates: Rates,
     pub matrix_units: Option<MatrixUnits>,
@@ -51,6 +51,8 @@ pub struct ItemLimits {
     pub long_block_loads: u64,
     /// Whether Q3_K must load less than that for two columns or more. It would spill on Tiger Lake.
     pub q3_k_spills: bool,
+    /// Whether `flash_attn_vec` would spill in groups of two queries.
+    pub two_queries_spill: bool,
     /// The sums of a convolution without matrix units.
     pub conv_sums: u64,
     /// The rows of `OUT_PROD`.
@@ -167,7 +169,7 @@ impl AttentionTiles {
         core_slm_kib: 164,
     };
 
-    /// Without matrix units, Q is kept in floats.
+    /// These three are for the vector engines, which are slow enough for a group to need few queries.
     const XE_LPG: Self = Self { group_queries: 64, ..Self::XMX_8 };
 
     const XE_LP: Self = Self {
@@ -254,6 +256,7 @@ impl DeviceProfile {
             short_block_loads: 2,
             long_block_loads: 4,
             q3_k_spills: true,
+            two_queries_spill: true,
             conv_sums: 16,
             out_prod_rows: 2,
             indexer_queries: 8,
@@ -268,6 +271,7 @@ impl DeviceProfile {
     pub const XE_LPG: Self = Self {
         architecture: "Xe-LPG",
         cores: 8,
+        item_limits: ItemLimits { two_queries_spill: false, ..Self::XE_LP.item_limits },
         attention_without_matrix_units: Some(AttentionTiles::XE_LPG),
         ..Self::XE_LP
     };
@@ -296,6 +300,7 @@ impl DeviceProfile {
             short_block_loads: 4,
             long_block_loads: 32,
             q3_k_spills: false,
+            two_queries_spill: false,
             conv_sums: 32,
             out_prod_rows: 4,
             indexer_queries: 16,

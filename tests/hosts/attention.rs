@@ -87,7 +87,7 @@ fn attention_over_65536_keys_is_right_in_tiles() {
 }
 
 /// In the plans that llama.cpp's own graphs get, from the start of a context and at depth.
-fn assert_attention_does_not_spill(chip: &str, model: &str, batches: &str, caches: &str) {
+fn spilling_attention(chip: &str, model: &str, batches: &str, caches: &str) -> Vec<String> {
     // A hybrid model attends in its fourth layer.
     let file = synthetic(model, "q4_0", if model.starts_with("qwen3.5") { 4 } else { 1 });
     let path = file.path().to_str().unwrap();
@@ -99,13 +99,12 @@ fn assert_attention_does_not_spill(chip: &str, model: &str, batches: &str, cache
         assert!(has_cache, "{model} on {chip} has no tiled kernel for {cache}: {kernels:#?}");
     }
     println!("{model} on {chip}: {} variants", kernels.len());
-    kernels.retain(|code| code.spills);
-    assert!(kernels.is_empty(), "{model} on {chip}: {kernels:#?}");
+    kernels.iter().filter(|code| code.spills).map(|code| format!("{model}: {:?}", code.variant)).collect()
 }
 
 #[test]
 fn a_real_prompt_does_not_spill_without_matrix_units() {
-    assert_attention_does_not_spill("mtl", "llama-8b", "512", "f16");
+    assert_eq!(spilling_attention("mtl", "llama-8b", "512", "f16"), [""; 0]);
 }
 
 macro_rules! no_attention_spills_on {
@@ -114,9 +113,8 @@ macro_rules! no_attention_spills_on {
             $(#[test]
             #[ignore = "only with --long"]
             fn $chip() {
-                for model in super::MODELS.split(' ') {
-                    super::assert_attention_does_not_spill(stringify!($chip), model, "1,4,512", "f16,q8_0,q4_0");
-                }
+                let spilling = |model| super::spilling_attention(stringify!($chip), model, "1,4,512", "f16,q8_0,q4_0");
+                assert_eq!(super::MODELS.split(' ').flat_map(spilling).collect::<Vec<_>>(), [""; 0]);
             })*
         }
     };

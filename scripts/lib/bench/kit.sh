@@ -41,8 +41,12 @@ run_from_kit() {
         LD_LIBRARY_PATH=$runtime/opencl:$nvidia/lib64${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH} \
             exec "$cuda_host/build/bin/llama-bench" "${@:3}"
     fi
+    local linker=$runtime/bin/ld.so libraries=$runtime/lib:$nvidia/lib64:/usr/lib/x86_64-linux-gnu
+    if [[ $2 == test-backend-ops && $1 != vulkan && $host == 1.0 ]]; then
+        linker=$kit/ggml-1.0/ld.so program=$kit/ggml-1.0/$2 libraries=$kit/ggml-1.0:$libraries
+    fi
     # Debian's ggml reports its own backend folder as missing, once for each kind of backend.
-    exec "$runtime/bin/ld.so" --library-path "$runtime/lib:$nvidia/lib64:/usr/lib/x86_64-linux-gnu" \
+    exec "$linker" --library-path "$libraries" \
         "$program" "${@:3}" 2> >(sed -u '/ggml_backend_load_best: failed to enumerate/d' >&2)
 }
 

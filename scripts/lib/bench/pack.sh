@@ -20,17 +20,33 @@ pack_kit() {
     fi
     cp "$library" "$kit"
     build_checks
+    pack_newest_op_tests
     say "$kit is ready: $(du -sh "$kit" | cut -f1)"
 }
 
 build_checks() {
-    local name source
+    local name
     for name in "${kit_checks[@]}"; do
         GGML_HOST=0.27 "$scripts/host-cc" "$kit/$name" "$root/ctest/$name.c" -O2
     done
+    build_suite_libraries 0.27 "$kit"
+}
+
+# build_suite_libraries HOST FOLDER
+build_suite_libraries() {
+    local source
     for source in "$root"/ctest/suite/*.c; do
-        GGML_HOST=0.27 "$scripts/host-cc" "$kit/$(basename "$source" .c).so" "$source" -O2 -shared
+        GGML_HOST=$1 "$scripts/host-cc" "$2/$(basename "$source" .c).so" "$source" -O2 -shared
     done
+}
+
+# It has a dynamic linker of its own, since ggml looks for the CPU backend beside that.
+pack_newest_op_tests() {
+    local folder=$kit/ggml-1.0
+    mkdir -p "$folder"
+    cp "$(host_folder 1.0)"/{test-backend-ops,libggml.so.1,libggml-base.so.1,libggml-cpu.so} "$folder"
+    cp "$sid_lib/ld-linux-x86-64.so.2" "$folder/ld.so"
+    build_suite_libraries 1.0 "$folder"
 }
 
 # Takes a checksum of the recipe and of sid only so that `once` notices when they change.

@@ -51,7 +51,8 @@ class Host:
 
     def __init__(self, options: argparse.Namespace, folder: Path) -> None:
         self.options = options
-        self.folder = ROOT / "kit" if options.place == "kit" else folder
+        kit = ROOT / ("kit/ggml-1.0" if os.environ.get("GGML_HOST") == "1.0" else "kit")
+        self.folder = kit if options.place == "kit" else folder
 
     def command(self, *preloads: str) -> list[str]:
         libraries = [self.folder / f"{name}.so" for name in preloads]

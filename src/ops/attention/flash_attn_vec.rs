@@ -66,7 +66,7 @@ impl FlashAttn {
             let is_over_half_full = count < 2 * batch_queries;
             let pays = self.has_many_keys() || batch_queries / count * self.n_batches() >= device.cores;
             let fits = count <= max_item_queries.pow(2) && group_holds(count, max_item_queries, &self.k, &self.v);
-            if is_over_half_full && pays && fits {
+            if is_over_half_full && pays && fits && !(count == 2 && device.item_limits.two_queries_spill) {
                 break;
             }
             count /= 2;
