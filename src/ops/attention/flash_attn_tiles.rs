@@ -222,9 +222,11 @@ impl Problem<'_> {
     /// The number with which the last wave of groups ends soonest.
     fn n_splits(&self, tile: Tile) -> u64 {
         let runs = self.attention.n_keys().div_ceil(RUN_KEYS);
-        // Reading Q and writing the result take a group about as long as this many runs of keys.
+        // Reading Q and writing the result take a group about as long as this many runs of keys. Combining a split's
+        // result adds half of that.
         let overhead = 1 + self.queries(tile).min(self.attention.batch_queries()) / 32;
         let time = |splits: &u64| {
+            let overhead = if *splits > 1 { overhead + overhead / 2 } else { overhead };
             (self.n_groups(tile) * splits).div_ceil(self.resident_groups(tile)) * (runs.div_ceil(*splits) + overhead)
         };
         let by_scratch = MAX_SPLIT_RESULT_BYTES / (4 * self.attention.epilogue.dst.elements());
