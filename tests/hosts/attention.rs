@@ -103,7 +103,10 @@ fn spilling_attention(chip: &str, model: &str, batches: &str, caches: &str) -> V
 }
 
 #[test]
-fn a_real_prompt_does_not_spill_without_matrix_units() {
+fn llamas_attention_does_not_spill() {
+    for chip in ["bmg", "dg2", "tgllp"] {
+        assert_eq!(spilling_attention(chip, "llama-8b", "1", "q4_0"), [""; 0], "{chip}");
+    }
     assert_eq!(spilling_attention("mtl", "llama-8b", "512", "f16"), [""; 0]);
 }
 

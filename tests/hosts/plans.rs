@@ -116,7 +116,6 @@ fn no_decode_kernel_spills_on_intels_compiler() {
             for (kernel, constant) in [("mul_mat_vec_q_merged", "TYPE_0"), ("mul_mat_vec_q_glu", "GATE_TYPE")] {
                 assert!(kernels.iter().any(|code| code.variant.is(kernel) && code.variant.has(constant, "q4_k")));
             }
-            assert!(kernels.iter().any(|code| code.variant.is("flash_attn_vec")));
         }
     }
 }

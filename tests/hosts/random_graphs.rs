@@ -94,7 +94,8 @@ const WITH_MATRIX_UNITS: &[Expectation] = &[
 
 const WITHOUT_MATRIX_UNITS: &[Expectation] = &[
     ("quantized_matmul 12x1", "mul_mat_q+0:"),
-    ("attention_of_few_keys 12x1", "flash_attn_vec+0:"),
+    ("attention_of_few_keys 1x1", "flash_attn_vec+0:"),
+    ("attention_of_few_keys 12x1", "flash_attn_tile !flash_attn_vec"),
     ("experts_with_biases 12x1", "mul_mat_q+SORTED_BY_EXPERT=1+[id]"),
 ];
 
