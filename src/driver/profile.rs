@@ -161,12 +161,13 @@ impl AttentionTiles {
         has_2d_loads: false,
         slice_values: 256,
         decode_slice_values: 128,
-        group_queries: 64,
+        group_queries: 128,
         max_sub_groups: 8,
         decode_sub_groups: 8,
-        sub_groups_per_core: 12,
+        // With 12, an H100 takes a second wave.
+        sub_groups_per_core: 8,
         slm_kib: &[8, 12, 16, 20, 24, 32, 40, 48],
-        core_slm_kib: 164,
+        core_slm_kib: 128,
     };
 
     /// These three are for the vector engines, which are slow enough for a group to need few queries.
