@@ -134,7 +134,8 @@ fn each_piece_fuses_and_matches_the_cpu_with_matrix_units() {
 
 #[test]
 fn each_piece_fuses_and_matches_the_cpu_without_matrix_units() {
-    let named: Vec<_> = WITHOUT_MATRIX_UNITS.iter().map(|(piece, _)| piece.split(' ').next().unwrap()).collect();
+    let mut named: Vec<_> = WITHOUT_MATRIX_UNITS.iter().map(|(piece, _)| piece.split(' ').next().unwrap()).collect();
+    named.dedup();
     assert_launches(&differential("emu:mtl", &["each"], if is_long() { &[] } else { &named }), WITHOUT_MATRIX_UNITS);
 }
 
