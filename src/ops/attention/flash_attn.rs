@@ -42,8 +42,8 @@ pub enum FlashAttnKernel {
     Vec(FlashAttnVecConsts),
     /// The default tile, and then the others that the tuner may choose.
     Xmx(Vec<(FlashAttnXmxConsts, Grid)>),
-    /// The same without matrix units. That kernel has the same constants.
-    Tile(Vec<(FlashAttnXmxConsts, Grid)>),
+    /// The same without matrix units.
+    Tile(Vec<(FlashAttnTileConsts, Grid)>),
 }
 
 /// How much of the grid one launch takes. It always takes all splits.
@@ -61,35 +61,6 @@ struct SplitResults {
 
 fn is_cache_type(kind: Type) -> bool {
     kind.is_float() || QuantizedCacheType::from_word(kind.0).is_some()
-}
-
-fn tile_consts(consts: FlashAttnXmxConsts) -> FlashAttnTileConsts {
-    let FlashAttnXmxConsts {
-        k_type,
-        v_type,
-        k_head_size,
-        v_head_size,
-        has_kv_ids,
-        has_softcap,
-        v_is_k,
-        mask_loads,
-        stage_keys,
-        slice_values,
-        k_2d_loads,
-    } = consts;
-    FlashAttnTileConsts {
-        k_type,
-        v_type,
-        k_head_size,
-        v_head_size,
-        has_kv_ids,
-        has_softcap,
-        v_is_k,
-        mask_loads,
-        stage_keys,
-        slice_values,
-        k_2d_loads,
-    }
 }
 
 impl FlashAttn {
@@ -246,8 +217,7 @@ impl FlashAttn {
                         self.tiled_call(kernel::FlashAttnXmx { common, alibi }, tiles, grid, binder)
                     }
                     FlashAttnKernel::Tile(tiles) => {
-                        let tiles: Vec<_> = tiles.iter().map(|(consts, grid)| (tile_consts(*consts), *grid)).collect();
-                        self.tiled_call(kernel::FlashAttnTile { common, alibi }, &tiles, grid, binder)
+                        self.tiled_call(kernel::FlashAttnTile { common, alibi }, tiles, grid, binder)
                     }
                 };
                 let bytes = cost::product_of([own_batches, self.n_keys(), self.k.row_bytes() + self.v.row_bytes()]);

@@ -7,7 +7,7 @@ use crate::ggml::{Tensor, Type};
 use crate::kernels::kernel::flash_attn_tiles::{MASK_ROW_BYTES, OWN_SLM_BYTES};
 use crate::kernels::kernel::tile_shape::{MAX_Q_SLICE_VALUES, MAX_SLICE_VALUES, MAX_TILED_GROUP_SIZE, RUN_KEYS};
 use crate::kernels::kernel::tile_staging::SQUARE_PITCH;
-use crate::kernels::kernel::{FlashAttnMaskLoads, FlashAttnXmxConsts};
+use crate::kernels::kernel::{FlashAttnMaskLoads, FlashAttnTileConsts, FlashAttnXmxConsts};
 use crate::kernels::{Grid, MAX_SLM_OFFSET};
 use crate::ops::{cost, is_vectorizable};
 
@@ -61,12 +61,32 @@ impl FlashAttn {
         let problem = Problem { attention: self, limits, cores: device.cores };
         let default = problem.default_tile()?;
         let n_splits = problem.n_splits(default);
-        let tiles =
-            problem.offered(default).into_iter().map(|tile| (problem.consts(tile), problem.grid(tile, n_splits)));
+        // Both kernels have these constants, but each has a generated struct of its own.
+        macro_rules! offered_as {
+            ($consts:ident) => {{
+                let consts = |Tile { slice_values, stage_keys, k_2d_loads, .. }| $consts {
+                    k_type: self.k.kind,
+                    v_type: self.v.kind,
+                    k_head_size: self.k.shape[0],
+                    v_head_size: self.v.shape[0],
+                    has_kv_ids: self.kv_ids.is_some(),
+                    has_softcap: self.softcap != 0.0,
+                    v_is_k: self.is_v_in_k(),
+                    mask_loads: problem.mask_loads(),
+                    stage_keys,
+                    slice_values,
+                    k_2d_loads,
+                };
+                problem.offered(default).into_iter().map(|tile| (consts(tile), problem.grid(tile, n_splits))).collect()
+            }};
+        }
         let (kernel, value_work) = match device.matrix_units {
-            Some(_) => (FlashAttnKernel::Xmx(tiles.collect()), Work { matrix_operations: 1, ..Work::default() }),
+            Some(_) => (
+                FlashAttnKernel::Xmx(offered_as!(FlashAttnXmxConsts)),
+                Work { matrix_operations: 1, ..Work::default() },
+            ),
             // Staging and the soft-max take up to as long as the multiplications.
-            None => (FlashAttnKernel::Tile(tiles.collect()), cost::arithmetic(2)),
+            None => (FlashAttnKernel::Tile(offered_as!(FlashAttnTileConsts)), cost::arithmetic(2)),
         };
         Some(Tiling {
             kernel,
@@ -239,25 +259,12 @@ impl Problem<'_> {
         Grid { slm_arrays: self.slm_arrays(tile), ..Grid::new(groups, tile.sub_groups * self.limits.lanes) }
     }
 
-    fn consts(&self, Tile { slice_values, stage_keys, k_2d_loads, .. }: Tile) -> FlashAttnXmxConsts {
-        let attention @ FlashAttn { k, v, .. } = self.attention;
-        let has_whole_runs = attention.n_keys().is_multiple_of(RUN_KEYS);
-        FlashAttnXmxConsts {
-            k_type: k.kind,
-            v_type: v.kind,
-            k_head_size: k.shape[0],
-            v_head_size: v.shape[0],
-            has_kv_ids: attention.kv_ids.is_some(),
-            has_softcap: attention.softcap != 0.0,
-            v_is_k: attention.is_v_in_k(),
-            mask_loads: match attention.mask {
-                None => FlashAttnMaskLoads::None,
-                Some(mask) if mask.rows_align_to(16) && has_whole_runs => FlashAttnMaskLoads::Vectorized,
-                Some(_) => FlashAttnMaskLoads::Scalar,
-            },
-            stage_keys,
-            slice_values,
-            k_2d_loads,
+    fn mask_loads(&self) -> FlashAttnMaskLoads {
+        let has_whole_runs = self.attention.n_keys().is_multiple_of(RUN_KEYS);
+        match self.attention.mask {
+            None => FlashAttnMaskLoads::None,
+            Some(mask) if mask.rows_align_to(16) && has_whole_runs => FlashAttnMaskLoads::Vectorized,
+            Some(_) => FlashAttnMaskLoads::Scalar,
         }
     }
 }
