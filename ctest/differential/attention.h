@@ -25,6 +25,12 @@ static Tensor any_rope(Graph *g) {
 
 static void rope(Graph *g) { offer(g, epilogue(g, any_rope(g))); }
 
+// In decode each pair has an item of its own.
+static void rope_of_long_heads(Graph *g) {
+    const int head = PICK(g, 256, 512);
+    offer(g, rotated(g, rms_normed(g, in_heads(g, take(g, WIDE), head)), random_positions(g), head, rope_mode(g)));
+}
+
 static void awkward_rope(Graph *g) { awkward_end(g, any_rope(g)); }
 
 // Without flash attention, the cache of V is transposed.

@@ -36,11 +36,15 @@ static void sum_and_norm(Graph *g) {
     norm_of_residual(g, plus(g, x, like(g, x)));
 }
 
-static void two_norms(Graph *g) {
-    Tensor x = bare_norm(g, take_any(g));
-    x = times(g, x, row(g, x->ne[0]));
+static void norms_around_residual(Graph *g, Tensor x) {
+    x = times(g, bare_norm(g, x), row(g, x->ne[0]));
     norm_of_residual(g, plus(g, x, like(g, x)));
 }
+
+static void two_norms(Graph *g) { norms_around_residual(g, take_any(g)); }
+
+// Rows of these lengths get a group with more sub-groups than a sub-group has lanes. No later piece takes them.
+static void two_long_norms(Graph *g) { norms_around_residual(g, take(g, PICK(g, 3840, 5120))); }
 
 // The norm's epilogue reads what its prologue would compute.
 static void norm_plus_its_source(Graph *g) {

@@ -29,6 +29,7 @@ static const struct {
     PIECE(norm_of_heads),
     PIECE(sum_and_norm),
     PIECE(two_norms),
+    PIECE(two_long_norms),
     PIECE(norm_plus_its_source),
     PIECE(group_norm),
     PIECE(uneven_group_norm),
@@ -58,6 +59,7 @@ static const struct {
     PIECE(parallel_branches),
 
     PIECE(rope),
+    PIECE(rope_of_long_heads),
     PIECE(awkward_rope),
     PIECE(attention),
     PIECE(gated_attention),

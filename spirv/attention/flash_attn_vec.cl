@@ -25,10 +25,13 @@ EXPORT(MAX_ITEM_QUERIES, 4);
 // The values of Q that SLM holds, for all of the group's queries together.
 EXPORT(MAX_Q_VALUES, 2304);
 
-#define KEY_ITEMS (GROUP_SIZE / TILE_KEYS) // one or two
+#define KEY_ITEMS (GROUP_SIZE / TILE_KEYS) // one, two or four
+#define MAX_KEY_ITEMS 4
 #define V_ROW_ITEMS (V_HEAD_SIZE / 8)
 #define SLICE_ITEMS (V_ROW_ITEMS * (GROUP_QUERIES / ITEM_QUERIES))
 #define SLICES CONST_MIN(GROUP_SIZE / SLICE_ITEMS, TILE_KEYS)
+// The start of the first query's mask is prefetched: the two tiles that decode with few keys has.
+#define MASK_LINES_AHEAD (2 * TILE_KEYS / 32)
 
 // The phases depend on each other, so without this each would wait for memory in turn.
 INLINE void prefetch_row(ConstBytes row, uint bytes) {
@@ -63,7 +66,7 @@ INLINE void add_key_dots(private float *dots, local const float4 *scaled_q, Cons
 INLINE void store_scores(local float *scores, private const float *dots, private const float *biases, float softcap) {
     FOR_EACH(query, GROUP_QUERIES) {
         float score = dots[query];
-        if (KEY_ITEMS == 2) score += shuffle_xor(score, 1);
+        UNROLL for (uint mask = 1; mask < KEY_ITEMS; mask *= 2) score += shuffle_xor(score, mask);
         if (softcap != 0) score = softcap * tanh(score);
         if (LOCAL_ID % KEY_ITEMS == 0)
             scores[query * TILE_KEYS + LOCAL_ID / KEY_ITEMS] =
@@ -123,7 +126,8 @@ KERNEL flash_attn_vec(FLASH_ATTN_PARAMETERS, ALIBI,
     DECLARE_CHAINS;
     local float4 scaled_q[MAX_Q_VALUES / 4];
     // The scores of a tile, then their weights. At the end, the slices' sums meet here.
-    local float4 tile[MAX_GROUP_QUERIES * TILE_KEYS / 4];
+    local float4 tile[2 * MAX_KEY_ITEMS * TILE_KEYS];
+    _Static_assert(sizeof tile >= MAX_GROUP_QUERIES * TILE_KEYS * sizeof(float), "");
     local float maxima[MAX_GROUP_QUERIES], totals[MAX_GROUP_QUERIES], decays[MAX_GROUP_QUERIES];
     local float slopes[MAX_GROUP_QUERIES];
     local ulong mask_offsets[MAX_GROUP_QUERIES];
@@ -136,6 +140,10 @@ KERNEL flash_attn_vec(FLASH_ATTN_PARAMETERS, ALIBI,
     const uint split = get_group_id(1), tile_step = (uint)get_num_groups(1) * TILE_KEYS;
     const uint k_row_bytes = cache_bytes(K_HEAD_SIZE, K_TYPE), v_row_bytes = cache_bytes(V_HEAD_SIZE, V_TYPE);
     prefetch_row(cache_row(k_cache, min(split * TILE_KEYS + LOCAL_ID / KEY_ITEMS, n_keys - 1)), k_row_bytes);
+    if (mask && LOCAL_ID >= GROUP_SIZE - MASK_LINES_AHEAD) {
+        const uint key = min(split * TILE_KEYS + LOCAL_ID % MASK_LINES_AHEAD * 32, n_keys - 1);
+        prefetch_line(mask + token_of(batch, first_query) * mask_strides.y + 2 * key);
+    }
 
     stage_queries((local float *)scaled_q, q, q_strides, batch, first_query, scale);
     if (LOCAL_ID < GROUP_QUERIES) {

@@ -57,6 +57,7 @@ INLINE void dot_slice(float *sums, Block row, uint slice, uint n_slices, uint k,
     const Slicing slicing = {
         .type = type, .n_columns = COLUMNS, .n_slices = n_slices, .unroll = loads, .float_dot = FLOAT_DOT};
     FOR_EACH(column, COLUMNS) sums[column] = 0;
+    row.is_streamed = true;
     add_slice(slicing, sums, row, slice, k, (global const BlockQ8_1 *)src1);
 }
 

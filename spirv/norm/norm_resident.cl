@@ -28,6 +28,8 @@ CONSTANT(uint, LANE_VALUES);
 CONSTANT(Bool, SRC1_IS_BF16);
 
 EXPORT(MAX_ITEM_VECTORS, 8);
+// With more vectors, an item has no registers to keep the chains' operands from the start.
+#define KEEPS_OPERANDS (ITEM_VECTORS <= 2)
 
 // A router's epilogue follows these, and its coordinates are (its row, the norm's row).
 enum { CHAIN_OF_PROLOGUE, CHAIN_OF_EPILOGUE, CHAIN_OF_FIRST_ROUTER };
@@ -83,11 +85,17 @@ KERNEL norm_resident(OPTIONAL_INPLACE_SRC(src),
 
     // All that will be read is asked for now, so that the steps below do not each wait for DRAM.
     float4 values[MAX_ITEM_VECTORS];
+    Loaded for_prologue[MAX_ITEM_VECTORS], for_epilogue[MAX_ITEM_VECTORS];
     FOR_EACH(i, ITEM_VECTORS) {
         const uint4 at = coordinates(row, i, n_vectors);
         values[i] = HAS_SRC ? load_vector(src + element_offset(at, src_strides), TYPE_F32, true) : 0;
-        if (HAS_EARLIER_NORM) prefetch_operands(chains, CHAIN_OF_PROLOGUE, at);
-        prefetch_operands(chains, CHAIN_OF_EPILOGUE, at);
+        if (KEEPS_OPERANDS) {
+            load_operands(for_prologue + i, chains, CHAIN_OF_PROLOGUE, at, true);
+            load_operands(for_epilogue + i, chains, CHAIN_OF_EPILOGUE, at, true);
+        } else {
+            if (HAS_EARLIER_NORM) prefetch_operands(chains, CHAIN_OF_PROLOGUE, at);
+            prefetch_operands(chains, CHAIN_OF_EPILOGUE, at);
+        }
         if (HAS_ROUTERS) prefetch_line(router + at.x * type_size(ROUTER_TYPE));
     }
     Loaded for_logit;
@@ -97,7 +105,9 @@ KERNEL norm_resident(OPTIONAL_INPLACE_SRC(src),
     if (HAS_EARLIER_NORM) earlier = statistics_of(values, n_vectors, EARLIER_KIND, earlier_eps, earlier_slots);
     FOR_EACH(i, ITEM_VECTORS) {
         const float4 input = HAS_EARLIER_NORM ? (values[i] - earlier.mean) * earlier.scale : values[i];
-        values[i] = chain4_at(chains, CHAIN_OF_PROLOGUE, coordinates(row, i, n_vectors), input, true);
+        const uint4 at = coordinates(row, i, n_vectors);
+        if (!KEEPS_OPERANDS) load_operands(for_prologue + i, chains, CHAIN_OF_PROLOGUE, at, true);
+        values[i] = run_chain4(chains, CHAIN_OF_PROLOGUE, for_prologue + i, input, 0, true);
     }
     const Statistics own = statistics_of(values, n_vectors, KIND, eps, slots);
 
@@ -106,7 +116,9 @@ KERNEL norm_resident(OPTIONAL_INPLACE_SRC(src),
     float logit = 0;
     FOR_EACH(i, ITEM_VECTORS) {
         const uint4 at = coordinates(row, i, n_vectors);
-        results[i] = chain4_at(chains, CHAIN_OF_EPILOGUE, at, (values[i] - own.mean) * own.scale, true);
+        const float4 normalized = (values[i] - own.mean) * own.scale;
+        if (!KEEPS_OPERANDS) load_operands(for_epilogue + i, chains, CHAIN_OF_EPILOGUE, at, true);
+        results[i] = run_chain4(chains, CHAIN_OF_EPILOGUE, for_epilogue + i, normalized, 0, true);
         if (HAS_ROUTERS) {
             const float4 weights = load_vector(router + at.x * type_size(ROUTER_TYPE), ROUTER_TYPE, true);
             logit = own_vector(i) < n_vectors ? add_dot4(results[i], weights, logit) : logit;

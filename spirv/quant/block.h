@@ -14,12 +14,13 @@ typedef struct {
     ConstBytes start; // of the block, or of its tile
     uint strip_row;   // 0 in the plain layout
     bool reordered;
+    bool is_streamed; // whether the launch reads reordered weights only once, as in decode
 } Block;
 
 // The first block of a row.
 INLINE Block first_block(ConstBytes matrix, ulong row_bytes, uint row, bool reordered) {
     const uint strip_row = reordered ? row % STRIP_ROWS : 0;
-    return (Block){matrix + (row - strip_row) * row_bytes, strip_row, reordered};
+    return (Block){.start = matrix + (row - strip_row) * row_bytes, .strip_row = strip_row, .reordered = reordered};
 }
 
 INLINE Block skip_blocks(Block block, uint count, uint block_bytes) {
@@ -65,8 +66,8 @@ INLINE uint4 read_uint4(ConstBytes at, uint alignment) {
 #define DEFINE_LOAD(format, type, name, offset, count) \
     INLINE type format##_load_##name(Block block, uint index) { \
         const ConstBytes at = field_address(block, offset + index * (uint)sizeof(type), sizeof(type)); \
-        return block.reordered ? *(global const type *)at \
-                               : read_##type(at, PLAIN_ALIGNMENT(format##_BLOCK_BYTES, offset)); \
+        if (!block.reordered) return read_##type(at, PLAIN_ALIGNMENT(format##_BLOCK_BYTES, offset)); \
+        return block.is_streamed ? STREAM(type, at) : *(global const type *)at; \
     }
 
 #endif

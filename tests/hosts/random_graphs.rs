@@ -30,6 +30,7 @@ const WITH_MATRIX_UNITS: &[Expectation] = &[
     ("norm_of_heads 12x1", "norm+SCALE !cpy"),
     ("sum_and_norm 12x1", "norm_resident+0:ADD+1:MUL"),
     ("two_norms 1x1", "norm_resident+HAS_EARLIER_NORM=1+0:ADD !norm"),
+    ("two_long_norms 1x1", "norm_resident+HAS_EARLIER_NORM=1+GROUP_SIZE=512"),
     ("group_norm 12x1", "norm+HAS_CHANNELS=1+SILU"),
     ("convolution 12x1", "conv+ADD"),
     ("f16_convolution 1x1", "mul_mat_xmx+ADD"),
@@ -53,6 +54,7 @@ const WITH_MATRIX_UNITS: &[Expectation] = &[
     ("classifier 12x1", "norm_resident+HAS_ROUTERS=1"),
     // Attention.
     ("rope 12x1", "qkv_norm_rope+3:"),
+    ("rope_of_long_heads 1x1", "qkv_norm_rope+MUL !qkv_norm_rope+GROUP_SIZE=64"),
     ("gated_attention 1x1", "qkv_norm_rope+MUL flash_attn_vec+SIGMOID !set_rows"),
     ("attention_by_matmuls 12x1", "qkv_norm_rope !set_rows"),
     ("attention_with_quantized_cache 1x1", "qkv_norm_rope+FIRST_QUANTIZED_TYPE=q8_0 hadamard !set_rows"),

@@ -37,6 +37,10 @@ INLINE int dp4a(uint a, uint b, int sum) { return sum + dot_4x8packed_ss_int(a, 
 // Starts to bring a cache line closer. An address that may be misaligned would cost a branch.
 INLINE void prefetch_line(global const uchar *at) { prefetch((global const uint *)((size_t)at & ~3ul), 1); }
 
+// Loads what will not be read again soon, so that a cache may drop it before the small tensors that every layer reads.
+// The emulator cannot judge Intel's cache controls, so they are not used.
+#define STREAM(type, at) (*(global const type *)(at))
+
 INLINE float half_to_float(ushort bits) { return as_half(bits); }
 INLINE ushort float_to_half(float value) { return as_ushort((half)value); }
 

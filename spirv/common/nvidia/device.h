@@ -35,6 +35,34 @@ INLINE int dp4a(uint a, uint b, int sum) {
 
 INLINE void prefetch_line(global const uchar *at) { __asm__ volatile("prefetch.global.L2 [%0];" : : "l"(at)); }
 
+#define STREAM(type, at) stream_##type(at)
+
+INLINE uchar stream_uchar(global const uchar *at) { return *at; }
+
+INLINE ushort stream_ushort(global const uchar *at) {
+    ushort bits;
+    __asm__("ld.global.cs.nc.u16 %0, [%1];" : "=h"(bits) : "l"(at));
+    return bits;
+}
+
+INLINE uint stream_uint(global const uchar *at) {
+    uint word;
+    __asm__("ld.global.cs.nc.u32 %0, [%1];" : "=r"(word) : "l"(at));
+    return word;
+}
+
+INLINE uint2 stream_uint2(global const uchar *at) {
+    uint x, y;
+    __asm__("ld.global.cs.nc.v2.u32 {%0, %1}, [%2];" : "=r"(x), "=r"(y) : "l"(at));
+    return (uint2)(x, y);
+}
+
+INLINE uint4 stream_uint4(global const uchar *at) {
+    uint x, y, z, w;
+    __asm__("ld.global.cs.nc.v4.u32 {%0, %1, %2, %3}, [%4];" : "=r"(x), "=r"(y), "=r"(z), "=r"(w) : "l"(at));
+    return (uint4)(x, y, z, w);
+}
+
 INLINE float half_to_float(ushort bits) {
     float result;
     __asm__("cvt.f32.f16 %0, %1;" : "=f"(result) : "h"(bits));

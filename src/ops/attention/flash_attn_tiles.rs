@@ -17,7 +17,9 @@ const STAGES: [u64; 3] = [RUN_KEYS, 32, 16];
 /// Of a 2D load. The kernel's 32-bit offsets within a stage need a bound too.
 const MAX_ROW_STRIDE: u64 = 1 << 24;
 const MAX_2D_ROWS: u64 = 1 << 24;
-const MAX_SPLIT_RESULT_BYTES: u64 = 32 << 20;
+/// The scratch for the splits' results. A device with more cores than this has MiB gets one for each, or the last wave
+/// of a prompt would leave most of them idle.
+const SPLIT_RESULT_MIB: u64 = 32;
 
 /// How a group divides its work.
 #[derive(Clone, Copy, PartialEq)]
@@ -249,7 +251,7 @@ impl Problem<'_> {
             let overhead = if *splits > 1 { overhead + overhead / 2 } else { overhead };
             (self.n_groups(tile) * splits).div_ceil(self.resident_groups(tile)) * (runs.div_ceil(*splits) + overhead)
         };
-        let by_scratch = MAX_SPLIT_RESULT_BYTES / (4 * self.attention.epilogue.dst.elements());
+        let by_scratch = (SPLIT_RESULT_MIB.max(self.cores) << 20) / (4 * self.attention.epilogue.dst.elements());
         (1..=runs.min(by_scratch).min(MAX_SPLITS)).min_by_key(time).unwrap_or(1)
     }
 

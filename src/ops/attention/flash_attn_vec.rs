@@ -28,7 +28,11 @@ impl FlashAttn {
         let n_splits = (device.attention_groups_per_core * device.cores / (n_tiles * n_batches)).clamp(1, most_splits);
 
         // Few queries leave registers for more loads in flight, and too little work to hide memory's latency otherwise.
-        let key_items = if group_queries <= 8 && head_size.is_multiple_of(16) { 2 } else { 1 };
+        let key_items = match group_queries {
+            1 if head_size > 128 && head_size.is_multiple_of(32) => 4,
+            ..=8 if head_size.is_multiple_of(16) => 2,
+            _ => 1,
+        };
         let max_loads =
             if group_queries <= max_item_queries { max_item_queries.pow(2) / 2 } else { max_item_queries / 2 };
         // The loads in flight are a power of two that divides an item's loads of one key.

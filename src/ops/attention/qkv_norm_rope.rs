@@ -7,8 +7,8 @@ use crate::kernels::kernel::{QkvDstRow, RopeType, WrittenCacheType};
 use crate::kernels::{Chains, Word};
 use crate::ops::*;
 
-const SMALL_GROUP_SIZE: u64 = 32;
-const LARGE_GROUP_SIZE: u64 = 64;
+/// Where the groups are more than the device runs at once.
+const MAX_PREFILL_GROUP_SIZE: u64 = 64;
 /// The tokens are the grid's second dimension, which NVIDIA limits to this.
 const MAX_TOKENS: u64 = 65535;
 
@@ -152,7 +152,7 @@ impl QkvNormRope {
         for (index, projection) in (0..).zip(projections) {
             each.push(projection.arguments(index, &chains, binder)?);
         }
-        let n_heads = each.iter().map(|projection| projection.n_heads).sum();
+        let n_heads: u64 = each.iter().map(|projection| projection.n_heads).sum();
         // No group reaches a projection past the last, so any arguments do for it.
         let [first, second, third] = [0, 1, 2].map(|index| each[index % each.len()]);
         let rotation = match &self.rotation {
@@ -161,7 +161,10 @@ impl QkvNormRope {
         };
         let arguments = kernel::QkvNormRope { first, second, third, rotation, chains };
 
-        let group_size = if head_size <= 2 * SMALL_GROUP_SIZE { SMALL_GROUP_SIZE } else { LARGE_GROUP_SIZE };
+        // An item's pairs take their turns, so in decode each pair has an item.
+        let pairs = (head_size / 2).next_multiple_of(32);
+        let all_run_at_once = pairs * n_heads * n_tokens <= binder.device.cores * binder.device.items_per_core;
+        let group_size = if all_run_at_once { pairs } else { pairs.min(MAX_PREFILL_GROUP_SIZE) };
         // Of the caches, it touches only these tokens' rows.
         let value_work = Work { operations: 64, matrix_operations: 0, bytes: 8 };
         let work = cost::repeated(value_work, cost::product_of([head_size, n_heads, n_tokens]));

@@ -4,6 +4,7 @@
 use super::*;
 use crate::kernels::Chains;
 use crate::kernels::kernel::norm_resident::MAX_ITEM_VECTORS;
+use crate::kernels::kernel::reduce::MAX_REDUCING_GROUP_SIZE;
 use crate::ops::matmul::MulMat;
 
 const MAX_ROUTERS: usize = 2;
@@ -86,6 +87,16 @@ impl ResidentNorm {
         })
     }
 
+    /// In decode the time goes to each item's steps, one after the other, so a long row gets the most items.
+    fn group_size(&self, n_vectors: u64, cores: u64) -> u64 {
+        let leaves_cores_idle = self.routers.is_empty() && self.norm.epilogue.dst.rows() < cores;
+        if leaves_cores_idle && n_vectors > 2 * MAX_GROUP_SIZE {
+            MAX_REDUCING_GROUP_SIZE
+        } else {
+            row_group_size(n_vectors)
+        }
+    }
+
     fn groups_per_row(&self, prologue: &Chain, item_vectors: u64, cores: u64) -> u64 {
         let Epilogue { chain, dst } = &self.norm.epilogue;
         let is_read = |written: &Tensor| {
@@ -107,7 +118,7 @@ impl ResidentNorm {
         let earlier = self.prologue.as_ref().and_then(|prologue| prologue.earlier.as_ref());
         self.check(prologue)?;
         let n_vectors = dst.shape[0] / 4;
-        let group_size = row_group_size(n_vectors);
+        let group_size = self.group_size(n_vectors, binder.device.cores);
         let item_vectors = n_vectors.div_ceil(group_size);
         let groups_per_row = self.groups_per_row(prologue, item_vectors, binder.device.cores);
 

@@ -107,7 +107,7 @@ pub fn load_of_state(schedule: &mut Schedule, position: usize) -> Option<usize> 
     only_if(rows.part(1, 0, 1).contains(&states.part(dimension, 0, 1)) && n_sequences <= rows.shape[1])?;
 
     *states =
-        Tensor { location: table.location + states.location - rows.location, producer: table.producer, ..*states };
+        Tensor { location: table.location + (states.location - rows.location), producer: table.producer, ..*states };
     (states.shape[dimension], states.strides[dimension]) = (table.shape[1], table.strides[1]);
     *ids = Some(row_ids);
     schedule.try_to_fuse(&[earlier, position], fused)
