@@ -10,7 +10,7 @@ pack_kit() {
     "$scripts/setup" sid python
     mkdir -p "$kit"
     once "$kit/.packed" pack_runtime "$(cat "${BASH_SOURCE[0]}" "$sid/var/lib/dpkg/status" | md5sum)"
-    pack_cuda_source
+    pack_cuda
     pack_op_cases
     # The earlier build is copied first, as it may be the one that the kit has now.
     if (($# == 0)); then
