@@ -21,6 +21,7 @@ EXPORT(MAX_COLUMNS, 32);
 KERNEL mul_mat_q(WEIGHTS(src0), SRC(src1), global float *dst, MUL_MAT_SHAPE, MUL_MAT_BATCH, SORTED_PAIRS, CHAINS) {
     DECLARE_CHAINS;
     local uint4 stage[MAX_COLUMNS * STAGE_VECTORS];
+    local uint4 grid[GRID_VECTORS];
     local uint column_starts[MAX_COLUMNS];
 
     const uint matrix = get_group_id(2);
@@ -33,12 +34,14 @@ KERNEL mul_mat_q(WEIGHTS(src0), SRC(src1), global float *dst, MUL_MAT_SHAPE, MUL
     const uint column_vectors = n_sub_blocks * BLOCK_VECTORS;
     global const uint4 *vectors = (global const uint4 *)src1;
 
+    stage_grid(grid, GRID_TABLE);
     Block rows[MAX_ITEM_ROWS];
     FOR_EACH(r, ITEM_ROWS) {
         // The lanes of a strip share one address, which saves registers.
         const uint strip = strip_id() * STRIP_ROWS;
         const uint row = ((uint)get_group_id(0) * ITEM_ROWS + r) * GROUP_SIZE + (REORDERED ? strip : LOCAL_ID);
         rows[r] = first_block(src0 + columns.operands.src0, src0_strides.y, min(row, n_rows - 1), REORDERED);
+        rows[r] = with_staged_grid(rows[r], grid);
         if (REORDERED) rows[r].strip_row = LOCAL_ID % STRIP_ROWS;
     }
 

@@ -61,6 +61,15 @@ INLINE void dot_slice(float *sums, Block row, uint slice, uint n_slices, uint k,
     add_slice(slicing, sums, row, slice, k, (global const BlockQ8_1 *)src1);
 }
 
+// The same for a whole group with one format, whose grid borrows the SLM in which the sums will meet.
+INLINE void dot_slices(float *sums, local float4 *slm, Block row, uint slice, uint n_slices, uint k, ConstBytes src1,
+                       Type type, uint loads) {
+    _Static_assert(MAX_GRID_WORDS <= 4 * SLM_VECTORS, "");
+    stage_grid((local uint4 *)slm, grid_of(type));
+    dot_slice(sums, with_staged_grid(row, (local uint4 *)slm), slice, n_slices, k, src1, type, loads);
+    if (grid_of(type).n_words) barrier(CLK_LOCAL_MEM_FENCE);
+}
+
 // Puts the sums of one pass's columns into SLM. Every item must take part.
 INLINE void share_sums(local float4 *slm, const float *sums, uint pass) {
     if (pass) barrier(CLK_LOCAL_MEM_FENCE);

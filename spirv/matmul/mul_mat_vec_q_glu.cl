@@ -26,9 +26,13 @@ KERNEL mul_mat_vec_q_glu(WEIGHTS(gate), WEIGHTS(up), // with the same strides if
 
     float sums[MAX_VEC_COLUMNS];
     const uint length = operands.has_expert ? k : 0;
-#define DOT_SLICE(type) dot_slice(sums, row, own_slice(), SLICES, length, src1 + operands.src1, type, loads_of(type))
-    if (GATE_TYPE != UP_TYPE && is_up) DOT_SLICE(UP_TYPE);
-    else DOT_SLICE(GATE_TYPE);
+    // Two grids may not fit, so up's stays where it is unless it is the gate's.
+    stage_grid((local uint4 *)slm, grid_of(GATE_TYPE));
+#define DOT_SLICE(row, type) \
+    dot_slice(sums, row, own_slice(), SLICES, length, src1 + operands.src1, type, loads_of(type))
+    if (has_other_type) DOT_SLICE(row, UP_TYPE);
+    else DOT_SLICE(with_staged_grid(row, (local uint4 *)slm), GATE_TYPE);
+    if (grid_of(GATE_TYPE).n_words) barrier(CLK_LOCAL_MEM_FENCE);
 
     // Each of the first items finishes four rows of one column. All lanes of their sub-groups take part in quantizing.
     const bool sub_group_finishes = LOCAL_ID - LOCAL_ID % LANES < PASS_COLUMNS * GLU_VECTORS;

@@ -12,7 +12,7 @@ KERNEL mul_mat_vec_q_merged(MEMBERS, ConstBytes restrict src1, uint k, CHAINS) {
     const Block row = first_block(WEIGHTS_OF(member), ROW_BYTES_OF(member), row_index, REORDERED);
 
     float sums[MAX_VEC_COLUMNS];
-#define DOT_SLICE(type) dot_slice(sums, row, own_slice(), SLICES, k, src1, type, loads_of(type))
+#define DOT_SLICE(type) dot_slices(sums, slm, row, own_slice(), SLICES, k, src1, type, loads_of(type))
     WITH_TYPE_OF(member, DOT_SLICE);
 
     const Output output = {.dst = DST_OF(member),

@@ -13,7 +13,8 @@ KERNEL mul_mat_vec_q_moe_down(WEIGHTS(src0), SRC(src1),
                               global float *dst, // a column for each token
                               MUL_MAT_SHAPE, MUL_MAT_BATCH, CHAINS) {
     DECLARE_CHAINS;
-    local float slice_sums[4 * SLM_VECTORS];
+    local float4 slm[SLM_VECTORS];
+    local float *slice_sums = (local float *)slm;
 
     const uint row_index = (uint)get_group_id(0) * ROWS + own_row(), last_row = min(row_index, n_rows - 1);
     const uint token = get_group_id(2), slot = own_slice() % USED_EXPERTS;
@@ -21,7 +22,7 @@ KERNEL mul_mat_vec_q_moe_down(WEIGHTS(src0), SRC(src1),
     const Block row = first_block(src0 + operands.src0, src0_strides.y, last_row, REORDERED);
 
     float sums[MAX_VEC_COLUMNS];
-    dot_slice(sums, row, own_slice() / USED_EXPERTS, EXPERT_SLICES, operands.has_expert ? k : 0, src1 + operands.src1,
+    dot_slices(sums, slm, row, own_slice() / USED_EXPERTS, EXPERT_SLICES, operands.has_expert ? k : 0, src1 + operands.src1,
               OWN_FORMAT, LOADS);
 
     // The first slice of each expert finishes that expert's term, and the very first slice the sum of the terms.

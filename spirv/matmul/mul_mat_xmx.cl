@@ -124,6 +124,8 @@ KERNEL mul_mat_xmx(WEIGHTS(src0), SRC(src1), global float *dst, MUL_MAT_SHAPE, M
 #ifdef FORMAT
     // The gains are indexed as the weights are.
     row_gains += LOCATE_COLUMNS(matrix, COLUMNS, row_gains_strides).operands.src0;
+    local uint4 grid[GRID_VECTORS];
+    stage_grid(grid, GRID_TABLE);
 #define GAIN_OF(row) as_float((uint)row_gains[row] << 23)
 #else
 #define GAIN_OF(row) (src0_abs_max ? f16_gain(*src0_abs_max) : 1)
@@ -137,6 +139,9 @@ KERNEL mul_mat_xmx(WEIGHTS(src0), SRC(src1), global float *dst, MUL_MAT_SHAPE, M
         FOR_EACH(r, LANE_ROWS) {
             const uint row = min(first_row + t * TILE_ROWS + lane_row(r), n_rows - 1);
             rows[t][r] = matrix_row(src0 + columns.operands.src0, src0_strides, row, REORDERED);
+#ifdef FORMAT
+            rows[t][r] = with_staged_grid(rows[t][r], grid);
+#endif
             if (READ_AHEAD) next[t][r] = load_step(rows[t][r], begin * STAGE_STEPS, k, READ_AHEAD);
             gains[t][r] = GAIN_OF(row);
         }

@@ -11,6 +11,8 @@
 
 INLINE Format format_of(Type type) { return FORMAT_OF(FORMAT); }
 
+INLINE GridTable grid_of(Type type) { return GRID_TABLE; }
+
 INLINE SubBlock unpack_in_row(Type type, Block row, uint block, uint sub_block) {
     return unpack(nth_block(row, block), sub_block);
 }

@@ -35,6 +35,8 @@
     F(q4_0, 2) F(q4_1, 3) F(q5_0, 6) F(q5_1, 7) F(q8_0, 8) F(q2_k, 10) F(q3_k, 11) F(q4_k, 12) F(q5_k, 13) F(q6_k, 14) \
     F(iq2_xxs, 16) F(iq2_xs, 17) F(iq3_xxs, 18) F(iq1_s, 19) F(iq4_nl, 20) F(iq3_s, 21) F(iq2_s, 22) F(iq4_xs, 23) \
     F(iq1_m, 29) F(tq1_0, 34) F(tq2_0, 35) F(mxfp4, 39) F(nvfp4, 40) F(q1_0, 41) F(q2_0, 42)
+#define GRID_FORMATS(F) \
+    F(iq2_xxs, 16) F(iq2_xs, 17) F(iq3_xxs, 18) F(iq1_s, 19) F(iq3_s, 21) F(iq2_s, 22) F(iq1_m, 29)
 // clang-format on
 
 // Rust asks this enum which types it may pass.
@@ -47,6 +49,13 @@ INLINE Format format_of(Type type) {
     if (USES_FORMAT(number) && type == number) return FORMAT_OF(format);
     ALL_FORMATS(RETURN_FORMAT)
     return FORMAT_OF(q8_0);
+}
+
+INLINE GridTable grid_of(Type type) {
+#define RETURN_GRID(format, number) \
+    if (USES_FORMAT(number) && type == number) return GRID_TABLE_OF(format);
+    GRID_FORMATS(RETURN_GRID)
+    return NO_GRID_TABLE;
 }
 
 // `row` is the row's first block.

@@ -15,6 +15,9 @@ typedef struct {
     uint strip_row;   // 0 in the plain layout
     bool reordered;
     bool is_streamed; // whether the launch reads reordered weights only once, as in decode
+    // Whether the format's grid, if it has one, has been copied to `staged_grid`.
+    bool is_grid_staged;
+    local const uint *staged_grid;
 } Block;
 
 // The first block of a row.

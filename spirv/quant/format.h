@@ -7,6 +7,7 @@
 //   q4_k_SCALE_PER_HALF                   whether the halves of a sub-block may differ in scale or offset
 //   q4_k_HAS_OFFSET                       whether a sub-block's offset may be other than zero
 //   q4_k_FIELDS(F)                        F(q4_k, type, name, byte offset, count) for each field, covering the block
+//   iq2_s_GRID                            only for a format with a grid: its table
 //   q4_k_unpack(block, sub_block)         one sub-block of a block, in either layout
 //   q4_k_quantize_block(floats, dst)      writes one block in ggml's layout
 //
@@ -36,8 +37,42 @@ typedef struct {
     ((Format){JOIN(name, _BLOCK_VALUES), JOIN(name, _BLOCK_BYTES), JOIN(name, _SCALE_PER_HALF), \
               JOIN(name, _HAS_OFFSET)})
 
+// A grid's table. Without a grid it has no words.
+typedef struct {
+    constant uint *words;
+    uint n_words;
+} GridTable;
+
+#define MAX_GRID_WORDS 2048
+#define GRID_TABLE_OF(name) ((GridTable){JOIN(name, _GRID), sizeof(JOIN(name, _GRID)) / 4})
+#define NO_GRID_TABLE ((GridTable){0, 0})
+
+// A gather from SLM costs a fraction of one from the caches, so matmuls copy the grid there. Every item must take part.
+INLINE void stage_grid(local uint4 *slm, GridTable grid) {
+    if (!grid.n_words) return;
+    FOR_EACH(turn, (grid.n_words / 4 + GROUP_SIZE - 1) / GROUP_SIZE) {
+        const uint vector = (turn * GROUP_SIZE + LOCAL_ID) % (grid.n_words / 4);
+        slm[vector] = vload4(vector, grid.words);
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+}
+
+INLINE Block with_staged_grid(Block block, local const uint4 *slm) {
+    block.is_grid_staged = true;
+    block.staged_grid = (local const uint *)slm;
+    return block;
+}
+
 #ifdef FORMAT
 #include FORMAT_HEADER
+
+#ifdef GRID_H
+#define GRID_TABLE GRID_TABLE_OF(FORMAT)
+#define GRID_VECTORS (sizeof(JOIN(FORMAT, _GRID)) / 16)
+#else
+#define GRID_TABLE NO_GRID_TABLE
+#define GRID_VECTORS 1
+#endif
 
 #define BLOCK_VALUES JOIN(FORMAT, _BLOCK_VALUES)
 #define BLOCK_BYTES JOIN(FORMAT, _BLOCK_BYTES)

@@ -25,8 +25,17 @@ INLINE float8 dequantize8(SubBlock sub_block, uint first) {
 // `width` bits of each byte, from bit `shift` on.
 INLINE uint4 bits_of(uint4 bytes, uint shift, uint width) { return bytes >> shift & ((1 << width) - 1) * EACH_BYTE; }
 
-// Bit i of the low 16 bits, as byte i.
-INLINE uint4 spread_bits(uint bits) { return ((uint4)bits >> (uint4)(0, 4, 8, 12) & 15) * 0x00204081u & EACH_BYTE; }
+// Swaps the bits under `mask` with those that are `distance` higher.
+INLINE uint swap_bits(uint bits, uint mask, uint distance) {
+    const uint differences = (bits ^ bits >> distance) & mask;
+    return bits ^ differences ^ differences << distance;
+}
+
+// Bit i of the word, as byte i. Two swaps bring each four neighbouring bits to the same place in four bytes.
+INLINE uint8 spread_bits(uint bits) {
+    const uint transposed = swap_bits(swap_bits(bits, 0x00aa00aa, 7), 0x0000cccc, 14);
+    return (uint8)transposed >> (uint8)(0, 4, 1, 5, 2, 6, 3, 7) & EACH_BYTE;
+}
 
 INLINE uint byte_of(uint word, uint index) { return word >> 8 * index & 255; }
 INLINE uint word_of(uint4 words, uint index) {
@@ -49,15 +58,10 @@ INLINE SubBlock centered_sub_block(uint4 low, uint4 high, uint width, float2 sca
                       (float2)0};
 }
 
-INLINE uint4 look_up16(uint4 indices, uint4 table) {
-    return (uint4)(look_up_bytes(indices.x, table), look_up_bytes(indices.y, table), look_up_bytes(indices.z, table),
-                   look_up_bytes(indices.w, table));
-}
-
 // From 4-bit indices into a codebook of 16 signed bytes.
 INLINE SubBlock codebook_sub_block(uint4 nibbles, uint4 codebook, float scale) {
-    return (SubBlock){look_up16(bits_of(nibbles, 0, 4), codebook), look_up16(bits_of(nibbles, 4, 4), codebook),
-                      (float2)scale, (float2)0};
+    const uint8 quants = look_up_nibbles(nibbles, codebook);
+    return (SubBlock){quants.lo, quants.hi, (float2)scale, (float2)0};
 }
 
 #endif

@@ -44,23 +44,36 @@ INLINE void prefetch_line(global const uchar *at) { prefetch((global const uint 
 INLINE float half_to_float(ushort bits) { return as_half(bits); }
 INLINE ushort float_to_half(float value) { return as_ushort((half)value); }
 
-// Replaces each byte, 0 to 15, by that byte of `table`. Intel has no byte permute, so each index bit halves the table.
-INLINE uint look_up_bytes(uint indices, uint4 table) {
-    const uint16 entries = convert_uint16(as_uchar16(table)) * 0x01010101u;
-    const uint4 bits = (uint4)indices >> (uint4)(0, 1, 2, 3) & 0x01010101u;
-    const uint4 masks = (bits << 8) - bits;
-    const uint8 eight = bitselect(entries.even, entries.odd, (uint8)masks.x);
-    const uint4 four = bitselect(eight.even, eight.odd, (uint4)masks.y);
-    const uint2 two = bitselect(four.even, four.odd, (uint2)masks.z);
-    return bitselect(two.even, two.odd, masks.w);
+// Of each pair of words, swaps the first's bits under `mask` with the second's that are `distance` lower.
+INLINE uint4 exchange_bits(uint2 first, uint2 second, uint mask, uint distance) {
+    return (uint4)(bitselect(first, second << distance, (uint2)mask), bitselect(first >> distance, second, (uint2)mask));
 }
 
-// The same for the low nibbles, if the table is that of doubled 4-bit floats: 0 to 4, 6, 8 and 12, then their
-// negatives. Computing those takes half the instructions.
-INLINE uint look_up_fp4(uint nibbles, uint4 table) {
-    const uint past_four = nibbles & (nibbles >> 2 & 0x01010101u) * 3;
-    const uint magnitudes = (nibbles & 0x07070707u) + past_four + (past_four & past_four << 1);
-    // Negates without a carry into the next byte.
-    const uint flips = (nibbles >> 3 & 0x01010101u) * 127;
-    return (magnitudes + flips) ^ flips;
+// Bit `b` of a nibble of word `w` becomes bit `w` of that nibble of word `b`.
+INLINE uint4 transpose_nibbles(uint4 words) {
+    const uint4 pairs = exchange_bits(words.even, words.odd, 0xaaaaaaaa, 1);
+    return exchange_bits(pairs.even, pairs.odd, 0xcccccccc, 2);
+}
+
+// The Boolean function of two words that has the low four bits of `truths` for its truth table.
+INLINE uint function_of_two(uint2 inputs, uint truths) {
+    const uint a = inputs.x, b = inputs.y;
+    const uint all[16] = {0, ~(a | b), a & ~b, ~b, ~a & b, ~a, a ^ b, ~(a & b), a & b, ~(a ^ b), a, a | ~b, b, ~a | b, a | b, ~0u};
+    return all[truths & 15];
+}
+
+// Replaces each nibble by that byte of `table`: first the low nibbles, and then the high ones. The table must be a
+// constant. Intel has no byte permute, so the 32 indices are cut into four planes of bits, of which each bit of the
+// result is a Boolean function.
+INLINE uint8 look_up_nibbles(uint4 nibbles, uint4 table) {
+    const uint4 in = transpose_nibbles(nibbles);
+    uint8 out;
+    FOR_EACH(bit, 8) {
+        uint4 quarters;
+        FOR_EACH(i, 4) quarters[i] = function_of_two(in.lo, (table[i] >> bit & 0x01010101u) * 0x01020408u >> 24);
+        const uint2 halves = bitselect(quarters.even, quarters.odd, in.zz);
+        out[bit] = bitselect(halves.x, halves.y, in.w);
+    }
+    const uint4 low = transpose_nibbles(out.lo), high = transpose_nibbles(out.hi);
+    return (uint8)(exchange_bits(low.lo, high.lo, 0xf0f0f0f0, 4), exchange_bits(low.hi, high.hi, 0xf0f0f0f0, 4)).s01452367;
 }

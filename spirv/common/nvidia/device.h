@@ -81,11 +81,19 @@ INLINE uint permute_bytes(uint low, uint high, uint selector) {
     return result;
 }
 
-INLINE uint look_up_bytes(uint indices, uint4 table) {
-    const uint selector = permute_bytes(indices | indices >> 4, 0, 0x20);
-    const uint lower = permute_bytes(table.x, table.y, selector & 0x7777);
-    const uint upper = permute_bytes(table.z, table.w, selector & 0x7777);
-    return permute_bytes(lower, upper, 0x3210 | (selector & 0x8888) >> 1);
+// Byte `i` of the result is the entry for nibble `i` of `indices`.
+INLINE uint look_up_four(uint indices, uint4 table) {
+    const uint lower = permute_bytes(table.x, table.y, indices & 0x7777);
+    const uint upper = permute_bytes(table.z, table.w, indices & 0x7777);
+    return permute_bytes(lower, upper, 0x3210 | (indices >> 1 & 0x4444));
 }
 
-INLINE uint look_up_fp4(uint nibbles, uint4 table) { return look_up_bytes(nibbles & 0x0f0f0f0f, table); }
+INLINE uint8 look_up_nibbles(uint4 nibbles, uint4 table) {
+    uint8 bytes;
+    FOR_EACH(i, 4) {
+        const uint first = look_up_four(nibbles[i], table), second = look_up_four(nibbles[i] >> 16, table);
+        bytes[i] = permute_bytes(first, second, 0x6420);
+        bytes[4 + i] = permute_bytes(first, second, 0x7531);
+    }
+    return bytes;
+}

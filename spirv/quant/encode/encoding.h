@@ -56,7 +56,7 @@ INLINE float round_within(float value, float low, float high) { return clamp(rin
 // 0, 1 or 2 for a value near -abs_max, 0 or abs_max.
 INLINE uint ternary_quant(float value, float abs_max) { return round(times(value, quotient(1, abs_max))) + 1; }
 
-// One of 16 signed bytes. Unlike `look_up_bytes`, this folds for a known index.
+// One of 16 signed bytes. This folds for a known index.
 INLINE float codebook_entry(uint4 codebook, uint index) {
     const uint2 pair = index & 8 ? codebook.hi : codebook.lo;
     return (char)((index & 4 ? pair.y : pair.x) >> index % 4 * 8);

@@ -9,6 +9,7 @@
 #define iq1_m_BLOCK_BYTES 56
 #define iq1_m_SCALE_PER_HALF 1
 #define iq1_m_HAS_OFFSET 0
+#define iq1_m_GRID IQ1_S_GRID
 #define iq1_m_FIELDS(F) \
     F(iq1_m, uint, qs, 0, 8); \
     F(iq1_m, uint4, qh, 32, 1); \
@@ -23,8 +24,8 @@ INLINE SubBlock iq1_m_unpack(Block block, uint sub_block) {
     const uint2 packed = iq1_m_load_scales(block, 0), d_bytes = (packed >> 12 & 15) | (packed >> 24 & 0xf0);
     const uint own_scales = (sub_block & 4 ? packed.y : packed.x) >> ((sub_block & 2) * 8 + sub_block % 2 * 6);
     const uint2 scales = (uint2)own_scales >> (uint2)(0, 3) & 7;
-    return (SubBlock){ternary_points(IQ1_S_GRID, indices.lo, is_down.lo),
-                      ternary_points(IQ1_S_GRID, indices.hi, is_down.hi),
+    return (SubBlock){ternary_points(block, IQ1_S_GRID, indices.lo, is_down.lo),
+                      ternary_points(block, IQ1_S_GRID, indices.hi, is_down.hi),
                       odd_scale(0.125f * half_to_float(d_bytes.x | d_bytes.y << 8), scales), (float2)0};
 }
 

@@ -9,6 +9,7 @@
 #define iq2_s_BLOCK_BYTES 82
 #define iq2_s_SCALE_PER_HALF 1
 #define iq2_s_HAS_OFFSET 0
+#define iq2_s_GRID IQ2_S_GRID
 #define iq2_s_FIELDS(F) \
     F(iq2_s, ushort, d, 0, 1); \
     F(iq2_s, uint, qs, 2, 8); \
@@ -21,7 +22,7 @@ INLINE SubBlock iq2_s_unpack(Block block, uint sub_block) {
     const uint4 qh = (uint4)byte_of_uint2(iq2_s_load_qh(block, 0), sub_block) << (uint4)(8, 6, 4, 2) & 0x300;
     const uint4 indices = bytes_of(iq2_s_load_qs(block, sub_block)) | qh;
     const uint2 scales = (uint2)byte_of_uint2(iq2_s_load_scales(block, 0), sub_block) >> (uint2)(0, 4) & 15;
-    const uint4 low = points_of_8(IQ2_S_GRID, indices.lo), high = points_of_8(IQ2_S_GRID, indices.hi);
+    const uint4 low = points_of_8(block, IQ2_S_GRID, indices.lo), high = points_of_8(block, IQ2_S_GRID, indices.hi);
     return signed_sub_block(low, high, iq2_s_load_signs(block, sub_block),
                             odd_scale(0.125f * half_to_float(iq2_s_load_d(block, 0)), scales));
 }

@@ -9,6 +9,7 @@
 #define iq2_xs_BLOCK_BYTES 74
 #define iq2_xs_SCALE_PER_HALF 1
 #define iq2_xs_HAS_OFFSET 0
+#define iq2_xs_GRID IQ2_XS_GRID
 #define iq2_xs_FIELDS(F) \
     F(iq2_xs, ushort, d, 0, 1); \
     F(iq2_xs, uint2, qs, 2, 8); \
@@ -19,7 +20,7 @@ INLINE SubBlock iq2_xs_unpack(Block block, uint sub_block) {
     const uint2 qs = iq2_xs_load_qs(block, sub_block), signs = (qs >> 9 & 0x7f) | (qs >> 17 & 0x7f00);
     const uint4 indices = qs.xxyy >> (uint4)(0, 16, 0, 16) & 511;
     const uint2 scales = (uint2)byte_of_uint2(iq2_xs_load_scales(block, 0), sub_block) >> (uint2)(0, 4) & 15;
-    const uint4 low = points_of_8(IQ2_XS_GRID, indices.lo), high = points_of_8(IQ2_XS_GRID, indices.hi);
+    const uint4 low = points_of_8(block, IQ2_XS_GRID, indices.lo), high = points_of_8(block, IQ2_XS_GRID, indices.hi);
     return signed_sub_block(low, high, with_parity(signs.x | signs.y << 16),
                             odd_scale(0.125f * half_to_float(iq2_xs_load_d(block, 0)), scales));
 }

@@ -9,6 +9,7 @@
 #define iq2_xxs_BLOCK_BYTES 66
 #define iq2_xxs_SCALE_PER_HALF 0
 #define iq2_xxs_HAS_OFFSET 0
+#define iq2_xxs_GRID IQ2_XXS_GRID
 #define iq2_xxs_FIELDS(F) \
     F(iq2_xxs, ushort, d, 0, 1); \
     F(iq2_xxs, uint2, qs, 2, 8)
@@ -17,7 +18,7 @@ DEFINE_LOADS(iq2_xxs);
 INLINE SubBlock iq2_xxs_unpack(Block block, uint sub_block) {
     const uint2 qs = iq2_xxs_load_qs(block, sub_block);
     const uint4 indices = bytes_of(qs.x);
-    const uint4 low = points_of_8(IQ2_XXS_GRID, indices.lo), high = points_of_8(IQ2_XXS_GRID, indices.hi);
+    const uint4 low = points_of_8(block, IQ2_XXS_GRID, indices.lo), high = points_of_8(block, IQ2_XXS_GRID, indices.hi);
     return signed_sub_block(low, high, unpack_signs(qs.y),
                             odd_scale(0.125f * half_to_float(iq2_xxs_load_d(block, 0)), (uint2)(qs.y >> 28)));
 }

@@ -9,6 +9,7 @@
 #define iq3_s_BLOCK_BYTES 110
 #define iq3_s_SCALE_PER_HALF 0
 #define iq3_s_HAS_OFFSET 0
+#define iq3_s_GRID IQ3_S_GRID
 #define iq3_s_FIELDS(F) \
     F(iq3_s, ushort, d, 0, 1); \
     F(iq3_s, uint2, qs, 2, 8); \
@@ -20,8 +21,8 @@ DEFINE_LOADS(iq3_s);
 INLINE SubBlock iq3_s_unpack(Block block, uint sub_block) {
     const uint2 qs = iq3_s_load_qs(block, sub_block);
     const uint4 qh = (uint4)byte_of_uint2(iq3_s_load_qh(block, 0), sub_block) << (uint4)(8, 7, 6, 5);
-    const uint4 low = points_of_4(IQ3_S_GRID, bytes_of(qs.x) | (qh & 256));
-    const uint4 high = points_of_4(IQ3_S_GRID, bytes_of(qs.y) | (qh >> 4 & 256));
+    const uint4 low = points_of_4(block, IQ3_S_GRID, bytes_of(qs.x) | (qh & 256));
+    const uint4 high = points_of_4(block, IQ3_S_GRID, bytes_of(qs.y) | (qh >> 4 & 256));
     const uint signs = iq3_s_load_signs(block, sub_block);
     const float d = half_to_float(iq3_s_load_d(block, 0));
     const uint scale = iq3_s_load_scales(block, 0) >> 4 * sub_block & 15;

@@ -2,7 +2,7 @@
 #ifndef MXFP4_H
 #define MXFP4_H
 #include "quant/block.h"
-#include "quant/shared/fp4.h"
+#include "quant/tables/codebooks.h"
 
 #define mxfp4_BLOCK_VALUES 32
 #define mxfp4_BLOCK_BYTES 17
@@ -17,9 +17,7 @@ DEFINE_LOADS(mxfp4);
 INLINE float mxfp4_scale(uint exponent) { return 0.5f * (exponent ? as_float(exponent << 23) : 0x1p-127f); }
 
 INLINE SubBlock mxfp4_unpack(Block block, uint sub_block) {
-    const uint4 qs = mxfp4_load_qs(block, 0);
-    const float scale = mxfp4_scale(mxfp4_load_exponent(block, 0));
-    return (SubBlock){doubled_fp4(qs), doubled_fp4(qs >> 4), (float2)scale, (float2)0};
+    return codebook_sub_block(mxfp4_load_qs(block, 0), MXFP4_CODEBOOK, mxfp4_scale(mxfp4_load_exponent(block, 0)));
 }
 
 #ifdef WITH_ENCODER

@@ -2,7 +2,7 @@
 #ifndef NVFP4_H
 #define NVFP4_H
 #include "quant/block.h"
-#include "quant/shared/fp4.h"
+#include "quant/tables/codebooks.h"
 
 #define nvfp4_BLOCK_VALUES 64
 #define nvfp4_BLOCK_BYTES 36
@@ -17,10 +17,9 @@ DEFINE_LOADS(nvfp4);
 INLINE float nvfp4_scale(uint byte) { return byte == 0x7f ? 0 : 128 * half_to_float((byte & 0x7f) << 7); }
 
 INLINE SubBlock nvfp4_unpack(Block block, uint sub_block) {
-    const uint4 qs = nvfp4_load_qs(block, sub_block);
-    const uint4 low = doubled_fp4(qs), high = doubled_fp4(qs >> 4);
+    const uint8 quants = look_up_nibbles(nvfp4_load_qs(block, sub_block), MXFP4_CODEBOOK);
     const uint scales = nvfp4_load_scales(block, 0) >> 16 * sub_block;
-    return (SubBlock){(uint4)(low.lo, high.lo), (uint4)(low.hi, high.hi),
+    return (SubBlock){quants.s0145, quants.s2367,
                       (float2)(nvfp4_scale(scales & 255), nvfp4_scale(scales >> 8 & 255)), (float2)0};
 }
 

@@ -13,9 +13,8 @@
 DEFINE_LOADS(q1_0);
 
 INLINE SubBlock q1_0_unpack(Block block, uint sub_block) {
-    const uint bits = word_of(q1_0_load_qs(block, 0), sub_block);
-    return (SubBlock){~(spread_bits(bits) * 0xfe), ~(spread_bits(bits >> 16) * 0xfe),
-                      (float2)half_to_float(q1_0_load_d(block, 0)), (float2)0};
+    const uint8 quants = ~(spread_bits(word_of(q1_0_load_qs(block, 0), sub_block)) * 0xfe);
+    return (SubBlock){quants.lo, quants.hi, (float2)half_to_float(q1_0_load_d(block, 0)), (float2)0};
 }
 
 #ifdef WITH_ENCODER

@@ -15,8 +15,8 @@ DEFINE_LOADS(q5_0);
 
 INLINE SubBlock q5_0_unpack(Block block, uint sub_block) {
     const uint4 qs = q5_0_load_qs(block, 0);
-    const uint qh = q5_0_load_qh(block, 0);
-    const uint4 low = bits_of(qs, 0, 4) | spread_bits(qh) << 4, high = bits_of(qs, 4, 4) | spread_bits(qh >> 16) << 4;
+    const uint8 qh = spread_bits(q5_0_load_qh(block, 0)) << 4;
+    const uint4 low = bits_of(qs, 0, 4) | qh.lo, high = bits_of(qs, 4, 4) | qh.hi;
     return centered_sub_block(low, high, 5, half_to_float(q5_0_load_d(block, 0)));
 }
 

@@ -15,9 +15,9 @@ DEFINE_LOADS(q5_1);
 
 INLINE SubBlock q5_1_unpack(Block block, uint sub_block) {
     const uint4 qs = q5_1_load_qs(block, 0);
-    const uint qh = q5_1_load_qh(block, 0);
+    const uint8 qh = spread_bits(q5_1_load_qh(block, 0)) << 4;
     const ScaleAndMin dm = scale_and_min(q5_1_load_dm(block, 0));
-    const uint4 low = bits_of(qs, 0, 4) | spread_bits(qh) << 4, high = bits_of(qs, 4, 4) | spread_bits(qh >> 16) << 4;
+    const uint4 low = bits_of(qs, 0, 4) | qh.lo, high = bits_of(qs, 4, 4) | qh.hi;
     return (SubBlock){low, high, (float2)dm.scale, (float2)dm.min};
 }
 

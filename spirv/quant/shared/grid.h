@@ -2,33 +2,36 @@
 // tables/.
 #ifndef GRID_H
 #define GRID_H
-#include "quant/sub_block.h"
+#include "quant/block.h"
+
+INLINE uint grid_word(Block block, constant uint *grid, uint index) {
+    return block.is_grid_staged ? block.staged_grid[index] : grid[index];
+}
 
 // Four points of four magnitudes each.
-INLINE uint4 points_of_4(constant uint *grid, uint4 indices) {
-    return (uint4)(grid[indices.x], grid[indices.y], grid[indices.z], grid[indices.w]);
+INLINE uint4 points_of_4(Block block, constant uint *grid, uint4 indices) {
+    uint4 points;
+    FOR_EACH(i, 4) points[i] = grid_word(block, grid, indices[i]);
+    return points;
 }
 
 // Two points of eight magnitudes each.
-INLINE uint4 points_of_8(constant uint *grid, uint2 indices) {
-    return points_of_4(grid, 2 * indices.xxyy + (uint4)(0, 1, 0, 1));
+INLINE uint4 points_of_8(Block block, constant uint *grid, uint2 indices) {
+    local const uint2 *staged = (local const uint2 *)block.staged_grid;
+    if (block.is_grid_staged) return (uint4)(staged[indices.x], staged[indices.y]);
+    return points_of_4(block, grid, 2 * indices.xxyy + (uint4)(0, 1, 0, 1));
 }
 
 // Two points of eight values in {-1, 0, 1}, plus a delta of 1/8, or of -1/8 where `is_down` is 1. All is multiplied by
 // 8, which makes whole numbers.
-INLINE uint4 ternary_points(constant uint *grid, uint2 indices, uint2 is_down) {
-    const uint2 words = (uint2)(grid[indices.x], grid[indices.y]), bias = (0x79 - 2 * is_down) * EACH_BYTE;
+INLINE uint4 ternary_points(Block block, constant uint *grid, uint2 indices, uint2 is_down) {
+    const uint2 words = (uint2)(grid_word(block, grid, indices.x), grid_word(block, grid, indices.y));
+    const uint2 bias = (0x79 - 2 * is_down) * EACH_BYTE;
     return (((uint4)(words << 3, words >> 1).xzyw & 0x18 * EACH_BYTE) + bias.xxyy) ^ 0x80 * EACH_BYTE;
 }
 
 INLINE uint4 bytes_of(uint word) { return (uint4)word >> (uint4)(0, 8, 16, 24) & 255; }
 INLINE uint byte_of_uint2(uint2 words, uint index) { return byte_of(index & 4 ? words.y : words.x, index % 4); }
-
-// Negates the bytes whose bit is set among the low 16. No magnitude is zero, so nothing carries.
-INLINE uint4 with_signs(uint4 magnitudes, uint signs) {
-    const uint4 ones = spread_bits(signs);
-    return (magnitudes ^ (ones << 8) - ones) + ones;
-}
 
 // Each byte has seven sign bits, and gets the eighth, which makes the number of negative values even.
 INLINE uint with_parity(uint signs) {
@@ -45,8 +48,10 @@ INLINE uint unpack_signs(uint bits) {
 // A stored scale `s` stands for the odd number `2 * s + 1`.
 INLINE float2 odd_scale(float d, uint2 scales) { return d * convert_float2(2 * scales + 1); }
 
+// Negates the magnitudes whose bit is set in `signs`. None is zero, so nothing carries.
 INLINE SubBlock signed_sub_block(uint4 low, uint4 high, uint signs, float2 scale) {
-    return (SubBlock){with_signs(low, signs), with_signs(high, signs >> 16), scale, (float2)0};
+    const uint8 ones = spread_bits(signs), quants = ((uint8)(low, high) ^ ones * 255) + ones;
+    return (SubBlock){quants.lo, quants.hi, scale, (float2)0};
 }
 
 #endif
