@@ -13,7 +13,7 @@ const NEWEST_CLANG_NAME: u32 = 30;
 const SELF_SUFFICIENT_CLANG: u32 = 22;
 
 /// Without the second, clang 22 silently turns the integer dot product into a plain multiplication.
-const EXTENSIONS: &str = "--spirv-ext=+SPV_INTEL_subgroups,+SPV_KHR_integer_dot_product";
+const EXTENSIONS: &str = "--spirv-ext=+SPV_INTEL_subgroups,+SPV_KHR_integer_dot_product,+SPV_INTEL_inline_assembly";
 
 const HOW_TO_INSTALL: &str = "The kernels need clang 15 or later with the llvm-spirv of the same version, or clang 22 \
     or later alone.\nOn Debian or Ubuntu: `sudo apt install clang-N llvm-spirv-N`, with an N that \

@@ -6,9 +6,9 @@ use crate::interface::Interface;
 use crate::{Result, SOURCES};
 use lzma_rust2::{Lzma2Options, Lzma2Writer};
 use rayon::prelude::*;
-use spirv::{Decoration, ExecutionMode, Op};
+use spirv::{Capability, Decoration, ExecutionMode, Op};
 use std::path::{Path, PathBuf};
-use std::{fs, io::Write, ops::Range};
+use std::{fs, io::Write, iter, ops::Range};
 use xxhash_rust::xxh3::{xxh3_128, xxh3_128_with_seed};
 
 /// The constants that every kernel has. They come first, and a launch's grid sets them.
@@ -31,9 +31,11 @@ pub struct Module {
     pub matrix_width: Option<u32>,
     /// Level Zero refuses to set a constant that the module lacks.
     pub constant_ids: Vec<u32>,
-    /// The index of the word that states the sub-group size. It is a literal, which no constant can set.
+    /// The index of the word in `spirv` that states the sub-group size. It is a literal, which no constant can set.
     pub sub_group_size_word: usize,
     pub spirv: Code,
+    /// For a driver that refuses the inline vISA in `spirv`. Nothing if that has none.
+    pub plain_spirv: Option<Code>,
     pub nvidia: Code,
 }
 
@@ -74,7 +76,9 @@ impl Kernel {
         }
         let spirv_archive = out.join(format!("{name}.spv.lzma2"));
         let nvidia_archive = out.join(format!("{name}.cl.lzma2"));
-        fs::write(&spirv_archive, pack(modules.iter_mut().map(|module| &mut module.spirv), cache)?)?;
+        let spirv_codes =
+            modules.iter_mut().flat_map(|module| iter::once(&mut module.spirv).chain(&mut module.plain_spirv));
+        fs::write(&spirv_archive, pack(spirv_codes, cache)?)?;
         fs::write(&nvidia_archive, pack(modules.iter_mut().map(|module| &mut module.nvidia), cache)?)?;
         Ok(Self { file: file.into(), interface, modules, spirv_archive, nvidia_archive })
     }
@@ -121,28 +125,56 @@ impl Module {
         macros.extend(matrix_width.map(|width| format!("SUB_GROUP={width}")));
         let spirv = compiler.compile(file, Output::SpirV, &macros, cache)?;
 
-        let (mut constant_ids, mut sub_group_size_word) = (Vec::new(), None);
-        for instruction in spirv_words::Module::read(&spirv).ok_or("clang wrote no valid SPIR-V")?.instructions() {
+        let declared = Declared::in_module(&spirv)?;
+
+        let mut plain_spirv = None;
+        if declared.has_inline_visa {
+            macros.push("WITHOUT_INLINE_VISA".into());
+            let plain = compiler.compile(file, Output::SpirV, &macros, cache)?;
+            let plain_declared = Declared::in_module(&plain)?;
+            if plain_declared.has_inline_visa || plain_declared.constant_ids != declared.constant_ids {
+                return Err("WITHOUT_INLINE_VISA must remove all inline vISA, and no constant".into());
+            }
+            plain_spirv = Some(Code::new(plain));
+        }
+        Ok(Self {
+            format,
+            matrix_width,
+            constant_ids: declared.constant_ids,
+            sub_group_size_word: declared.sub_group_size_word,
+            spirv: Code::new(spirv),
+            plain_spirv,
+            nvidia: Code::new(nvidia),
+        })
+    }
+}
+
+/// What a module's SPIR-V says of itself.
+struct Declared {
+    constant_ids: Vec<u32>,
+    has_inline_visa: bool,
+    sub_group_size_word: usize,
+}
+
+impl Declared {
+    fn in_module(spirv: &[u8]) -> Result<Self> {
+        let (mut constant_ids, mut has_inline_visa, mut sub_group_size_word) = (Vec::new(), false, None);
+        for instruction in spirv_words::Module::read(spirv).ok_or("clang wrote no valid SPIR-V")?.instructions() {
             match (instruction.op, instruction.operands) {
                 (Some(Op::Decorate), &[_, decoration, id]) if decoration == Decoration::SpecId as u32 => {
                     constant_ids.push(id);
                 }
+                (Some(Op::Capability), &[capability]) => has_inline_visa |= capability == Capability::AsmINTEL as u32,
                 (Some(Op::ExecutionMode), &[_, mode, _]) if mode == ExecutionMode::SubgroupSize as u32 => {
                     sub_group_size_word = Some(instruction.operands_start + 2);
                 }
                 _ => {}
             }
         }
+        let sub_group_size_word = sub_group_size_word.ok_or("the SPIR-V states no sub-group size")?;
         constant_ids.sort_unstable();
         constant_ids.dedup();
-        Ok(Self {
-            format,
-            matrix_width,
-            constant_ids,
-            sub_group_size_word: sub_group_size_word.ok_or("the SPIR-V states no sub-group size")?,
-            spirv: Code::new(spirv),
-            nvidia: Code::new(nvidia),
-        })
+        Ok(Self { constant_ids, has_inline_visa, sub_group_size_word })
     }
 }
 

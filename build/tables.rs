@@ -53,6 +53,9 @@ pub fn generate(kernels: &[Kernel]) -> Result<String> {
                 "constant_ids: &{:?}, sub_group_size_word: {}, ",
                 module.constant_ids, module.sub_group_size_word
             )?;
+            let plain_spirv =
+                module.plain_spirv.as_ref().map_or("None".into(), |plain| format!("Some({})", code(plain)));
+            write!(out, "plain_spirv: {plain_spirv}, ")?;
             writeln!(out, "spirv: {}, nvidia: {} }},", code(&module.spirv), code(&module.nvidia))?;
         }
         writeln!(out, "] }},")?;

@@ -14,13 +14,26 @@ typedef struct {
     global const uint *order;
 } Columns;
 
+#define BAND_TILES 8
+
+// The group's tile of rows and of columns. Groups start in the order of their ids, and here those go across a band of
+// column tiles before they go down the rows. So the groups that run together find each other's weights in L2.
+INLINE uint2 tile_of_group(void) {
+    const uint2 group = (uint2)((uint)get_group_id(0), (uint)get_group_id(1));
+    const uint n_column_tiles = get_num_groups(1);
+    if (SORTED_BY_EXPERT || n_column_tiles == 1) return group;
+    const uint first = group.y / BAND_TILES * BAND_TILES, width = min(n_column_tiles - first, (uint)BAND_TILES);
+    const uint in_band = (group.y - first) * (uint)get_num_groups(0) + group.x, row_tile = in_band / width;
+    return (uint2)(row_tile, first + in_band - row_tile * width);
+}
+
 INLINE Columns locate_columns(uint matrix, uint tile_columns, uint n_columns, uint dst_stride, Batch batch,
                               Strides src0_strides, Strides src1_strides, global const uint4 *sorted_tiles,
                               global const uint *sorted_order) {
     if (!SORTED_BY_EXPERT) {
         // A MUL_MAT_ID that is not sorted has one column, and so never comes here. Saying so spares the code for it.
         batch.ids = 0;
-        const uint first = (uint)get_group_id(1) * tile_columns;
+        const uint first = tile_of_group().y * tile_columns;
         return (Columns){.operands = locate_operands(matrix, batch, src0_strides, src1_strides, n_columns, dst_stride),
                          .first = first,
                          .count = min(n_columns - first, tile_columns),

@@ -1,5 +1,6 @@
 // What the kernels of MUL_MAT and MUL_MAT_ID share. src0 is the weights, and each column of src1 is one token's
-// activations. The grid is (row tiles, column tiles, matrices). Chain 0 is the epilogue.
+// activations. The grid is (row tiles, column tiles, matrices), though prefill takes the tiles in another order.
+// Chain 0 is the epilogue.
 #ifndef MUL_MAT_H
 #define MUL_MAT_H
 #include "elementwise/chain.h"

@@ -30,7 +30,7 @@ KERNEL mul_mat_f(WEIGHTS(src0), SRC(src1), global float *dst, MUL_MAT_SHAPE, MUL
     const uint matrix = get_group_id(2);
     const Columns columns = LOCATE_COLUMNS(matrix, TILE_SIDE, src0_strides);
     if (SORTED_BY_EXPERT && !columns.count) return;
-    const uint first_row = (uint)get_group_id(0) * TILE_SIDE, length = columns.operands.has_expert ? k : 0;
+    const uint first_row = tile_of_group().x * TILE_SIDE, length = columns.operands.has_expert ? k : 0;
 
     // For each stage, an item loads eight values of one row and of one column.
     const uint line = LOCAL_ID % TILE_SIDE, first = strip_id() / (TILE_SIDE / 16) * 8;

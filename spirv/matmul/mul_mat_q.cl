@@ -21,7 +21,6 @@ EXPORT(MAX_COLUMNS, 32);
 KERNEL mul_mat_q(WEIGHTS(src0), SRC(src1), global float *dst, MUL_MAT_SHAPE, MUL_MAT_BATCH, SORTED_PAIRS, CHAINS) {
     DECLARE_CHAINS;
     local uint4 stage[MAX_COLUMNS * STAGE_VECTORS];
-    local uint4 grid[GRID_VECTORS];
     local uint column_starts[MAX_COLUMNS];
 
     const uint matrix = get_group_id(2);
@@ -29,19 +28,17 @@ KERNEL mul_mat_q(WEIGHTS(src0), SRC(src1), global float *dst, MUL_MAT_SHAPE, MUL
     if (SORTED_BY_EXPERT && !columns.count) return;
     if (LOCAL_ID < COLUMNS)
         column_starts[LOCAL_ID] = src1_offset(columns, LOCAL_ID, BATCH, src1_strides) / sizeof(uint4);
-    const uint first_row = (uint)get_group_id(0) * GROUP_SIZE * ITEM_ROWS + LOCAL_ID;
+    const uint first_row = tile_of_group().x * GROUP_SIZE * ITEM_ROWS + LOCAL_ID;
     const uint n_sub_blocks = columns.operands.has_expert ? k / SUB_BLOCK_VALUES : 0;
     const uint column_vectors = n_sub_blocks * BLOCK_VECTORS;
     global const uint4 *vectors = (global const uint4 *)src1;
 
-    stage_grid(grid, GRID_TABLE);
     Block rows[MAX_ITEM_ROWS];
     FOR_EACH(r, ITEM_ROWS) {
         // The lanes of a strip share one address, which saves registers.
         const uint strip = strip_id() * STRIP_ROWS;
-        const uint row = ((uint)get_group_id(0) * ITEM_ROWS + r) * GROUP_SIZE + (REORDERED ? strip : LOCAL_ID);
+        const uint row = (tile_of_group().x * ITEM_ROWS + r) * GROUP_SIZE + (REORDERED ? strip : LOCAL_ID);
         rows[r] = first_block(src0 + columns.operands.src0, src0_strides.y, min(row, n_rows - 1), REORDERED);
-        rows[r] = with_staged_grid(rows[r], grid);
         if (REORDERED) rows[r].strip_row = LOCAL_ID % STRIP_ROWS;
     }
 

@@ -31,6 +31,8 @@ INLINE void store_src1(global uint2 *matrix, Src1Layout layout, uint column, uin
     const uint lane = within / layout.lane_values, in_lane = within % layout.lane_values;
     const uint index = first - within + in_lane / piece * 16 + lane * piece + in_lane % piece;
     const uint line = index / line_values * layout.n_columns + column;
+    // Intel's quantized weights come in this order. See `scale_16_bytes`.
+    if (row_lanes == 1 && layout.lane_values == 32) values = values.xzyw;
     store_vector((Bytes)(matrix + (line * line_values + index % line_values) / 4), layout.type, true, values);
 }
 

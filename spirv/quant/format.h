@@ -66,14 +66,6 @@ INLINE Block with_staged_grid(Block block, local const uint4 *slm) {
 #ifdef FORMAT
 #include FORMAT_HEADER
 
-#ifdef GRID_H
-#define GRID_TABLE GRID_TABLE_OF(FORMAT)
-#define GRID_VECTORS (sizeof(JOIN(FORMAT, _GRID)) / 16)
-#else
-#define GRID_TABLE NO_GRID_TABLE
-#define GRID_VECTORS 1
-#endif
-
 #define BLOCK_VALUES JOIN(FORMAT, _BLOCK_VALUES)
 #define BLOCK_BYTES JOIN(FORMAT, _BLOCK_BYTES)
 #define SCALE_PER_HALF JOIN(FORMAT, _SCALE_PER_HALF)
@@ -91,4 +83,14 @@ INLINE void quantize_block(Floats src, Bytes dst) { JOIN(FORMAT, _quantize_block
 #endif
 
 #endif
+
+// Of the module's own format.
+#if defined FORMAT && defined GRID_H
+#define GRID_TABLE GRID_TABLE_OF(FORMAT)
+#define GRID_VECTORS ((uint)sizeof(JOIN(FORMAT, _GRID)) / 16)
+#else
+#define GRID_TABLE NO_GRID_TABLE
+#define GRID_VECTORS 0
+#endif
+
 #endif

@@ -96,7 +96,9 @@ pub struct MatrixUnits {
     pub narrow_tile_rows: u64,
     /// The same in tiles of 64 columns or more.
     pub wide_tile_rows: u64,
-    /// Whether a matmul has the registers to load its next weights while it multiplies.
+    /// The most work-items that a matmul's group has by default.
+    pub max_default_group_size: u64,
+    /// Whether a matmul has the registers to load its next operands while it multiplies.
     pub prefetches: bool,
     pub attention: AttentionTiles,
 }
@@ -197,6 +199,7 @@ impl MatrixUnits {
         max_columns: 64,
         narrow_tile_rows: 16,
         wide_tile_rows: 16,
+        max_default_group_size: 512,
         prefetches: false,
         attention: AttentionTiles::XMX_8,
     };
@@ -221,6 +224,7 @@ impl MatrixUnits {
         sub_groups_per_core: 12,
         max_columns: 64,
         wide_tile_rows: 32,
+        max_default_group_size: 128,
         attention: AttentionTiles::MMA,
         ..Self::XMX_16
     };

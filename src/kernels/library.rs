@@ -4,7 +4,7 @@ use super::cache::{Binary, DiskCache};
 use super::{Call, Kernel, Variant, Verdict};
 use crate::config;
 use crate::driver::{Code, DeviceInfo, DeviceProfile, Dialect, Gpu, Launch, Program, toolchain};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use parking_lot::Mutex;
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Once};
@@ -138,7 +138,7 @@ impl Builder {
         let module = module.expect("selection admits only formats that were built");
         let constants: Vec<_> = module.constant_ids.iter().map(|&id| (id, variant.constants[id as usize])).collect();
         let code_hash = match self.device.dialect {
-            Dialect::SpirV => module.spirv.hash,
+            Dialect::SpirV => module.spirv.hash ^ module.plain_spirv.as_ref().map_or(0, |plain| plain.hash),
             Dialect::NvidiaSource => module.nvidia.hash,
         };
         let (identity, sub_group) = (&self.identity, variant.sub_group_override());
@@ -154,8 +154,15 @@ impl Builder {
         debug!("compiling {key:032x}: {variant}");
         let program = match self.device.dialect {
             Dialect::SpirV => {
-                let words = &module.spirv(variant);
-                self.gpu.build(name, Code::SpirV { words, constants: &constants, large_registers })?
+                let build =
+                    |words: &[u8]| self.gpu.build(name, Code::SpirV { words, constants: &constants, large_registers });
+                match build(&module.spirv(variant)) {
+                    Err(error @ Error::Build { .. }) if let Some(plain) = module.plain_spirv(variant) => {
+                        debug!("trying again without inline vISA: {error}");
+                        build(&plain)?
+                    }
+                    built => built?,
+                }
             }
             Dialect::NvidiaSource => self.gpu.build(name, Code::Source(&module.nvidia_source(variant)))?,
         };

@@ -44,6 +44,8 @@ pub struct Module {
     /// The index of the word that states the sub-group size. It is a literal, which no constant can set.
     sub_group_size_word: usize,
     pub spirv: Packed,
+    /// For a driver that refuses the inline vISA in `spirv`. Nothing if that has none.
+    pub plain_spirv: Option<Packed>,
     pub nvidia: Packed,
 }
 
@@ -101,6 +103,12 @@ impl Module {
             bytes[4 * self.sub_group_size_word..][..4].copy_from_slice(&size.to_le_bytes());
         }
         bytes
+    }
+
+    pub fn plain_spirv(&self, variant: &Variant) -> Option<Vec<u8>> {
+        let plain = self.plain_spirv.as_ref()?;
+        assert!(variant.sub_group_override().is_none(), "inline vISA is written for one sub-group size");
+        Some(plain.unpack(variant.kernel.description().spirv_archive))
     }
 
     /// NVIDIA's driver takes no SPIR-V, and so no specialization constants. It gets them as macros.

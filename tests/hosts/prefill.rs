@@ -175,7 +175,7 @@ fn no_prefill_kernel_spills_on_intels_compiler() {
 }
 
 #[test]
-fn the_matmuls_main_loops_have_at_most_eight_other_instructions_per_dpas() {
+fn the_matmuls_main_loops_have_at_most_four_and_a_half_other_instructions_per_dpas() {
     for format in ["q4_0", "q4_k", "q8_0"] {
         // What longer rows add is the main loop's.
         let [short, long] = ["k=512", "k=1024"].map(|k| {
@@ -183,6 +183,6 @@ fn the_matmuls_main_loops_have_at_most_eight_other_instructions_per_dpas() {
             ["Instructions", "dpas"].map(|heading| report.number("mul_mat_xmx", heading))
         });
         let others = (long[0] - short[0]) / (long[1] - short[1]) - 1.0;
-        assert!((1.0..=8.0).contains(&others), "{format}: {others}");
+        assert!((1.0..=4.5).contains(&others), "{format}: {others}");
     }
 }

@@ -46,7 +46,8 @@ INLINE ushort float_to_half(float value) { return as_ushort((half)value); }
 
 // Of each pair of words, swaps the first's bits under `mask` with the second's that are `distance` lower.
 INLINE uint4 exchange_bits(uint2 first, uint2 second, uint mask, uint distance) {
-    return (uint4)(bitselect(first, second << distance, (uint2)mask), bitselect(first >> distance, second, (uint2)mask));
+    return (uint4)(bitselect(first, second << distance, (uint2)mask),
+                   bitselect(first >> distance, second, (uint2)mask));
 }
 
 // Bit `b` of a nibble of word `w` becomes bit `w` of that nibble of word `b`.
@@ -58,7 +59,8 @@ INLINE uint4 transpose_nibbles(uint4 words) {
 // The Boolean function of two words that has the low four bits of `truths` for its truth table.
 INLINE uint function_of_two(uint2 inputs, uint truths) {
     const uint a = inputs.x, b = inputs.y;
-    const uint all[16] = {0, ~(a | b), a & ~b, ~b, ~a & b, ~a, a ^ b, ~(a & b), a & b, ~(a ^ b), a, a | ~b, b, ~a | b, a | b, ~0u};
+    const uint all[16] = {0,     ~(a | b), a & ~b, ~b,     ~a & b, ~a,     a ^ b, ~(a & b),
+                          a & b, ~(a ^ b), a,      a | ~b, b,      ~a | b, a | b, ~0u};
     return all[truths & 15];
 }
 
@@ -75,5 +77,6 @@ INLINE uint8 look_up_nibbles(uint4 nibbles, uint4 table) {
         out[bit] = bitselect(halves.x, halves.y, in.w);
     }
     const uint4 low = transpose_nibbles(out.lo), high = transpose_nibbles(out.hi);
-    return (uint8)(exchange_bits(low.lo, high.lo, 0xf0f0f0f0, 4), exchange_bits(low.hi, high.hi, 0xf0f0f0f0, 4)).s01452367;
+    return (uint8)(exchange_bits(low.lo, high.lo, 0xf0f0f0f0, 4), exchange_bits(low.hi, high.hi, 0xf0f0f0f0, 4))
+        .s01452367;
 }

@@ -51,19 +51,8 @@ INLINE void multiply_add_two_tiles(Fragment rows, local const uint4 *tiles, priv
 #define BLOCK_2D global void *base, int width, int height, int pitch, int2 at
 void BUILTIN intel_sub_group_2d_block_read_16b_8r16x2c(BLOCK_2D, private ushort *to);
 void BUILTIN intel_sub_group_2d_block_read_16b_16r16x2c(BLOCK_2D, private ushort *to);
-void BUILTIN intel_sub_group_2d_block_read_16b_32r16x2c(BLOCK_2D, private ushort *to);
+void BUILTIN intel_sub_group_2d_block_read_transpose_32b_16r8x1c(BLOCK_2D, private uint *to);
 void BUILTIN intel_sub_group_2d_block_prefetch_16b_16r16x2c(BLOCK_2D);
-
-// A line is 32 halves of one column, and `lines` is aligned to a line. This reads `count` lines, 16 or 32, as the tiles
-// of their first halves and then of their second. Lines from `height` on are zero.
-INLINE void load_lines(global const void *lines, uint height, uint first, uint count, Tile *tiles) {
-    ushort values[64];
-    if (count == 16)
-        intel_sub_group_2d_block_read_16b_16r16x2c((global void *)lines, 64, height, 64, (int2)(0, first), values);
-    else intel_sub_group_2d_block_read_16b_32r16x2c((global void *)lines, 64, height, 64, (int2)(0, first), values);
-    FOR_EACH(tile, count / 4)
-        FOR_EACH(i, 8) tiles[tile][i] = values[8 * tile + i];
-}
 
 // From a matrix of halves that is aligned to 64 bytes, this reads 32 values of `count` rows, 8 or 16: as the tiles of
 // the first 16 values, and then of the rest. Whatever lies outside the matrix is zero.
@@ -77,9 +66,22 @@ INLINE void load_rows(global const void *matrix, uint row_bytes, uint n_rows, ui
         FOR_EACH(i, 8) tiles[tile][i] = values[8 * tile + i];
 }
 
+// From such a matrix, each lane gets 16 values of its own one of 16 rows. `at.x` is even.
+INLINE Fragment load_fragment(global const void *matrix, uint row_bytes, uint n_rows, uint pitch, int2 at) {
+    uint words[8];
+    intel_sub_group_2d_block_read_transpose_32b_16r8x1c((global void *)matrix, row_bytes, n_rows, pitch,
+                                                        (int2)(at.x / 2, at.y), words);
+    return vload8(0, words);
+}
+
 // Unlike `prefetch_line`, this brings them into L1.
 INLINE void prefetch_16_rows(global const void *matrix, uint row_bytes, uint n_rows, uint pitch, int2 at) {
     intel_sub_group_2d_block_prefetch_16b_16r16x2c((global void *)matrix, row_bytes, n_rows, pitch, at);
+}
+
+// A line is 32 halves, and `lines` is aligned to one. Those from `height` on are zero.
+INLINE void load_16_lines(global const void *lines, uint height, uint first, Tile *tiles) {
+    load_rows(lines, 64, height, 64, (int2)(0, first), 16, tiles);
 }
 
 INLINE void prefetch_16_lines(global const void *lines, uint height, uint first) {

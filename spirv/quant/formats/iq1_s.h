@@ -20,7 +20,8 @@ INLINE SubBlock iq1_s_unpack(Block block, uint sub_block) {
     const uint qh = word_of(iq1_s_load_qh(block, 0), sub_block / 2) >> sub_block % 2 * 16;
     const uint4 indices = bytes_of(iq1_s_load_qs(block, sub_block)) | ((uint4)qh >> (uint4)(0, 3, 6, 9) & 7) << 8;
     const uint2 is_down = qh >> 15 & 1;
-    return (SubBlock){ternary_points(block, IQ1_S_GRID, indices.lo, is_down), ternary_points(block, IQ1_S_GRID, indices.hi, is_down),
+    return (SubBlock){ternary_points(block, IQ1_S_GRID, indices.lo, is_down),
+                      ternary_points(block, IQ1_S_GRID, indices.hi, is_down),
                       odd_scale(0.125f * half_to_float(iq1_s_load_d(block, 0)), (uint2)(qh >> 12 & 7)), (float2)0};
 }
 

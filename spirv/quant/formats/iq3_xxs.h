@@ -19,7 +19,8 @@ DEFINE_LOADS(iq3_xxs);
 INLINE SubBlock iq3_xxs_unpack(Block block, uint sub_block) {
     const uint2 qs = iq3_xxs_load_qs(block, sub_block);
     const uint signs_and_scale = iq3_xxs_load_signs_and_scale(block, sub_block);
-    const uint4 low = points_of_4(block, IQ3_XXS_GRID, bytes_of(qs.x)), high = points_of_4(block, IQ3_XXS_GRID, bytes_of(qs.y));
+    const uint4 low = points_of_4(block, IQ3_XXS_GRID, bytes_of(qs.x)),
+                high = points_of_4(block, IQ3_XXS_GRID, bytes_of(qs.y));
     return signed_sub_block(low, high, unpack_signs(signs_and_scale),
                             odd_scale(0.25f * half_to_float(iq3_xxs_load_d(block, 0)), (uint2)(signs_and_scale >> 28)));
 }

@@ -19,8 +19,8 @@ INLINE float nvfp4_scale(uint byte) { return byte == 0x7f ? 0 : 128 * half_to_fl
 INLINE SubBlock nvfp4_unpack(Block block, uint sub_block) {
     const uint8 quants = look_up_nibbles(nvfp4_load_qs(block, sub_block), MXFP4_CODEBOOK);
     const uint scales = nvfp4_load_scales(block, 0) >> 16 * sub_block;
-    return (SubBlock){quants.s0145, quants.s2367,
-                      (float2)(nvfp4_scale(scales & 255), nvfp4_scale(scales >> 8 & 255)), (float2)0};
+    return (SubBlock){quants.s0145, quants.s2367, (float2)(nvfp4_scale(scales & 255), nvfp4_scale(scales >> 8 & 255)),
+                      (float2)0};
 }
 
 #ifdef WITH_ENCODER

@@ -32,7 +32,8 @@ impl MulMat {
         for (part, work) in launches(weights, row_work, binder.device) {
             let Output { chains, dst } = output.starting_at(part.first_row);
             let problem = self.problem(part, sorted, binder.device);
-            let tiles = tiles::mul_mat_xmx(&problem, units, tile_columns);
+            let src0_2d_loads = units.attention.has_2d_loads && part.suits_2d_loads();
+            let tiles = tiles::mul_mat_xmx(&problem, units, tile_columns, src0_2d_loads);
             let k_splits = tiles::k_splits(&problem, units, tiles[0]);
             let mut arguments = kernel::MulMatXmx {
                 src0: part.argument(),
@@ -61,6 +62,7 @@ impl MulMat {
                     sub_group_rows: tile.sub_group_rows,
                     columns: tile.columns,
                     read_ahead: tile.reads_ahead,
+                    src0_2d_loads: tile.src0_2d_loads,
                 };
                 choices.push((consts, tile.grid(&problem, units, k_splits)));
             }

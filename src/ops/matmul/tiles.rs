@@ -307,8 +307,9 @@ pub struct XmxTile {
     group_size: u64,
     pub sub_group_rows: u64,
     pub columns: u64,
-    /// Whether it loads the next step's weights while it multiplies, which takes registers.
+    /// Whether it loads what it needs next while it multiplies, which takes registers.
     pub reads_ahead: bool,
+    pub src0_2d_loads: bool,
 }
 
 /// From this many columns on, a sub-group takes the profile's `wide_tile_rows`.
@@ -328,18 +329,23 @@ impl XmxTile {
     }
 }
 
-pub fn mul_mat_xmx(problem: &Problem, units: MatrixUnits, default_columns: u64) -> Vec<XmxTile> {
-    let default = XmxTile {
-        group_size: 128,
-        sub_group_rows: if default_columns >= WIDE_TILE_COLUMNS {
-            units.wide_tile_rows
-        } else {
-            units.narrow_tile_rows
-        },
-        columns: default_columns,
-        reads_ahead: units.prefetches,
+/// The sub-groups of a group share their reads of src1. So the wider a tile is the larger its group, as long as that
+/// leaves few sub-groups without rows and no core without a group.
+fn default_xmx_tile(problem: &Problem, units: MatrixUnits, columns: u64, src0_2d_loads: bool) -> XmxTile {
+    let sub_group_rows = if columns >= WIDE_TILE_COLUMNS { units.wide_tile_rows } else { units.narrow_tile_rows };
+    let smallest = XmxTile { group_size: 128, sub_group_rows, columns, reads_ahead: units.prefetches, src0_2d_loads };
+    let suits = |tile: &XmxTile| {
+        let padded_rows = problem.rows.next_multiple_of(tile.sub_groups(units) * sub_group_rows);
+        tile.group_size <= units.max_default_group_size.min(4 * columns)
+            && padded_rows <= problem.rows * 9 / 8
+            && tile.grid(problem, units, max_k_splits(problem)).group_count() >= problem.device.cores
     };
+    [512, 256].map(|group_size| XmxTile { group_size, ..smallest }).into_iter().find(suits).unwrap_or(smallest)
+}
 
+/// `src0_2d_loads` says whether the weights and the chip allow them.
+pub fn mul_mat_xmx(problem: &Problem, units: MatrixUnits, default_columns: u64, src0_2d_loads: bool) -> Vec<XmxTile> {
+    let default = default_xmx_tile(problem, units, default_columns, src0_2d_loads);
     let mut tiles = Vec::new();
     for columns in [default_columns / 2, default_columns, 2 * default_columns] {
         let is_possible = match problem.sorted {
@@ -350,20 +356,28 @@ pub fn mul_mat_xmx(problem: &Problem, units: MatrixUnits, default_columns: u64) 
             if !is_possible || sub_group_rows * columns / units.lanes > units.max_item_sums {
                 continue;
             }
-            for reads_ahead in [false, true] {
-                tiles.extend([128, 256].map(|group_size| XmxTile { group_size, sub_group_rows, columns, reads_ahead }));
+            let tile = XmxTile { sub_group_rows, columns, ..default };
+            for (group_size, reads_ahead) in [(128, false), (256, false), (128, true), (256, true)] {
+                tiles.push(XmxTile { group_size, reads_ahead, src0_2d_loads: false, ..tile });
+            }
+            if src0_2d_loads {
+                tiles.extend([128, 256].map(|group_size| XmxTile { group_size, ..tile }));
+            }
+            if units.max_default_group_size > 256 {
+                tiles.push(XmxTile { group_size: units.max_default_group_size, ..tile });
             }
         }
     }
     default_first(default, tiles)
 }
 
+fn max_k_splits(problem: &Problem) -> u64 {
+    if problem.matrices > 1 || problem.sorted.is_some() { 1 } else { (problem.k / MIN_SPLIT_VALUES).max(1) }
+}
+
 /// Into how many parts K is split, so that a matmul with few tiles still fills the device. All tiles share the number.
 pub fn k_splits(problem: &Problem, units: MatrixUnits, default: XmxTile) -> u64 {
-    if problem.matrices > 1 || problem.sorted.is_some() {
-        return 1;
-    }
     let sub_groups = default.grid(problem, units, 1).group_count() * default.sub_groups(units);
     let filling = problem.device.cores * units.sub_groups_per_core / sub_groups;
-    filling.min(problem.k / MIN_SPLIT_VALUES).max(1)
+    filling.clamp(1, max_k_splits(problem))
 }

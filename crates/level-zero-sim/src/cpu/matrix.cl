@@ -61,8 +61,13 @@ void BUILTIN intel_sub_group_2d_block_read_16b_16r16x2c(BLOCK_2D, private ushort
     read_two_blocks(base, width, height, pitch, at, 16, to);
 }
 
-void BUILTIN intel_sub_group_2d_block_read_16b_32r16x2c(BLOCK_2D, private ushort *to) {
-    read_two_blocks(base, width, height, pitch, at, 32, to);
+void BUILTIN intel_sub_group_2d_block_read_transpose_32b_16r8x1c(BLOCK_2D, private uint *to) {
+    const bool allowed = is_allowed(base, width, height, pitch, (int2)(2 * at.x, at.y));
+    for (int i = 0; i < 8; i++) {
+        const int x = at.x + i, y = at.y + get_sub_group_local_id();
+        const bool is_inside = x >= 0 && 4 * x < width && y >= 0 && y < height;
+        to[i] = !allowed ? ~0u : is_inside ? ((global uint *)((global uchar *)base + (long)y * pitch))[x] : 0;
+    }
 }
 
 void BUILTIN intel_sub_group_2d_block_prefetch_16b_16r16x2c(BLOCK_2D) { is_allowed(base, width, height, pitch, at); }

@@ -3,13 +3,16 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use level_zero_sys::ZE_RESULT_ERROR_MODULE_BUILD_FAILURE;
+
 use crate::chip::Chip;
-use crate::error::{Result, require};
+use crate::error::{Error, Result, require};
 
 pub struct Interface {
     /// The major version in the high half, the minor one in the low half.
     pub spirv_version: u32,
     pub uses_fp64: bool,
+    pub has_inline_assembly: bool,
     /// Mangled names.
     pub imports: Vec<String>,
     /// The size in bytes of each specialization constant, by id.
@@ -64,6 +67,8 @@ impl Interface {
                 );
             }
         }
-        self.check_builtins(chip)
+        self.check_builtins(chip)?;
+        // Intel's compiler would take it, but the CPU runtime cannot.
+        if self.has_inline_assembly { Err(Error::Refused(ZE_RESULT_ERROR_MODULE_BUILD_FAILURE)) } else { Ok(()) }
     }
 }

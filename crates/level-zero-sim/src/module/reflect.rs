@@ -29,7 +29,8 @@ fn parse(spirv: &[u8]) -> Option<Interface> {
     Some(Interface {
         spirv_version: u32::from(major) << 16 | u32::from(minor),
         kernels: module.entry_points.iter().map(|(id, name)| module.signature(*id, name)).collect::<Option<_>>()?,
-        uses_fp64: module.uses_fp64,
+        uses_fp64: module.capabilities.contains(&(Capability::Float64 as Word)),
+        has_inline_assembly: module.capabilities.contains(&(Capability::AsmINTEL as Word)),
         imports: module.imports,
         constant_sizes: module.constant_sizes,
     })
@@ -50,7 +51,7 @@ impl Layout {
 /// What one pass has gathered so far. Maps are keyed on result ids.
 #[derive(Default)]
 struct Module {
-    uses_fp64: bool,
+    capabilities: Vec<Word>,
     imports: Vec<String>,
     entry_points: Vec<(Word, String)>,
     group_sizes: HashMap<Word, [u32; 3]>,
@@ -71,7 +72,7 @@ struct Module {
 impl Module {
     fn read_annotation(&mut self, op: Op, operands: &[Word]) -> Option<()> {
         match (op, operands) {
-            (Op::Capability, &[capability]) => self.uses_fp64 |= capability == Capability::Float64 as Word,
+            (Op::Capability, &[capability]) => self.capabilities.push(capability),
             (Op::EntryPoint, &[_, function, ref name @ ..]) => self.entry_points.push((function, string(name)?)),
             (Op::ExecutionMode, &[function, mode, ref values @ ..]) => match (ExecutionMode::from_u32(mode), values) {
                 (Some(ExecutionMode::LocalSize), &[x, y, z]) => _ = self.group_sizes.insert(function, [x, y, z]),

@@ -1,0 +1,72 @@
+// The loop of `mul_mat_xmx` on chips without 2D loads. Each item copies some of the `uint4`s of a stage of src1 to SLM.
+// Where two stages fit, they alternate, which saves a barrier.
+#define STAGE_VECTORS (COLUMNS * STAGE_VALUES / 8)
+#define COPIES ((STAGE_VECTORS + GROUP_SIZE - 1) / GROUP_SIZE)
+#define MAX_COPIES 16
+#define SLM_VECTORS (MAX_COLUMNS * STAGE_VALUES / 8)
+// A format's grid takes the end of the array, since a kernel may have no more SLM than this.
+#define STAGES_GRID (GRID_VECTORS > 0 && STAGE_VECTORS + GRID_VECTORS <= SLM_VECTORS)
+#define HAS_TWO_STAGES (2 * STAGE_VECTORS + GRID_VECTORS <= SLM_VECTORS)
+
+// Unrolled steps share the loads of a long block, and Arc A has no registers to keep those of the largest.
+#if SUB_GROUP == 8 && BLOCK_BYTES > 160
+#define FOR_EACH_STEP(step) NO_UNROLL for (uint step = 0; step < STAGE_STEPS; step++)
+#else
+#define FOR_EACH_STEP(step) FOR_EACH(step, STAGE_STEPS)
+#endif
+
+INLINE void load_src1_stage(uint4 *copies, Src1Lines src1, uint stage) {
+    global const uint4 *lines = (global const uint4 *)src1.lines + 2 * src1.first_column;
+    FOR_EACH(copy, COPIES) {
+        const uint vector = (copy * GROUP_SIZE + LOCAL_ID) % STAGE_VECTORS;
+        const uint line = stage * (STAGE_VALUES / 16) + vector / (2 * COLUMNS);
+        copies[copy] = lines[line * 2 * src1.n_columns + vector % (2 * COLUMNS)];
+    }
+}
+
+INLINE void multiply_step(RowTileSums *sums, const RowTile *rows, StepWeights (*weights)[LANE_ROWS],
+                          local const uint4 *tiles) {
+    FOR_EACH(tile, 2 * ROW_LANES) {
+        Fragment fragments[MAX_ROW_TILES];
+        FOR_EACH(t, ROW_TILES) fragments[t] = fragment_of(weights[t], rows[t].gains, tile);
+        FOR_EACH(c, COLUMNS / 8) {
+            const Tile loaded = load_tile(tiles + (tile * (COLUMNS / 8) + c) * TILE_VECTORS);
+            FOR_EACH(t, ROW_TILES) sums[t][c] = multiply_add(fragments[t], loaded, sums[t][c], IS_BF16);
+        }
+    }
+}
+
+INLINE void multiply_stages(RowTileSums *sums, const RowTile *rows, Src1Lines src1, uint begin, uint end,
+                            local uint4 *staged) {
+    StepWeights next[MAX_ROW_TILES][LANE_ROWS];
+    uint4 copies[MAX_COPIES];
+    if (READ_AHEAD) {
+        FOR_EACH(t, ROW_TILES)
+            FOR_EACH(r, LANE_ROWS) next[t][r] = load_step(rows + t, r, begin * STAGE_STEPS, true);
+        load_src1_stage(copies, src1, begin);
+    }
+
+    NO_UNROLL for (uint stage = begin; stage < end; stage++) {
+        FOR_EACH(t, ROW_TILES) prefetch_weights(rows + t, stage, 0);
+        local uint4 *own = staged + (HAS_TWO_STAGES ? stage % 2 * STAGE_VECTORS : 0);
+        if (!READ_AHEAD) load_src1_stage(copies, src1, stage);
+        if (!HAS_TWO_STAGES) barrier(CLK_LOCAL_MEM_FENCE);
+        FOR_EACH(copy, COPIES) {
+            const uint vector = copy * GROUP_SIZE + LOCAL_ID;
+            if (vector < STAGE_VECTORS || STAGE_VECTORS % GROUP_SIZE == 0) own[vector] = copies[copy];
+        }
+        barrier(CLK_LOCAL_MEM_FENCE);
+        if (READ_AHEAD) load_src1_stage(copies, src1, min(stage + 1, end - 1));
+
+        FOR_EACH_STEP(step) {
+            const uint own_step = stage * STAGE_STEPS + step;
+            StepWeights weights[MAX_ROW_TILES][LANE_ROWS];
+            FOR_EACH(t, ROW_TILES)
+                FOR_EACH(r, LANE_ROWS) {
+                    weights[t][r] = READ_AHEAD ? next[t][r] : load_step(rows + t, r, own_step, false);
+                    if (READ_AHEAD) next[t][r] = load_step(rows + t, r, own_step + 1, true);
+                }
+            multiply_step(sums, rows, weights, own + step * STAGE_VECTORS / STAGE_STEPS);
+        }
+    }
+}
