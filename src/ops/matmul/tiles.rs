@@ -216,7 +216,9 @@ fn with_other_vec_tiles(problem: &Problem, default: VecTile, row_counts: &[u64])
         }
     }
     tiles.push(VecTile { float_dot: true, loads: default.loads.min(MAX_FLOAT_DOT_LOADS), ..default });
-    default_first(default, tiles)
+    // Beside many columns, IQ4_XS's look-up takes so many registers that Intel's compiler would wait for each load.
+    let lacks_registers = problem.format.name() == "iq4_xs" && problem.columns == MAX_VEC_COLUMNS;
+    default_first(if lacks_registers { VecTile { loads: 1, ..default } } else { default }, tiles)
 }
 
 // Decode with other weights: `mul_mat_vec_f`.
