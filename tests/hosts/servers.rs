@@ -11,6 +11,7 @@ use tempfile::{NamedTempFile, TempDir};
 
 const REPORT_EVERY: Duration = Duration::from_millis(100);
 const SLOTS: usize = 4;
+const MOST_TURNS: usize = 12;
 
 /// Simulated matrix units are slow, so the short run takes a chip without them.
 fn place() -> &'static str {
@@ -31,6 +32,7 @@ struct Holdings {
     device_bytes: u64,
     pinned_bytes: u64,
     driver_objects: u64,
+    modules_built: u64,
     resident_bytes: u64,
 }
 
@@ -93,22 +95,33 @@ impl Server {
             pinned_bytes: counters.get("held.pinned"),
             // While a program runs, this counts the objects that are alive.
             driver_objects: counters.get("leaks"),
+            modules_built: counters.calls("zeModuleCreate"),
             resident_bytes: 1024 * first_number(lines_after(&status, "VmRSS:")[0]) as u64,
         }
     }
 
-    /// Serves twice, and asserts that the server holds no more after the second turn. Which batches come up depends on
-    /// timing, so a few more kernels and plans are allowed.
+    /// Asserts that a turn of serving leaves the server with no more than the turn before. Which batches come up depends
+    /// on timing, so a few more kernels and plans are allowed.
+    ///
+    /// The simulated driver compiles in the server's process, where one kernel can leave over 100 MB resident. So
+    /// resident memory is compared over the first turn that builds none.
     fn stays_flat(&mut self, serve: impl Fn(&Self, usize)) {
         serve(self, 0);
-        let warm = self.holdings();
-        serve(self, 1);
-        let last = self.holdings();
-        println!("{warm:?}, then {last:?}");
-        assert!(last.device_bytes <= warm.device_bytes + (4 << 20));
-        assert!(last.pinned_bytes <= warm.pinned_bytes);
-        assert!(last.driver_objects <= warm.driver_objects + 40);
-        assert!(last.resident_bytes <= warm.resident_bytes + warm.resident_bytes / 10);
+        let mut before = self.holdings();
+        for turn in 1..=MOST_TURNS {
+            serve(self, turn);
+            let after = self.holdings();
+            println!("{before:?}, then {after:?}");
+            assert!(after.device_bytes <= before.device_bytes + (4 << 20));
+            assert!(after.pinned_bytes <= before.pinned_bytes);
+            assert!(after.driver_objects <= before.driver_objects + 40);
+            if after.modules_built == before.modules_built {
+                assert!(after.resident_bytes <= before.resident_bytes + before.resident_bytes / 10);
+                return;
+            }
+            before = after;
+        }
+        panic!("the server still builds kernels after {MOST_TURNS} turns");
     }
 }
 
