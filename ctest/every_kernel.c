@@ -112,6 +112,9 @@ static void add_recurrent_layers(void) {
     Tensor both = ggml_rwkv_wkv6(c, heads, heads, heads, floats(64, 4, 1), heads, states);
     add(ggml_cpy(c, ggml_view_1d(c, both, ggml_nelements(slots), ggml_nbytes(heads)), slots), TIGHT);
     add(ggml_sqr(c, ggml_view_1d(c, both, ggml_nelements(heads), 0)), TIGHT);
+
+    Tensor q = floats(64, 2, 19), k = ggml_l2_norm(c, floats(64, 2, 19), 1e-6f), gate = floats(1, 2, 19);
+    add(ggml_gated_delta_net(c, q, k, floats(64, 2, 19), gate, ggml_sigmoid(c, gate), floats(64, 64, 2), 2), TIGHT);
 }
 
 static void add_the_other_kernels(void) {

@@ -1,6 +1,6 @@
 // Runs one op on SYCL0 with random inputs, for `scripts/kernel-report`. Nothing is checked.
 //
-// usage: one_op mul_mat|mul_mat_id|flash_attn TYPE [NAME=SIZE...]
+// usage: one_op mul_mat|mul_mat_id|flash_attn|delta_net TYPE [NAME=SIZE...]
 #include "check.h"
 
 #include <err.h>
@@ -60,6 +60,20 @@ static Tensor flash_attn(struct ggml_context *c, enum ggml_type type) {
     return ggml_flash_attn_ext(c, q, k, v, mask, 1 / sqrtf(head), 0, 0);
 }
 
+// The sizes that are not given are Qwen3.5's.
+static Tensor delta_net(struct ggml_context *c, enum ggml_type type) {
+    const int head = size("head", 128), heads = size("heads", 32), qk_heads = size("qk_heads", 16);
+    const int tokens = size("tokens", 1);
+    if (type != GGML_TYPE_F32 || heads % qk_heads) errx(2, "the type must be f32, and qk_heads divide heads");
+    Tensor qk[2], gates[2];
+    for (int i = 0; i < 2; i++) {
+        qk[i] = ggml_l2_norm(c, ggml_new_tensor_3d(c, type, head, qk_heads, tokens), 1e-6f);
+        gates[i] = ggml_new_tensor_3d(c, type, 1, heads, tokens);
+    }
+    Tensor v = ggml_new_tensor_3d(c, type, head, heads, tokens), state = ggml_new_tensor_3d(c, type, head, head, heads);
+    return ggml_gated_delta_net(c, qk[0], qk[1], v, gates[0], gates[1], state, 1);
+}
+
 // The tokens are the last of the keys, and each sees a window of those up to itself.
 static char *causal_mask(Tensor mask) {
     ggml_fp16_t *values = malloc(ggml_nbytes(mask));
@@ -90,6 +104,7 @@ int main(int argc, char **argv) {
     struct ggml_context *c = new_context();
     Tensor result = !strcmp(argv[1], "mul_mat")      ? mul_mat(c, type)
                     : !strcmp(argv[1], "mul_mat_id") ? mul_mat_id(c, type)
+                    : !strcmp(argv[1], "delta_net")  ? delta_net(c, type)
                                                      : flash_attn(c, type);
     if (settings_used != argc - 3) errx(2, "%s does not have all of these sizes", argv[1]);
     if (!ggml_backend_supports_op(backend, result)) errx(2, "the library declines this op");

@@ -11,7 +11,7 @@
 static const struct {
     const char *name;
     void (*build)(Graph *);
-    bool has_sequences;
+    bool has_sequences, needs_long_prompt;
 } PIECES[] = {
     PIECE(long_chain),
     PIECE(diamond),
@@ -97,4 +97,5 @@ static const struct {
     RECURRENT_PIECE(rwkv6),
     RECURRENT_PIECE(rwkv7),
     RECURRENT_PIECE(gated_linear_attention),
+    {.name = "delta_net_of_wide_heads", .build = delta_net_of_wide_heads, .has_sequences = true, .needs_long_prompt = true},
 };

@@ -126,47 +126,51 @@ static void awkward_convolution(Graph *g) {
 }
 
 static Tensor qk_normed(Graph *g, Tensor x, bool is_by_rms) {
-    if (is_by_rms) return ggml_scale(g->c, ggml_rms_norm(g->c, x, random_eps() / 4), between(0.8f, 1) / sqrtf(STATE_SIZE));
+    if (is_by_rms) return ggml_scale(g->c, ggml_rms_norm(g->c, x, random_eps() / 4), between(0.8f, 1) / sqrtf(x->ne[0]));
     return l2_normed(g, x);
 }
 
-static void delta_net_layer(Graph *g, int snapshots, bool reads_new_state) {
-    enum { QK_HEADS = STATE_HEADS / 2, QK_WIDTH = QK_HEADS * STATE_SIZE };
+static void delta_net_layer(Graph *g, int head_size, int snapshots, bool reads_new_state) {
+    enum { QK_WIDTH = NARROW / 2 };
+    const int heads = NARROW / head_size;
     struct ggml_context *c = g->c;
     const Batch batch = random_batch(g, snapshots);
     Tensor residual = take(g, NARROW), x = rms_normed(g, residual);
     Tensor mixed = by_sequence(g, &batch, product(g, GGML_TYPE_Q8_0, x, 2 * QK_WIDTH + NARROW));
-    Tensor z = in_heads(g, product(g, GGML_TYPE_Q8_0, x, NARROW), STATE_SIZE);
+    Tensor z = in_heads(g, product(g, GGML_TYPE_Q8_0, x, NARROW), head_size);
     const enum ggml_type gate_type = PICK(g, GGML_TYPE_F32, GGML_TYPE_Q8_0);
     // The gates have a matmul each, which takes their maps, or are slices of one, and then the recurrence does.
-    Tensor gates = snapshots > 1 ? product(g, gate_type, x, 2 * STATE_HEADS) : NULL;
-    Tensor rate = ggml_sigmoid(c, gates ? slice(g, gates, 0, STATE_HEADS) : product(g, gate_type, x, STATE_HEADS));
-    Tensor decay = gates ? slice(g, gates, STATE_HEADS, STATE_HEADS) : product(g, gate_type, x, STATE_HEADS);
-    decay = ggml_softplus(c, ggml_add(c, decay, row(g, STATE_HEADS)));
-    decay = ggml_mul(c, decay, input(g, NEGATIVE_NOISE, GGML_TYPE_F32, STATE_HEADS, 1));
-    rate = ggml_reshape_4d(c, rate, 1, STATE_HEADS, batch.tokens, batch.sequences);
+    Tensor gates = snapshots > 1 ? product(g, gate_type, x, 2 * heads) : NULL;
+    Tensor rate = ggml_sigmoid(c, gates ? slice(g, gates, 0, heads) : product(g, gate_type, x, heads));
+    Tensor decay = gates ? slice(g, gates, heads, heads) : product(g, gate_type, x, heads);
+    decay = ggml_softplus(c, ggml_add(c, decay, row(g, heads)));
+    decay = ggml_mul(c, decay, input(g, NEGATIVE_NOISE, GGML_TYPE_F32, heads, 1));
+    rate = ggml_reshape_4d(c, rate, 1, heads, batch.tokens, batch.sequences);
 
     mixed = ggml_silu(c, convolved(g, &batch, mixed, 0));
-    Tensor cache = cache_of(g, &batch, STATE_SIZE * NARROW);
-    Tensor old = ggml_reshape_4d(c, old_states(g, &batch, cache), STATE_SIZE, STATE_SIZE, STATE_HEADS, batch.sequences);
+    Tensor cache = cache_of(g, &batch, head_size * NARROW);
+    Tensor old = ggml_reshape_4d(c, old_states(g, &batch, cache), head_size, head_size, heads, batch.sequences);
     const bool is_by_rms = pick(g, 2);
-    Tensor q = qk_normed(g, heads_from(g, mixed, 0, STATE_SIZE, QK_HEADS), is_by_rms);
-    Tensor k = qk_normed(g, heads_from(g, mixed, QK_WIDTH, STATE_SIZE, QK_HEADS), is_by_rms);
-    Tensor v = heads_from(g, mixed, 2 * QK_WIDTH, STATE_SIZE, STATE_HEADS);
+    Tensor q = qk_normed(g, heads_from(g, mixed, 0, head_size, heads / 2), is_by_rms);
+    Tensor k = qk_normed(g, heads_from(g, mixed, QK_WIDTH, head_size, heads / 2), is_by_rms);
+    Tensor v = heads_from(g, mixed, 2 * QK_WIDTH, head_size, heads);
     Tensor both = ggml_gated_delta_net(c, q, k, v, ggml_reshape(c, decay, rate), rate, old, snapshots);
 
-    x = in_heads(g, write_states(g, &batch, both, cache), STATE_SIZE);
+    x = in_heads(g, write_states(g, &batch, both, cache), head_size);
     x = ggml_mul(c, rms_normed(g, x), ggml_silu(c, z));
-    if (reads_new_state) x = ggml_add(c, x, ggml_view_1d(c, both, STATE_SIZE, ggml_nbytes(x)));
+    if (reads_new_state) x = ggml_add(c, x, ggml_view_1d(c, both, head_size, ggml_nbytes(x)));
     offer(g, plus(g, product(g, GGML_TYPE_Q8_0, ggml_reshape(c, x, residual), NARROW), residual));
 }
 
-static void delta_net(Graph *g) { delta_net_layer(g, 1, false); }
+static void delta_net(Graph *g) { delta_net_layer(g, STATE_SIZE, 1, false); }
 
-static void delta_net_with_snapshots(Graph *g) { delta_net_layer(g, ROLLBACK_SNAPSHOTS, false); }
+static void delta_net_with_snapshots(Graph *g) { delta_net_layer(g, STATE_SIZE, ROLLBACK_SNAPSHOTS, false); }
+
+// Heads of this size take a prompt in chunks.
+static void delta_net_of_wide_heads(Graph *g) { delta_net_layer(g, 128, ROLLBACK_SNAPSHOTS, false); }
 
 // The new state must then be stored where ggml has it, too.
-static void delta_net_read_twice(Graph *g) { delta_net_layer(g, 1, true); }
+static void delta_net_read_twice(Graph *g) { delta_net_layer(g, STATE_SIZE, 1, true); }
 
 // Mamba-1 has heads of one row, each with a decay for each column. The scan reads the cache itself.
 static void mamba_layer(Graph *g, int head_size, int snapshots) {

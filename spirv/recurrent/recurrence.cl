@@ -11,9 +11,11 @@
 // A group keeps GROUP_ROWS rows of one head in its registers. It is divided into teams of neighbouring lanes. A team
 // has one or two rows, and each of its lanes has LANE_VECTORS `float4`s of each. Tokens must be taken one after the
 // other, so the inputs of TILE_TOKENS tokens at a time are first staged in SLM, and no token waits for global memory.
+// Most prompts of a GATED_DELTA_NET go to `delta_net_chunks` instead.
 #include "common/vec4.h"
-#include "elementwise/chain.h"
 #include "norm/kinds.h"
+#include "recurrent/gates.h"
+#include "recurrent/states.h"
 
 typedef enum { RULE_DELTA_NET, RULE_SSM_SCAN, RULE_GATED_LINEAR, RULE_RWKV6, RULE_RWKV7 } RecurrenceRule;
 
@@ -52,9 +54,6 @@ EXPORT(SLM_ROW_INPUTS, 512);
 // The inputs that have KEY_SIZE values for each token, in their order in SLM.
 enum { INPUT_Q, INPUT_K, INPUT_DECAY, INPUT_PROBE, INPUT_REFILL };
 
-// A chain may compute these two inputs, if they have one value for each head and token.
-enum { CHAIN_OF_RATE, CHAIN_OF_DECAY };
-
 // The inputs that have one value for each token and row. SLM holds them as a `float4`, which one load brings.
 typedef struct {
     float v;
@@ -79,15 +78,6 @@ INLINE void stage(local float4 *staged, uint input, ConstBytes src, Strides stri
         if (input == INPUT_DECAY && RULE == RULE_DELTA_NET) values = exp(values);
         if (n < TILE_TOKENS * ROW_VECTORS) staged[input * TILE_TOKENS * ROW_VECTORS + n] = values;
     }
-}
-
-INLINE float load_at(ConstBytes src, Strides strides, uint4 at) {
-    return load_element(src + element_offset(at, strides), TYPE_F32);
-}
-
-// `src` is null if the chain computes the input.
-INLINE float input_at(ConstBytes src, Strides strides, const Chains *chains, uint chain, uint4 at) {
-    return !HAS_ANY_CHAIN || src ? load_at(src, strides, at) : chain_at(chains, chain, at, 0);
 }
 
 // Here and below, a `float2` has a component for each row of a team. A team with one row has it in both.
@@ -133,27 +123,15 @@ INLINE void normalize_qk(local float4 *staged, float2 eps, float2 factors) {
     }
 }
 
-// The states after each of the last `snapshots_count` tokens. The newest lies at `snapshots_offset`, and each older one
-// `snapshots_step` bytes further on. An item reads its part of the initial state before it writes any.
-#define SNAPSHOTS \
-    GROUP(SnapshotLayout, snapshots, Bytes snapshots, ulong snapshots_offset, long snapshots_step, \
-          Strides snapshots_strides, uint snapshots_count)
-
-// The inputs are indexed by (element, head, token, sequence), and the states by (column, row, head, sequence).
+// The inputs are indexed by (element, head, token, sequence).
 KERNEL recurrence(SRC(q), SRC(k), SRC(v), OPTIONAL_SRC(decay), OPTIONAL_SRC(rate), OPTIONAL_SRC(probe),
-                  OPTIONAL_SRC(refill), INPLACE_SRC(states),
-                  NULLABLE global const uint *restrict ids, // the state that each sequence starts from, if not its own
-                  GROUP(DisplacedStates, displaced, NULLABLE ConstBytes restrict displaced, ulong displaced_stride,
-                        uint displaced_first_slot), // from `copy_displaced_states`
-                  global float *dst, SNAPSHOTS,
+                  OPTIONAL_SRC(refill), INPLACE_SRC(states), STATE_CHOICE, global float *dst, SNAPSHOTS,
                   float scale, // of the outputs
                   uint n_rows, // of one head's state
                   uint n_tokens,
-                  uint rows_per_rate,                   // in SSM_SCAN, the adjacent rows that share a rate and a decay
-                  uint n_states,                        // that `ids` may name
-                  uint n_q_heads, uint sequences_per_q, // q is broadcast over the heads and the sequences
-                  uint n_k_heads, uint sequences_per_k, // and so is k
-                  Extent groups,                        // (the groups that share a head, the heads, 1, the sequences)
+                  uint rows_per_rate, // in SSM_SCAN, the adjacent rows that share a rate and a decay
+                  QK_BROADCAST,
+                  Extent groups, // (the groups that share a head, the heads, 1, the sequences)
                   float2 qk_eps, float2 qk_factors, CHAINS) {
     DECLARE_CHAINS;
     local float4 staged[SLM_VECTORS], staged_rows[SLM_ROW_INPUTS];
@@ -168,10 +146,7 @@ KERNEL recurrence(SRC(q), SRC(k), SRC(v), OPTIONAL_SRC(decay), OPTIONAL_SRC(rate
     const uint k_head = head % n_k_heads, k_sequence = sequence / sequences_per_k;
 
     float4 state[2][MAX_LANE_VECTORS], row_decay[2][MAX_LANE_VECTORS];
-    const uint initial_state = ids ? min(ids[sequence], n_states - 1) : sequence;
-    const bool is_displaced = displaced && initial_state != displaced_first_slot + sequence;
-    const ConstBytes initial =
-        is_displaced ? displaced + sequence * displaced_stride : states + initial_state * states_strides.w;
+    const ConstBytes initial = INITIAL_STATE(sequence);
     FOR_EACH(r, TEAM_ROWS) {
         FOR_EACH(i, LANE_VECTORS) {
             const uint row = min(first_row + r, n_rows - 1);
@@ -199,13 +174,13 @@ KERNEL recurrence(SRC(q), SRC(k), SRC(v), OPTIONAL_SRC(decay), OPTIONAL_SRC(rate
             const uint4 rate_at = (uint4)(0, rate_head, token, sequence);
             const bool has_rate = RULE == RULE_DELTA_NET || RULE == RULE_SSM_SCAN;
             float row_v = load_at(v, v_strides, (uint4)(row_to_stage, head, token, sequence));
-            float row_rate = has_rate ? input_at(rate, rate_strides, chains, CHAIN_OF_RATE, rate_at) : 1;
+            float row_rate = has_rate ? gate_at(rate, rate_strides, chains, CHAIN_OF_RATE, rate_at) : 1;
             if (RULE == RULE_SSM_SCAN) {
                 row_rate = softplus(row_rate);
                 row_v *= row_rate;
             }
             const float log_decay =
-                HAS_DECAY_VECTOR ? 0 : input_at(decay, decay_strides, chains, CHAIN_OF_DECAY, rate_at);
+                HAS_DECAY_VECTOR ? 0 : gate_at(decay, decay_strides, chains, CHAIN_OF_DECAY, rate_at);
             const float decay_factor = exp(RULE == RULE_SSM_SCAN ? log_decay * row_rate : log_decay);
             staged_rows[n] = pack_row_inputs(row_v, decay_factor, row_rate);
         }

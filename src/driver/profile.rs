@@ -30,6 +30,8 @@ pub struct DeviceProfile {
     pub attention_groups_per_core: u64,
     /// For `flash_attn_tile`. Without it, `flash_attn_vec` takes its work too.
     pub attention_without_matrix_units: Option<AttentionTiles>,
+    /// Without it, a delta net takes even a prompt token by token.
+    pub delta_net_chunks: Option<DeltaNetChunks>,
     pub rates: Rates,
     pub matrix_units: Option<MatrixUnits>,
 }
@@ -59,6 +61,15 @@ pub struct ItemLimits {
     pub out_prod_rows: u64,
     /// The queries of `LIGHTNING_INDEXER`.
     pub indexer_queries: u64,
+}
+
+/// How `delta_net_chunks` runs. An item needs about 100 registers.
+#[derive(Clone, Copy, Debug)]
+pub struct DeltaNetChunks {
+    /// Whether the kernel asks for twice the registers, at the price of half the threads.
+    pub large_registers: bool,
+    /// Whether it loads its next operands while it multiplies, for want of other threads to hide the wait.
+    pub reads_ahead: bool,
 }
 
 /// What gets done in a second, for estimating how long queued work will take. Each is well below the peak, since an
@@ -268,6 +279,7 @@ impl DeviceProfile {
         },
         attention_groups_per_core: 2,
         attention_without_matrix_units: Some(AttentionTiles::XE_LP),
+        delta_net_chunks: None,
         rates: Rates::SLOWEST,
         matrix_units: None,
     };
@@ -278,6 +290,7 @@ impl DeviceProfile {
         cores: 8,
         item_limits: ItemLimits { two_queries_spill: false, ..Self::XE_LP.item_limits },
         attention_without_matrix_units: Some(AttentionTiles::XE_LPG),
+        delta_net_chunks: Some(DeltaNetChunks { large_registers: true, reads_ahead: false }),
         ..Self::XE_LP
     };
 
@@ -312,6 +325,7 @@ impl DeviceProfile {
         },
         attention_groups_per_core: 2,
         attention_without_matrix_units: Some(AttentionTiles::XE2),
+        delta_net_chunks: Some(DeltaNetChunks { large_registers: false, reads_ahead: false }),
         rates: Rates::SLOWEST,
         matrix_units: Some(MatrixUnits::XMX_16),
     };
@@ -328,6 +342,8 @@ impl DeviceProfile {
         cores: 8,
         compute_units_per_core: 1,
         attention_without_matrix_units: None,
+        // No Intel GPU reads ahead, so this is where the tests reach NVIDIA's choice.
+        delta_net_chunks: Some(DeltaNetChunks { large_registers: false, reads_ahead: true }),
         matrix_units: None,
         ..Self::XE2
     };
@@ -342,6 +358,7 @@ impl DeviceProfile {
         // An item may take twice its usual registers, at the price of fewer work-groups.
         item_limits: ItemLimits { conv_sums: 64, ..Self::XE2.item_limits },
         attention_without_matrix_units: None,
+        delta_net_chunks: Some(DeltaNetChunks { large_registers: false, reads_ahead: true }),
         matrix_units: Some(MatrixUnits::MMA),
         ..Self::XE2
     };

@@ -129,6 +129,7 @@ impl Builder {
             Kernel::FlashAttnTile => {
                 self.device.attention_without_matrix_units.map(|tiles| (tiles.lanes, tiles.large_registers))
             }
+            Kernel::DeltaNetChunks => self.device.delta_net_chunks.map(|form| (16, form.large_registers)),
             kernel => {
                 self.device.matrix_units.map(|units| (units.lanes, units.large_registers && kernel.uses_matrix_units()))
             }

@@ -46,6 +46,8 @@ pub enum Scratch {
     Patches,
     /// The gains of weights that may change, on their way to the matrix units.
     Gains,
+    /// The coefficients of a delta net's chunks.
+    Coefficients,
     /// Tokens, sorted by expert.
     Routing,
     /// Layout changes and strided transfers, which happen outside plans.

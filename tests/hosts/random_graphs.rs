@@ -15,6 +15,9 @@ fn differential(place: &str, arguments: &[&str], pieces: &[&str]) -> Outcome {
 /// conditions after `+`: `CONSTANT=VALUE`, or a part of a step or an operand. `!` before it says that none may be so.
 type Expectation = (&'static str, &'static str);
 
+const IN_CHUNKS: &str =
+    "copy_displaced_states delta_net_coefficients+NORMALIZES_QK=1+SOFTPLUS delta_net_chunks !recurrence";
+
 const WITH_MATRIX_UNITS: &[Expectation] = &[
     ("long_chain 1x1", "map_chain+step6"),
     ("diamond 12x1", "map_chain+SIGMOID !elementwise"),
@@ -86,6 +89,7 @@ const WITH_MATRIX_UNITS: &[Expectation] = &[
     ),
     ("delta_net_with_snapshots 4x3", "ssm_conv_state copy_displaced_states !set_rows !cpy+DST_TYPE=f32"),
     ("delta_net_read_twice 1x1", "recurrence cpy+DST_TYPE=f32"),
+    ("delta_net_of_wide_heads 20x2", IN_CHUNKS),
     ("mamba 1x1", "ssm_conv_state+SILU recurrence+ADD !get_rows !cpy"),
     ("mamba2 4x3", "ssm_conv_state copy_displaced_states recurrence+ADD !cpy"),
     ("mamba2_with_snapshots 12x1", "ssm_conv_state recurrence !get_rows !set_rows !cpy+DST_TYPE=f32"),
@@ -99,6 +103,7 @@ const WITHOUT_MATRIX_UNITS: &[Expectation] = &[
     ("attention_of_few_keys 1x1", "flash_attn_vec+0:"),
     ("attention_of_few_keys 12x1", "flash_attn_tile !flash_attn_vec"),
     ("experts_with_biases 12x1", "mul_mat_q+SORTED_BY_EXPERT=1+[id]"),
+    ("delta_net_of_wide_heads 20x2", IN_CHUNKS),
 ];
 
 fn is_like(variant: &Variant, description: &str) -> bool {

@@ -16,6 +16,7 @@
 int __attribute__((overloadable, const)) __spirv_SpecConstant(int id, int fallback);
 int __attribute__((overloadable, const)) dot_4x8packed_ss_int(uint a, uint b);
 uint __attribute__((overloadable, convergent)) intel_sub_group_shuffle_xor(uint value, uint mask);
+uint4 __attribute__((overloadable, convergent)) intel_sub_group_block_read4(global const uint *from);
 
 // Unlike a quotient of LOCAL_ID, this tells the compiler that all lanes agree: loads that depend on it are done once.
 INLINE uint sub_group_id(void) { return get_sub_group_id(); }
@@ -25,6 +26,15 @@ INLINE uint as_uniform(uint value) { return sub_group_broadcast(value, 0); }
 
 // The value of the lane whose number differs from this lane's by `mask`.
 INLINE uint shuffle_xor_bits(uint value, uint mask) { return intel_sub_group_shuffle_xor(value, mask); }
+
+// 16 neighbouring lanes, which agree on the address, load 64 floats that are aligned to 16 bytes. `place_in_64` says
+// which of them this lane's are. With one address for all lanes, no register holds one for each.
+#if SUB_GROUP == 16
+INLINE float4 load_64_floats(global const float *at) {
+    return as_float4(intel_sub_group_block_read4((global const uint *)at));
+}
+INLINE uint place_in_64(uint component) { return 16 * component + (uint)get_local_id(0) % 16; }
+#endif
 
 // Reductions over the sub-group. Every lane must take part, and every lane gets the result.
 INLINE float sub_group_sum(float value) { return sub_group_reduce_add(value); }
@@ -43,6 +53,7 @@ INLINE void prefetch_line(global const uchar *at) { prefetch((global const uint 
 
 INLINE float half_to_float(ushort bits) { return as_half(bits); }
 INLINE ushort float_to_half(float value) { return as_ushort((half)value); }
+INLINE uint pack_halves(float low, float high) { return as_uint((half2)((half)low, (half)high)); }
 
 // Of each pair of words, swaps the first's bits under `mask` with the second's that are `distance` lower.
 INLINE uint4 exchange_bits(uint2 first, uint2 second, uint mask, uint distance) {

@@ -3,8 +3,7 @@
 //
 // - `keep_order` lets the compiler move no instruction past it. It becomes no instruction itself.
 // - `scale_16_bytes` gives 16 signed bytes, each times `scale` plus `offset`, as half floats. Each four are in the
-// order
-//   0, 2, 1, 3, since Xe2 restricts other ways to read bytes than with an even stride.
+//   order 0, 2, 1, 3, since Xe2 restricts other ways to read bytes than with an even stride.
 #ifdef WITHOUT_INLINE_VISA
 
 INLINE void keep_order(void) {}

@@ -13,6 +13,9 @@ INLINE uint shuffle_xor_bits(uint value, uint mask) {
     return result;
 }
 
+INLINE float4 load_64_floats(global const float *at) { return ((global const float4 *)at)[get_local_id(0) % 16]; }
+INLINE uint place_in_64(uint component) { return get_local_id(0) % 16 * 4 + component; }
+
 INLINE float sub_group_sum(float value) {
     UNROLL for (uint mask = 16; mask; mask /= 2) value += as_float(shuffle_xor_bits(as_uint(value), mask));
     return value;
@@ -34,6 +37,9 @@ INLINE int dp4a(uint a, uint b, int sum) {
 }
 
 INLINE void prefetch_line(global const uchar *at) { __asm__ volatile("prefetch.global.L2 [%0];" : : "l"(at)); }
+
+// See ../intel/inline_visa.h. This compiler starts loads early by itself.
+INLINE void keep_order(void) {}
 
 #define STREAM(type, at) stream_##type(at)
 
@@ -72,6 +78,12 @@ INLINE float half_to_float(ushort bits) {
 INLINE ushort float_to_half(float value) {
     ushort result;
     __asm__("cvt.rn.f16.f32 %0, %1;" : "=h"(result) : "f"(value));
+    return result;
+}
+
+INLINE uint pack_halves(float low, float high) {
+    uint result;
+    __asm__("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(result) : "f"(high), "f"(low));
     return result;
 }
 

@@ -28,12 +28,6 @@ INLINE void multiply_add_two_tiles(Fragment rows, local const uint4 *tiles, priv
 INLINE Sums read_sums(local const float *from) { return ((local const Sums *)from)[LANE]; }
 INLINE void write_sums(local float *to, Sums sums) { ((local Sums *)to)[LANE] = sums; }
 
-INLINE uint pack_halves(float low, float high) {
-    uint result;
-    __asm__("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(result) : "f"(high), "f"(low));
-    return result;
-}
-
 INLINE uint low_halves(uint a, uint b) { return permute_bytes(a, b, 0x5410); }
 INLINE uint high_halves(uint a, uint b) { return permute_bytes(a, b, 0x7632); }
 

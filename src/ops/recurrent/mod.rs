@@ -1,5 +1,6 @@
 //! The layers of recurrent and hybrid models.
 
+mod delta_net_chunks;
 mod layers;
 mod recurrence;
 mod ssm_conv;

@@ -3,10 +3,11 @@
 
 use super::*;
 use crate::driver::Work;
+use crate::kernels::Chains;
 use crate::kernels::kernel::recurrence::{
     MAX_LANE_VECTORS, MAX_LANE_VECTORS_FOR_TWO_ROWS, MAX_TEAM_LANES, SLM_ROW_INPUTS, SLM_VECTORS,
 };
-use crate::kernels::kernel::{NormKind, RecurrenceRule, SnapshotLayout};
+use crate::kernels::kernel::{NormKind, OptionalStrided, RecurrenceRule, SnapshotLayout, StateChoice};
 use crate::memory::Scratch;
 
 const GROUP_SIZE: u64 = 128;
@@ -50,6 +51,29 @@ pub struct Fused {
     pub snapshots_dst: Option<Tensor>,
 }
 
+/// What a kernel gets of [`Fused::qk_norms`].
+pub(super) struct NormArguments {
+    pub are_there: bool,
+    pub kind: NormKind,
+    pub eps: [f32; 2],
+    pub factors: [f32; 2],
+}
+
+impl Fused {
+    pub(super) fn norm_arguments(&self) -> NormArguments {
+        let norms = self.qk_norms.unwrap_or([QkNorm { kind: NormKind::Rms, eps: 0.0, factor: 0.0 }; 2]);
+        let (eps, factors) = (norms.map(|norm| norm.eps), norms.map(|norm| norm.factor));
+        NormArguments { are_there: self.qk_norms.is_some(), kind: norms[0].kind, eps, factors }
+    }
+}
+
+/// The arguments of `spirv/recurrent/states.h`.
+pub(super) struct BoundStates {
+    pub initial: kernel::Strided,
+    pub choice: StateChoice,
+    pub snapshots: SnapshotLayout,
+}
+
 /// A norm of each head, times a factor.
 #[derive(Clone, Copy)]
 pub struct QkNorm {
@@ -73,7 +97,7 @@ impl Snapshots {
 }
 
 impl Recurrence {
-    fn key_size(&self) -> u64 {
+    pub(super) fn key_size(&self) -> u64 {
         self.k.shape[0]
     }
 
@@ -85,6 +109,28 @@ impl Recurrence {
     fn column_inputs(&self) -> impl Iterator<Item = Tensor> {
         let decay = self.has_decay_vector().then_some(self.decay);
         [Some(self.q), Some(self.k), decay, self.probe, self.refill].into_iter().flatten()
+    }
+
+    pub(super) fn are_inputs_vectorizable(&self) -> bool {
+        self.column_inputs().all(|input| is_vectorizable(&input, 4))
+    }
+
+    fn are_states_vectorizable(&self, snapshots: &Tensor) -> bool {
+        is_vectorizable(&self.states, 4) && snapshots.rows_align_to(16)
+    }
+
+    pub(super) fn broadcast(&self) -> kernel::QkBroadcast {
+        let n_sequences = self.v.shape[3];
+        kernel::QkBroadcast {
+            n_q_heads: self.q.shape[1],
+            sequences_per_q: n_sequences / self.q.shape[3],
+            n_k_heads: self.k.shape[1],
+            sequences_per_k: n_sequences / self.k.shape[3],
+        }
+    }
+
+    pub(super) fn outputs(&self) -> Tensor {
+        self.dst.with_shape([self.v.elements(), 1, 1, 1])
     }
 
     /// The lanes that share a row. If possible, each gets few enough vectors that the team can take two rows.
@@ -145,7 +191,7 @@ impl Recurrence {
     }
 
     /// Each element of the state takes up to eight operations a token, is read once, and is written for each snapshot.
-    fn work(&self) -> Work {
+    pub(super) fn work(&self) -> Work {
         let n_tokens = self.v.shape[2];
         let element_work = Work { operations: 8 * n_tokens, matrix_operations: 0, bytes: 4 + 4 * self.snapshots.count };
         cost::repeated(element_work, self.snapshot_elements())
@@ -170,12 +216,9 @@ impl Recurrence {
         Ok(Operation::Recurrence(self))
     }
 
-    /// Nothing unless several sequences, which start from any slots of a cache, end in adjacent slots of it.
-    fn copy_displaced_states(
-        &self,
-        snapshots: &Tensor,
-        binder: &mut Binder,
-    ) -> Result<Option<kernel::DisplacedStates>> {
+    /// Gives the copies, and the first sequence's slot. There are none unless several sequences, which start from any
+    /// slots of a cache, end in adjacent slots of it.
+    fn copy_displaced_states(&self, snapshots: &Tensor, binder: &mut Binder) -> Result<Option<(DeviceSpan, u64)>> {
         let (states, [state_values, n_sequences, n_snapshots, _]) = (&self.states, snapshots.shape);
         let (pitch, bytes) = (states.strides[3], n_sequences * snapshots.row_bytes());
         let Some(ids) = self.ids.filter(|_| self.fused.snapshots_dst.is_some() && states.contains(snapshots)) else {
@@ -199,64 +242,91 @@ impl Recurrence {
         let call =
             arguments.launch(kernel::CopyDisplacedStatesConsts {}, Grid::new([groups, n_sequences, 1], MAX_GROUP_SIZE));
         binder.push(call.costing(Work { bytes: 2 * bytes, ..Work::default() }))?;
-        let (data, first_slot) = (Some(arguments.copies), arguments.first_slot);
-        Ok(Some(kernel::DisplacedStates { data, stride: snapshots.row_bytes(), first_slot }))
+        Ok(Some((arguments.copies, arguments.first_slot)))
+    }
+
+    fn bind_states(&self, snapshots: &Tensor, binder: &mut Binder) -> Result<BoundStates> {
+        let is_alike = self.states.part(3, 0, 1).range().end - self.states.location == snapshots.row_bytes();
+        let are_aligned = is_alike && are_slots_aligned(&self.states, 3, snapshots, 2);
+        let displaced = if are_aligned { self.copy_displaced_states(snapshots, binder)? } else { None };
+        let bound = BoundStates {
+            initial: binder.strided(&self.states)?,
+            choice: StateChoice {
+                ids: binder.optional_span(&self.ids)?,
+                n_states: self.states.shape[3],
+                displaced: displaced.map(|(copies, _)| copies),
+                displaced_stride: snapshots.row_bytes(),
+                displaced_first_slot: displaced.map_or(0, |(_, first_slot)| first_slot),
+            },
+            snapshots: self.snapshot_layout(snapshots, binder.span(snapshots)?),
+        };
+        if are_aligned && (self.v.shape[3] == 1 || displaced.is_some()) {
+            binder.may_overwrite(bound.initial.data, bound.snapshots.data);
+        }
+        Ok(bound)
+    }
+
+    /// The decay and the rate, and the chains that compute those of them that are not stored.
+    pub(super) fn bind_gates(&self, binder: &mut Binder) -> Result<(OptionalStrided, OptionalStrided, Chains)> {
+        let (Fused { rate, decay, .. }, empty) = (&self.fused, Chain::EMPTY);
+        Ok((
+            binder.optional_strided(&Some(self.decay).filter(|_| decay.is_none()))?,
+            binder.optional_strided(&self.rate.filter(|_| rate.is_none()))?,
+            binder.chains(&[rate, decay].map(|chain| chain.as_ref().unwrap_or(&empty)))?,
+        ))
     }
 
     pub fn bind(&self, binder: &mut Binder) -> Result<()> {
-        let [n_rows, n_heads, n_tokens, n_sequences] = self.v.shape;
-        let (groups, Fused { qk_norms, rate, decay, .. }, empty) = (self.groups(), &self.fused, Chain::EMPTY);
         fits(self.column_inputs().all(|input| input.has_contiguous_rows()), "the rows are not contiguous")?;
-        fits(qk_norms.is_none_or(|[q, k]| q.kind == k.kind && q.kind != NormKind::Layer), "the norms have no kernel")?;
-        let has_registers = self.tile_tokens() == 1 || binder.device.item_registers >= MIN_REGISTERS_TO_NORMALIZE_TILES;
-        fits(qk_norms.is_none() || has_registers, "the norms would spill")?;
-        let outputs = self.dst.with_shape([self.v.elements(), 1, 1, 1]);
+        let have_kernel = |[q, k]: [QkNorm; 2]| q.kind == k.kind && q.kind != NormKind::Layer;
+        fits(self.fused.qk_norms.is_none_or(have_kernel), "the norms have no kernel")?;
         let snapshots = self.fused.snapshots_dst.unwrap_or_else(|| self.own_snapshots());
-        let is_alike = self.states.part(3, 0, 1).range().end - self.states.location == snapshots.row_bytes();
-        let are_aligned = is_alike && are_slots_aligned(&self.states, 3, &snapshots, 2);
-        let displaced = if are_aligned { self.copy_displaced_states(&snapshots, binder)? } else { None };
-        let is_in_place = are_aligned && (n_sequences == 1 || displaced.is_some());
+        let states = self.bind_states(&snapshots, binder)?;
+        match self.in_chunks_on(&binder.device, &snapshots) {
+            Some(form) => self.bind_chunks(form, states, binder),
+            None => self.bind_token_by_token(&snapshots, states, binder),
+        }
+    }
+
+    fn bind_token_by_token(&self, snapshots: &Tensor, states: BoundStates, binder: &mut Binder) -> Result<()> {
+        let ([n_rows, n_heads, n_tokens, _], groups, norms) =
+            (self.v.shape, self.groups(), self.fused.norm_arguments());
+        let has_registers = self.tile_tokens() == 1 || binder.device.item_registers >= MIN_REGISTERS_TO_NORMALIZE_TILES;
+        fits(!norms.are_there || has_registers, "the norms would spill")?;
+        let (decay, rate, chains) = self.bind_gates(binder)?;
         let arguments = kernel::Recurrence {
-            displaced: displaced.unwrap_or(kernel::DisplacedStates { data: None, stride: 0, first_slot: 0 }),
             q: binder.strided(&self.q)?,
             k: binder.strided(&self.k)?,
             v: binder.strided(&self.v)?,
-            decay: binder.optional_strided(&Some(self.decay).filter(|_| decay.is_none()))?,
-            rate: binder.optional_strided(&self.rate.filter(|_| rate.is_none()))?,
+            decay,
+            rate,
             probe: binder.optional_strided(&self.probe)?,
             refill: binder.optional_strided(&self.refill)?,
-            states: binder.strided(&self.states)?,
-            ids: binder.optional_span(&self.ids)?,
-            dst: binder.span(&outputs)?,
-            snapshots: self.snapshot_layout(&snapshots, binder.span(&snapshots)?),
+            states: states.initial,
+            choice: states.choice,
+            dst: binder.span(&self.outputs())?,
+            snapshots: states.snapshots,
             scale: self.scale,
             n_rows,
             n_tokens,
             rows_per_rate: n_rows * n_heads / self.decay.shape[1],
-            n_states: self.states.shape[3],
-            n_q_heads: self.q.shape[1],
-            sequences_per_q: n_sequences / self.q.shape[3],
-            n_k_heads: self.k.shape[1],
-            sequences_per_k: n_sequences / self.k.shape[3],
+            broadcast: self.broadcast(),
             groups,
-            qk_eps: qk_norms.map_or([0.0; 2], |norms| norms.map(|norm| norm.eps)),
-            qk_factors: qk_norms.map_or([0.0; 2], |norms| norms.map(|norm| norm.factor)),
-            chains: binder.chains(&[rate, decay].map(|chain| chain.as_ref().unwrap_or(&empty)))?,
+            qk_eps: norms.eps,
+            qk_factors: norms.factors,
+            chains,
         };
-        if is_in_place {
-            binder.may_overwrite(arguments.states.data, arguments.snapshots.data);
-        }
         let consts = kernel::RecurrenceConsts {
             rule: self.rule,
             has_decay_vector: self.has_decay_vector(),
-            inputs_vectorized: self.column_inputs().all(|input| is_vectorizable(&input, 4)),
-            states_vectorized: is_vectorizable(&self.states, 4) && snapshots.rows_align_to(16),
+            inputs_vectorized: self.are_inputs_vectorizable(),
+            states_vectorized: self.are_states_vectorizable(snapshots),
             key_size: self.key_size(),
             lane_vectors: self.lane_vectors(),
             group_rows: self.group_rows(),
             tile_tokens: self.tile_tokens(),
-            normalizes_qk: qk_norms.is_some(),
-            qk_norm_kind: qk_norms.map_or(NormKind::Rms, |[q, _]| q.kind),
+            normalizes_qk: norms.are_there,
+            qk_norm_kind: norms.kind,
         };
         binder.push(arguments.launch(consts, Grid::linear(groups.count(), GROUP_SIZE)).costing(self.work()))
     }

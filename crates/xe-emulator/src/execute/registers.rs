@@ -68,6 +68,11 @@ impl Registers {
             Location::Packed(values) => {
                 lanes!(|lane| pod_read_unaligned(&i64::from(values[lane % 8]).to_le_bytes()[..size]))
             }
+            Location::PackedFloats(bytes) => {
+                lanes!(|lane| pod_read_unaligned(
+                    &u64::from(unpack_float(bytes[lane % 4]).to_bits()).to_le_bytes()[..size]
+                ))
+            }
             Location::Immediate(_) => unreachable!("`gather` takes those"),
         }
     }
@@ -145,4 +150,18 @@ pub fn compare<T: PartialOrd + Copy, const N: usize>(condition: Condition, a: &[
 #[target_feature(enable = "avx2,fma,f16c")]
 pub fn select<T: Pod, const N: usize>(mask: u32, set: &[T; N], clear: &[T; N]) -> [T; N] {
     lanes!(|i| if mask & 1 << i != 0 { set[i] } else { clear[i] })
+}
+
+/// A sign, three bits of exponent with a bias of 3, and four of mantissa. There are no denormals but zero.
+fn unpack_float(byte: u8) -> f32 {
+    let (sign, magnitude) = (u32::from(byte >> 7) << 31, u32::from(byte & 0x7f));
+    f32::from_bits(if magnitude == 0 { sign } else { sign | ((magnitude << 19) + ((127 - 3) << 23)) })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn packed_floats_span_an_eighth_to_31() {
+        assert_eq!([0x00, 0x01, 0x30, 0xc8, 0x7f].map(super::unpack_float), [0.0, 0.1328125, 1.0, -3.0, 31.0]);
+    }
 }

@@ -48,7 +48,7 @@ impl Type {
             "q" => Self::I64,
             "hf" => Self::F16,
             "bf" => Self::Bf16,
-            "f" => Self::F32,
+            "f" | "vf" => Self::F32,
             "df" => Self::F64,
             _ => return None,
         })
@@ -118,6 +118,8 @@ pub enum Location {
     Immediate(u64),
     /// Eight small constants, which repeat over the lanes.
     Packed([i8; 8]),
+    /// The same with four floats, of a byte each.
+    PackedFloats([u8; 4]),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -170,6 +172,7 @@ impl Operand {
             let location = match type_name {
                 "uv" => Location::Packed(std::array::from_fn(|index| (value >> (4 * index)) as i8 & 15)),
                 "v" => Location::Packed(std::array::from_fn(|index| ((value >> (4 * index)) as i8) << 4 >> 4)),
+                "vf" => Location::PackedFloats((value as u32).to_le_bytes()),
                 _ => Location::Immediate(value as u64),
             };
             return Some(Self { location, kind, ..Self::ZERO });
@@ -225,7 +228,7 @@ impl Operand {
             Location::Linear { at, .. } | Location::Rows { at, .. } | Location::Indirect { address: at, .. } => {
                 Some(at.into())
             }
-            Location::Immediate(_) | Location::Packed(_) => None,
+            Location::Immediate(_) | Location::Packed(_) | Location::PackedFloats(_) => None,
         }
     }
 }
