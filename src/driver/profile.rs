@@ -26,6 +26,8 @@ pub struct DeviceProfile {
     /// How many 32-bit values a work-item can keep in registers, at the usual sub-group size.
     pub item_registers: u64,
     pub item_limits: ItemLimits,
+    /// `mul_mat_f` splits K until each core has about this many work-groups.
+    pub mul_mat_f_groups_per_core: u64,
     /// `flash_attn_vec` splits its keys until each core has about this many work-groups.
     pub attention_groups_per_core: u64,
     /// For `flash_attn_tile`. Without it, `flash_attn_vec` takes its work too.
@@ -55,6 +57,8 @@ pub struct ItemLimits {
     pub q3_k_spills: bool,
     /// Whether `flash_attn_vec` would spill in groups of two queries.
     pub two_queries_spill: bool,
+    /// The sums of `mul_mat_f`: 16 or 32.
+    pub mul_mat_f_sums: u64,
     /// The sums of a convolution without matrix units.
     pub conv_sums: u64,
     /// The rows of `OUT_PROD`.
@@ -273,10 +277,12 @@ impl DeviceProfile {
             long_block_loads: 4,
             q3_k_spills: true,
             two_queries_spill: true,
+            mul_mat_f_sums: 16,
             conv_sums: 16,
             out_prod_rows: 2,
             indexer_queries: 8,
         },
+        mul_mat_f_groups_per_core: 4,
         attention_groups_per_core: 2,
         attention_without_matrix_units: Some(AttentionTiles::XE_LP),
         delta_net_chunks: None,
@@ -319,10 +325,12 @@ impl DeviceProfile {
             long_block_loads: 32,
             q3_k_spills: false,
             two_queries_spill: false,
+            mul_mat_f_sums: 32,
             conv_sums: 32,
             out_prod_rows: 4,
             indexer_queries: 16,
         },
+        mul_mat_f_groups_per_core: 8,
         attention_groups_per_core: 2,
         attention_without_matrix_units: Some(AttentionTiles::XE2),
         delta_net_chunks: Some(DeltaNetChunks { large_registers: false, reads_ahead: false }),

@@ -15,7 +15,7 @@ pub enum Fallback {
     Unfused,
     OtherTile,
     NoMatrixUnits,
-    /// A matmul takes `src1` as it is, and attention neither stages nor splits its keys.
+    /// A matmul takes `src1` as it is and does not split K, and attention neither stages nor splits its keys.
     NoHelpers,
     ScalarLoads,
     PlainLayout,
@@ -56,6 +56,7 @@ impl Fallback {
             binder.device.matrix_units = None;
         }
         if self >= Self::NoHelpers {
+            binder.device.mul_mat_f_groups_per_core = 0;
             binder.device.attention_groups_per_core = 0;
             binder.device.attention_without_matrix_units = None;
         }

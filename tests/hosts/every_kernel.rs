@@ -7,7 +7,7 @@ use std::process::Command;
 use tempfile::TempDir;
 
 /// These kernels only serve those that use the matrix units.
-const HELPERS_OF_THE_MATRIX_UNITS: [&str; 4] = ["src1_to_f16", "split_k_reduce", "abs_max", "row_gains"];
+const HELPERS_OF_THE_MATRIX_UNITS: [&str; 3] = ["src1_to_f16", "abs_max", "row_gains"];
 
 /// One kernel, built for one format.
 struct Module {

@@ -12,6 +12,7 @@ mod mul_mat_vec_q;
 mod mul_mat_xmx;
 mod out_prod;
 mod solve_tri;
+mod split_k;
 mod src1_to_f16;
 mod tiles;
 
@@ -28,6 +29,7 @@ use crate::driver::{DeviceProfile, MatrixUnits};
 use crate::kernels::{Chains, Kernel};
 use crate::memory::{RowGains, WeightPart, Weights};
 use kernel::mul_mat::MAX_VEC_COLUMNS;
+use split_k::SplitK;
 use tiles::Problem;
 
 /// ggml's `ggml_prec`: how far `src1` may be rounded. Higher numbers are coarser.
@@ -125,6 +127,7 @@ impl MulMat {
             (true, true, Some(up)) => self.bind_vec_q_glu(up, binder),
             (true, false, _) => self.bind_q(weights, binder),
             (false, true, _) => self.bind_vec_f(weights, binder),
+            (false, false, _) if self.is_small() => self.bind_vec_f(weights, binder),
             (false, false, _) => self.bind_f(weights, binder),
         }
     }

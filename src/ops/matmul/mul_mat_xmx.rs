@@ -30,17 +30,18 @@ impl MulMat {
 
         let row_work = self.row_work(Arithmetic::MatrixUnits, tile_columns, sorted);
         for (part, work) in launches(weights, row_work, binder.device) {
-            let Output { chains, dst } = output.starting_at(part.first_row);
             let problem = self.problem(part, sorted, binder.device);
             let src0_2d_loads = units.attention.has_2d_loads && part.suits_2d_loads();
             let tiles = tiles::mul_mat_xmx(&problem, units, tile_columns, src0_2d_loads);
             let k_splits = tiles::k_splits(&problem, units, tiles[0]);
-            let mut arguments = kernel::MulMatXmx {
+            let SplitK { output: Output { chains, dst }, shape, reduction } =
+                SplitK::bind(k_splits, output.starting_at(part.first_row), self.shape_argument(part.rows), binder)?;
+            let arguments = kernel::MulMatXmx {
                 src0: part.argument(),
                 src1: src1.values,
                 dst,
                 chains,
-                shape: self.shape_argument(part.rows),
+                shape,
                 batch: self.batch_argument(binder)?,
                 sorted: ExpertSort::argument(sorted),
                 src1_scales: src1.scales,
@@ -51,7 +52,6 @@ impl MulMat {
                 src0_abs_max,
                 k_splits,
             };
-            let reduction = if k_splits > 1 { Some(redirect_to_partial_sums(&mut arguments, binder)?) } else { None };
 
             let mut choices = Vec::new();
             for tile in tiles {
@@ -83,20 +83,6 @@ impl MulMat {
         binder.push(call)?;
         Ok(gains)
     }
-}
-
-/// Has a split-K matmul write to scratch. Returns the launch that then adds up the splits, and runs the epilogue.
-fn redirect_to_partial_sums(matmul: &mut kernel::MulMatXmx, binder: &mut Binder) -> Result<Call> {
-    let kernel::MulMatXmx { dst, chains, shape, k_splits, .. } = *matmul;
-    let dst_shape = Extent([shape.n_rows, shape.n_columns, 1, 1]);
-    let partial_sums = binder.scratch(Scratch::Partials, 4 * k_splits * dst_shape.count())?;
-    matmul.dst = partial_sums;
-    matmul.shape.dst_stride = shape.n_rows;
-    matmul.chains = Chains::default();
-
-    let arguments =
-        kernel::SplitKReduce { partial_sums, k_splits, dst, dst_stride: shape.dst_stride, dst_shape, chains };
-    Ok(arguments.launch(kernel::SplitKReduceConsts {}, Grid::of_items(dst_shape.count())))
 }
 
 /// A matmul whose `src0` is no tensor of the graph, but F16 rows that an op has just written to scratch, multiplied by

@@ -14,7 +14,7 @@ use crate::kernels::kernel::mul_mat::MAX_VEC_COLUMNS;
 use crate::kernels::kernel::mul_mat_vec_q_glu::GLU_ROWS;
 use crate::kernels::kernel::src1_f16::STAGE_VALUES;
 use crate::kernels::kernel::sub_block::SUB_BLOCK_VALUES;
-use crate::kernels::kernel::{mul_mat_q, mul_mat_xmx};
+use crate::kernels::kernel::{mul_mat_f, mul_mat_q, mul_mat_xmx};
 use std::fmt;
 
 /// What one launch multiplies.
@@ -37,6 +37,10 @@ impl Problem {
     pub fn groups(&self, rows: u64, columns: u64) -> [u64; 3] {
         let column_tiles = self.sorted.map_or(self.columns.div_ceil(columns), |sorted| sorted.tiles);
         [self.rows.div_ceil(rows), column_tiles, self.matrices]
+    }
+
+    fn max_k_splits(&self, min_values: u64) -> u64 {
+        if self.matrices > 1 || self.sorted.is_some() { 1 } else { (self.k / min_values).max(1) }
     }
 
     /// The work-items that the device runs at once.
@@ -221,7 +225,7 @@ fn with_other_vec_tiles(problem: &Problem, default: VecTile, row_counts: &[u64])
     default_first(if lacks_registers { VecTile { loads: 1, ..default } } else { default }, tiles)
 }
 
-// Decode with other weights: `mul_mat_vec_f`.
+// Decode with other weights, and small matmuls: `mul_mat_vec_f`.
 
 pub struct VecFloatTile {
     pub rows: u64,
@@ -234,12 +238,29 @@ const LONG_ROW_VALUES: u64 = 1024;
 /// A row has a sub-group. But a few long rows, such as a router's, would leave the device idle, and get a group each.
 pub fn mul_mat_vec_f(problem: &Problem) -> VecFloatTile {
     let sub_group = problem.device.sub_group;
-    let are_few = problem.rows * problem.matrices * sub_group < problem.device_items() / 4;
-    if are_few && problem.k >= LONG_ROW_VALUES {
+    let all_rows: u64 = problem.groups(1, MAX_VEC_COLUMNS).iter().product();
+    if all_rows * sub_group <= problem.device_items() / 4 && problem.k >= LONG_ROW_VALUES {
         VecFloatTile { rows: 1, group_size: 256 }
     } else {
         VecFloatTile { rows: 128 / sub_group, group_size: 128 }
     }
+}
+
+// Prefill in floats: `mul_mat_f`.
+
+/// A split of K has at least this many values.
+const MIN_FLOAT_SPLIT_VALUES: u64 = 128;
+
+/// The more sums an item has, the less it reads from SLM for each.
+pub fn mul_mat_f_group_size(problem: &Problem) -> u64 {
+    mul_mat_f::TILE_SIDE.pow(2) / problem.device.item_limits.mul_mat_f_sums
+}
+
+/// Into how many parts K is split, so that a matmul with few tiles, such as a router's, still fills the device.
+pub fn mul_mat_f_k_splits(problem: &Problem) -> u64 {
+    let groups: u64 = problem.groups(mul_mat_f::TILE_SIDE, mul_mat_f::TILE_SIDE).iter().product();
+    let filling = problem.device.cores * problem.device.mul_mat_f_groups_per_core / groups;
+    filling.clamp(1, problem.max_k_splits(MIN_FLOAT_SPLIT_VALUES))
 }
 
 // Prefill without matrix units: `mul_mat_q`.
@@ -340,7 +361,7 @@ fn default_xmx_tile(problem: &Problem, units: MatrixUnits, columns: u64, src0_2d
         let padded_rows = problem.rows.next_multiple_of(tile.sub_groups(units) * sub_group_rows);
         tile.group_size <= units.max_default_group_size.min(4 * columns)
             && padded_rows <= problem.rows * 9 / 8
-            && tile.grid(problem, units, max_k_splits(problem)).group_count() >= problem.device.cores
+            && tile.grid(problem, units, problem.max_k_splits(MIN_SPLIT_VALUES)).group_count() >= problem.device.cores
     };
     [512, 256].map(|group_size| XmxTile { group_size, ..smallest }).into_iter().find(suits).unwrap_or(smallest)
 }
@@ -373,13 +394,9 @@ pub fn mul_mat_xmx(problem: &Problem, units: MatrixUnits, default_columns: u64, 
     default_first(default, tiles)
 }
 
-fn max_k_splits(problem: &Problem) -> u64 {
-    if problem.matrices > 1 || problem.sorted.is_some() { 1 } else { (problem.k / MIN_SPLIT_VALUES).max(1) }
-}
-
 /// Into how many parts K is split, so that a matmul with few tiles still fills the device. All tiles share the number.
 pub fn k_splits(problem: &Problem, units: MatrixUnits, default: XmxTile) -> u64 {
     let sub_groups = default.grid(problem, units, 1).group_count() * default.sub_groups(units);
     let filling = problem.device.cores * units.sub_groups_per_core / sub_groups;
-    filling.clamp(1, max_k_splits(problem))
+    filling.clamp(1, problem.max_k_splits(MIN_SPLIT_VALUES))
 }
