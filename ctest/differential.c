@@ -327,7 +327,7 @@ static void check_each_piece(void) {
         check_piece(kinds[i], 1, 1);
         check_piece(kinds[i], 12, 1);
         if (PIECES[kinds[i]].has_sequences) check_piece(kinds[i], 12, 3);
-        if (PIECES[kinds[i]].needs_long_prompt) check_piece(kinds[i], MOST_TOKENS, 2);
+        if (PIECES[kinds[i]].needs_long_prompt) check_piece(kinds[i], MOST_TOKENS, 1 + PIECES[kinds[i]].has_sequences);
     }
 }
 

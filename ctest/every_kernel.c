@@ -75,6 +75,7 @@ static void add_kernels_of(enum ggml_type type) {
         add(precisely(ggml_mul_mat(c, weights, floats(1024, batches[i], 1))), LOOSE);
         if (takes_cache(type, true)) add(attended(type, batches[i], 1024), LOOSE);
     }
+    add(ggml_mul_mat(c, weights, floats(1024, 11, 1)), LOOSE);
     if (takes_cache(type, true)) add(attended(type, 1, 256), LOOSE);
     add(moe_down(type), LOOSE);
     add(ggml_get_rows(c, weights, ids(4, 1)), TIGHT);
@@ -233,11 +234,11 @@ static int wrong_nodes(bool is_checked) {
 }
 
 // Layers bring the kernels that only fusions use.
-static bool is_layer_right(enum ggml_type type, bool is_checked) {
+static bool is_layer_right(enum ggml_type type, int tokens, bool is_checked) {
     Layer layers[SIDES];
     for (side = 0; side < SIDES; side++) {
         random_state = type;
-        layers[side] = new_layer(backends[side], (Form){type, type, 1, 256, .head_norms = true, .experts = true});
+        layers[side] = new_layer(backends[side], (Form){type, type, tokens, 256, .head_norms = true, .experts = true});
         allocate_layer(&layers[side]);
         set_tokens(&layers[side]);
         CHECK(ggml_backend_graph_compute(backends[side], layers[side].graph) == GGML_STATUS_SUCCESS);
@@ -257,7 +258,8 @@ int main(int argc, char **argv) {
     CHECK((backends[CPU] = ggml_backend_init_by_name("CPU", NULL)));
     int wrong = wrong_nodes(is_checked);
     for (enum ggml_type type = 0; type < GGML_TYPE_COUNT; type++)
-        wrong += has_kernels(type) && !is_layer_right(type, is_checked);
+        wrong += has_kernels(type) && !is_layer_right(type, 1, is_checked);
+    wrong += !is_layer_right(GGML_TYPE_Q4_K, 5, is_checked);
     for (side = 0; side < SIDES; side++) ggml_backend_free(backends[side]);
     if (is_checked) printf("%d nodes checked, and %d nodes or layers wrong\n", check_count, wrong);
     return wrong != 0;

@@ -25,6 +25,11 @@ static void float_matmul(Graph *g) { matmul_in(g, float_type(g)); }
 
 static void f32_matmul(Graph *g) { matmul_in(g, GGML_TYPE_F32); }
 
+// These rows are too short to be split, and end within a stage.
+static void short_f32_matmul(Graph *g) {
+    offer(g, epilogue(g, product(g, GGML_TYPE_F32, slice(g, take(g, NARROW), 0, 200), NARROW)));
+}
+
 // The matrix units split such long rows among groups.
 static void long_matmul(Graph *g) { offer(g, epilogue(g, product(g, GGML_TYPE_Q8_0, take(g, WIDE), NARROW))); }
 

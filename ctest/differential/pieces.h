@@ -6,6 +6,8 @@
 #include "recurrent.h"
 
 #define PIECE(function) {.name = #function, .build = function}
+// Its kernels for prompts begin only above 12 tokens.
+#define PROMPT_PIECE(function) {.name = #function, .build = function, .needs_long_prompt = true}
 #define RECURRENT_PIECE(function) {.name = #function, .build = function, .has_sequences = true}
 
 static const struct {
@@ -37,13 +39,13 @@ static const struct {
     PIECE(f16_convolution),
     PIECE(transposed_convolution),
 
-    PIECE(quantized_matmul),
+    PROMPT_PIECE(quantized_matmul),
     PIECE(float_matmul),
-    PIECE(f32_matmul),
-    PIECE(long_matmul),
+    PROMPT_PIECE(f32_matmul),
+    PROMPT_PIECE(long_matmul),
     PIECE(awkward_matmul),
-    PIECE(matmul_of_chain),
-    PIECE(matmul_of_short_rows),
+    PROMPT_PIECE(matmul_of_chain),
+    PROMPT_PIECE(matmul_of_short_rows),
     PIECE(matmul_by_head),
     PIECE(merged_matmuls),
     PIECE(merged_float_matmuls),
@@ -98,4 +100,5 @@ static const struct {
     RECURRENT_PIECE(rwkv7),
     RECURRENT_PIECE(gated_linear_attention),
     {.name = "delta_net_of_wide_heads", .build = delta_net_of_wide_heads, .has_sequences = true, .needs_long_prompt = true},
+    PROMPT_PIECE(short_f32_matmul),
 };

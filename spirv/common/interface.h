@@ -48,7 +48,7 @@ typedef uint Bool;
 #define FORMATS(...)
 // The kernel is built for matrix units of 8 lanes and of 16.
 #define BUILT_PER_MATRIX_WIDTH
-// The kernel gets the large register file, and the matrix units are checked before its first launch.
+// If the kernel does not build, the matrix units are turned off.
 #define USES_MATRIX_UNITS
 
 #define NULLABLE

@@ -1,7 +1,8 @@
 // What the decode kernels for quantized weights share. They multiply with integer dot products, by src1 in Q8_1.
 //
 // A group of up to 512 items has ROWS rows of weights, and an item one slice of one row's blocks.
-// - Reordered weights: neighbouring lanes have neighbouring rows, so their loads are contiguous, and they all want the
+// - Reordered weights, and all with XMX: neighbouring lanes have neighbouring rows, so their loads are contiguous, and
+// they all want the
 //   same block of src1. The slices' sums meet in SLM.
 // - Plain weights: neighbouring lanes have neighbouring blocks of one row, and shuffles add their sums.
 // Then each of the first items finishes one row of one column.
@@ -15,8 +16,19 @@ CONSTANT(uint, COLUMNS);
 TUNED_CONSTANT(uint, ROWS);
 // The sub-blocks that an item loads before it uses any.
 TUNED_CONSTANT(uint, LOADS);
+#ifdef IN_INTEGER_XMX
+USES_MATRIX_UNITS;
+#define FLOAT_DOT false
+#else
 // Whether to multiply in floats rather than with `dp4a`.
 TUNED_CONSTANT(Bool, FLOAT_DOT);
+#endif
+
+// With XMX, COLUMNS is 8 or this, and a launch may have fewer.
+EXPORT(MAX_XMX_COLUMNS, 16);
+#define MAX_COLUMNS (USES_XMX ? MAX_XMX_COLUMNS : MAX_VEC_COLUMNS)
+#define PRESENT_COLUMNS(n_columns) (USES_XMX ? n_columns : COLUMNS)
+#define LANES_ARE_ROWS (REORDERED || USES_XMX)
 
 #define SLICES (GROUP_SIZE / ROWS)
 #define LANES (SUB_GROUP_OVERRIDE ? SUB_GROUP_OVERRIDE : SUB_GROUP)
@@ -27,7 +39,7 @@ TUNED_CONSTANT(Bool, FLOAT_DOT);
 #define PASS_COLUMNS CONST_MIN(CONST_MIN(COLUMNS, SLICES), 4 * SLM_VECTORS / GROUP_SIZE)
 #define PASSES ((COLUMNS + PASS_COLUMNS - 1) / PASS_COLUMNS)
 // The sums that SLM gets for each row and column.
-#define SHARED_SLICES (REORDERED ? SLICES : 1)
+#define SHARED_SLICES (LANES_ARE_ROWS ? SLICES : 1)
 
 #ifdef USES_FORMAT
 // Beside a format with long blocks, one with blocks of 32 has the registers for only this many loads. 0 for no limit.
@@ -39,30 +51,38 @@ INLINE uint loads_of(Type type) {
 #endif
 
 // This item's row among the group's.
-INLINE uint own_row(void) { return REORDERED ? LOCAL_ID % ROWS : LOCAL_ID / SLICES; }
+INLINE uint own_row(void) { return LANES_ARE_ROWS ? LOCAL_ID % ROWS : LOCAL_ID / SLICES; }
 
 // This item's row of the matrix, or the last if it has none. In this form it shares no sum with the epilogue. Keeping
 // one for that would make Q6_K spill on Tiger Lake.
 INLINE uint clamped_row(uint first_row, uint n_rows) { return first_row + min(own_row(), n_rows - 1 - first_row); }
 
 INLINE uint own_slice(void) {
-    if (!REORDERED) return LOCAL_ID % SLICES;
+    if (!LANES_ARE_ROWS) return LOCAL_ID % SLICES;
     // Where a whole sub-group has one slice, the compiler must see that, or each lane would load src1 for itself.
     return ROWS < LANES ? LOCAL_ID / ROWS : sub_group_id() * LANES / ROWS;
 }
 
+typedef struct {
+    ConstBytes blocks;
+    uint n_columns;
+} Src1;
+
 // Sets `sums` to the dot products of slice number `slice` of `n_slices` with each column of src1.
-INLINE void dot_slice(float *sums, Block row, uint slice, uint n_slices, uint k, ConstBytes src1, Type type,
-                      uint loads) {
-    const Slicing slicing = {
-        .type = type, .n_columns = COLUMNS, .n_slices = n_slices, .unroll = loads, .float_dot = FLOAT_DOT};
+INLINE void dot_slice(float *sums, Block row, uint slice, uint n_slices, uint k, Src1 src1, Type type, uint loads) {
+    const Slicing slicing = {.type = type,
+                             .n_columns = COLUMNS,
+                             .n_slices = n_slices,
+                             .unroll = loads,
+                             .float_dot = FLOAT_DOT,
+                             .n_present_columns = src1.n_columns};
     FOR_EACH(column, COLUMNS) sums[column] = 0;
     row.is_streamed = true;
-    add_slice(slicing, sums, row, slice, k, (global const BlockQ8_1 *)src1);
+    add_slice(slicing, sums, row, slice, k, (global const BlockQ8_1 *)src1.blocks);
 }
 
 // The same for a whole group with one format, whose grid borrows the SLM in which the sums will meet.
-INLINE void dot_slices(float *sums, local float4 *slm, Block row, uint slice, uint n_slices, uint k, ConstBytes src1,
+INLINE void dot_slices(float *sums, local float4 *slm, Block row, uint slice, uint n_slices, uint k, Src1 src1,
                        Type type, uint loads) {
     _Static_assert(MAX_GRID_WORDS <= 4 * SLM_VECTORS, "");
     stage_grid((local uint4 *)slm, grid_of(type));
@@ -76,7 +96,7 @@ INLINE void share_sums(local float4 *slm, const float *sums, uint pass) {
     FOR_EACH(c, CONST_MIN(PASS_COLUMNS, COLUMNS - pass * PASS_COLUMNS)) {
         float sum = sums[pass * PASS_COLUMNS + c];
         local float *column_sums = (local float *)slm + c * GROUP_SIZE;
-        if (REORDERED) {
+        if (LANES_ARE_ROWS) {
             column_sums[LOCAL_ID] = sum;
         } else {
             UNROLL for (uint mask = 1; mask < SLICES; mask *= 2) sum += shuffle_xor(sum, mask);
@@ -89,7 +109,7 @@ INLINE void share_sums(local float4 *slm, const float *sums, uint pass) {
 // The group's part of a matrix of dst.
 typedef struct {
     global float *dst;
-    uint dst_stride, n_rows;
+    uint dst_stride, n_rows, n_columns;
     uint chain;   // the epilogue's number
     uint4 corner; // the coordinates of the group's first row and column
 } Output;
@@ -98,7 +118,8 @@ typedef struct {
 INLINE void reduce_and_store(local float4 *slm, const float *sums, Output output, const Chains *chains) {
     FOR_EACH(pass, PASSES) {
         const uint4 at = output.corner + (uint4)(LOCAL_ID % ROWS, pass * PASS_COLUMNS + LOCAL_ID / ROWS, 0, 0);
-        const bool finishes = LOCAL_ID < PASS_COLUMNS * ROWS && at.x < output.n_rows && at.y < COLUMNS;
+        const bool finishes =
+            LOCAL_ID < PASS_COLUMNS * ROWS && at.x < output.n_rows && at.y < PRESENT_COLUMNS(output.n_columns);
         Loaded loaded;
         if (finishes) load_operands(&loaded, chains, output.chain, at, false);
         share_sums(slm, sums, pass);

@@ -23,7 +23,7 @@ KERNEL mul_mat_vec_q_moe_down(WEIGHTS(src0), SRC(src1),
 
     float sums[MAX_VEC_COLUMNS];
     dot_slices(sums, slm, row, own_slice() / USED_EXPERTS, EXPERT_SLICES, operands.has_expert ? k : 0,
-               src1 + operands.src1, OWN_FORMAT, LOADS);
+               (Src1){src1 + operands.src1, 1}, OWN_FORMAT, LOADS);
 
     // The first slice of each expert finishes that expert's term, and the very first slice the sum of the terms.
     const bool finishes_term = own_slice() < USED_EXPERTS, finishes_sum = own_slice() == 0 && row_index < n_rows;

@@ -3,6 +3,14 @@
 #define ROW_SLICE_H
 #include "matmul/vec_dot.h"
 
+// Only Intel's chips get the kernels that define IN_INTEGER_XMX.
+#if defined(IN_INTEGER_XMX) && !defined(NVIDIA)
+#define USES_XMX 1
+#include "matmul/xmx_dot.h"
+#else
+#define USES_XMX 0
+#endif
+
 #ifdef USES_FORMAT
 #include "quant/any_format.h"
 #else
@@ -18,13 +26,16 @@ INLINE SubBlock unpack_in_row(Type type, Block row, uint block, uint sub_block) 
 }
 #endif
 
-// All of these must be known when the kernel is compiled.
+EXPORT(MAX_LOADS, 8);
+
+// All but the last of these must be known when the kernel is compiled.
 typedef struct {
     Type type;
     uint n_columns;
     uint n_slices; // of the row
     uint unroll;   // sub-blocks in one iteration
     bool float_dot;
+    uint n_present_columns; // with XMX, which takes whole eights of them
 } Slicing;
 
 // `column_stride` counts blocks of `src1`.
@@ -32,11 +43,25 @@ INLINE void add_block(Slicing slicing, float *sums, Block row, uint block, globa
                       uint column_stride) {
     const Format format = format_of(slicing.type);
     const uint sub_blocks = format.block_values / SUB_BLOCK_VALUES, batch = CONST_MIN(sub_blocks, slicing.unroll);
-    NO_UNROLL for (uint turn = 0; turn < sub_blocks / batch; turn++) FOR_EACH(step, batch) {
-        const SubBlock weights = unpack_in_row(slicing.type, row, block, turn * batch + step);
-        FOR_EACH(column, slicing.n_columns) {
-            global const BlockQ8_1 *own = src1 + (column * column_stride + block * sub_blocks + turn * batch);
-            sums[column] = add_vec_dot(format, weights, own[step], sums[column], slicing.float_dot);
+    NO_UNROLL for (uint turn = 0; turn < sub_blocks / batch; turn++) {
+#if USES_XMX
+        // Neighbouring sub-blocks share most of their loads, which the compiler sees only if no 2D load lies between.
+        BlocksQ8_1 blocks[MAX_LOADS];
+        FOR_EACH(step, batch) {
+            const uint sub_block = block * sub_blocks + turn * batch + step;
+            blocks[step] = load_blocks(src1, column_stride, slicing.n_present_columns, sub_block, slicing.n_columns);
+        }
+#endif
+        FOR_EACH(step, batch) {
+            const SubBlock weights = unpack_in_row(slicing.type, row, block, turn * batch + step);
+#if USES_XMX
+            add_xmx_dots(format, weights, blocks[step], sums, slicing.n_columns);
+#else
+            FOR_EACH(column, slicing.n_columns) {
+                global const BlockQ8_1 *own = src1 + (column * column_stride + block * sub_blocks + turn * batch);
+                sums[column] = add_vec_dot(format, weights, own[step], sums[column], slicing.float_dot);
+            }
+#endif
         }
     }
 }

@@ -17,20 +17,28 @@ INLINE float float_dot16(uint4 a, uint4 b) {
     return sum;
 }
 
-// With `float_dot`, the quants are multiplied as floats rather than by dp4a. The result is the same.
-INLINE float add_vec_dot(Format format, SubBlock weights, BlockQ8_1 src1, float sum, bool float_dot) {
-    const Q8_1Factors factors = q8_1_factors(src1);
+// `dots` are the products of the quants: of each half, or if the halves have one scale, of the whole in `x`.
+INLINE float add_scaled_dot(Format format, SubBlock weights, Q8_1Factors factors, float2 dots, float sum) {
     if (format.scale_per_half) {
-        const float low = float_dot ? float_dot16(weights.low, src1.low) : dot16(weights.low, src1.low, 0);
-        const float high = float_dot ? float_dot16(weights.high, src1.high) : dot16(weights.high, src1.high, 0);
-        sum = fma(fma(weights.scale.x, low, weights.scale.y * high), factors.scale, sum);
+        sum = fma(fma(weights.scale.x, dots.x, weights.scale.y * dots.y), factors.scale, sum);
         if (!format.has_offset) return sum;
         return fma(weights.offset.x, factors.low_sum, fma(weights.offset.y, factors.high_sum, sum));
     }
-    const float whole = float_dot ? float_dot16(weights.low, src1.low) + float_dot16(weights.high, src1.high)
-                                  : dot16(weights.high, src1.high, dot16(weights.low, src1.low, 0));
-    sum = fma(weights.scale.x * factors.scale, whole, sum);
+    sum = fma(weights.scale.x * factors.scale, dots.x, sum);
     return format.has_offset ? fma(weights.offset.x, factors.sum, sum) : sum;
+}
+
+// With `float_dot`, the quants are multiplied as floats rather than by dp4a. The result is the same.
+INLINE float add_vec_dot(Format format, SubBlock weights, BlockQ8_1 src1, float sum, bool float_dot) {
+    float2 dots = 0;
+    if (format.scale_per_half) {
+        dots.x = float_dot ? float_dot16(weights.low, src1.low) : dot16(weights.low, src1.low, 0);
+        dots.y = float_dot ? float_dot16(weights.high, src1.high) : dot16(weights.high, src1.high, 0);
+    } else {
+        dots.x = float_dot ? float_dot16(weights.low, src1.low) + float_dot16(weights.high, src1.high)
+                           : dot16(weights.high, src1.high, dot16(weights.low, src1.low, 0));
+    }
+    return add_scaled_dot(format, weights, q8_1_factors(src1), dots, sum);
 }
 
 #endif

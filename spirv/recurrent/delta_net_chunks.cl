@@ -124,16 +124,16 @@ KERNEL delta_net_chunks(SRC(q), SRC(k), SRC(v), QK_BROADCAST,
     const uint4 group = unravel(get_group_id(0), groups);
     const uint head = group.y, sequence = group.w, n_heads = sizes_of(groups).y;
     const uint own_row = (group.x * GROUP_SIZE + LOCAL_ID) / TEAM_LANES * TEAM_ROWS + OWN_ROW;
-    const Inputs inputs = {
-        .q = q + row_offset((uint4)(0, head % n_q_heads, 0, sequence / sequences_per_q), q_strides),
-        .k = k + row_offset((uint4)(0, head % n_k_heads, 0, sequence / sequences_per_k), k_strides),
-        .v = v + row_offset((uint4)(0, head, 0, sequence), v_strides),
-        .q_stride = q_strides.z,
-        .k_stride = k_strides.z,
-        .v_stride = v_strides.z,
-        .coefficients = (global const Coefficients *)coefficients + (sequence * n_heads + head) * n_chunks,
-        .own_row = own_row,
-        .n_packed_tokens = n_packed_tokens};
+    const Inputs inputs = {.q = q + row_offset((uint4)(0, head % n_q_heads, 0, sequence / sequences_per_q), q_strides),
+                           .k = k + row_offset((uint4)(0, head % n_k_heads, 0, sequence / sequences_per_k), k_strides),
+                           .v = v + row_offset((uint4)(0, head, 0, sequence), v_strides),
+                           .q_stride = q_strides.z,
+                           .k_stride = k_strides.z,
+                           .v_stride = v_strides.z,
+                           .coefficients =
+                               (global const Coefficients *)coefficients + (sequence * n_heads + head) * n_chunks,
+                           .own_row = own_row,
+                           .n_packed_tokens = n_packed_tokens};
     dst += ((ulong)sequence * n_tokens * n_heads + head) * KEY_SIZE;
     snapshots += snapshots_offset + row_offset((uint4)(0, 0, head, sequence), snapshots_strides);
 

@@ -115,6 +115,8 @@ pub struct MatrixUnits {
     pub max_default_group_size: u64,
     /// Whether a matmul has the registers to load its next operands while it multiplies.
     pub prefetches: bool,
+    /// Whether narrow batches use the integer mode, for which `mul_mat_vec_xmx` needs 16 lanes and 2D loads.
+    pub takes_q8_1: bool,
     pub attention: AttentionTiles,
 }
 
@@ -216,6 +218,7 @@ impl MatrixUnits {
         wide_tile_rows: 16,
         max_default_group_size: 512,
         prefetches: false,
+        takes_q8_1: false,
         attention: AttentionTiles::XMX_8,
     };
 
@@ -227,6 +230,7 @@ impl MatrixUnits {
         sub_groups_per_core: 32,
         max_columns: 128,
         prefetches: true,
+        takes_q8_1: true,
         attention: AttentionTiles::XMX_16,
         ..Self::XMX_8
     };
@@ -240,6 +244,7 @@ impl MatrixUnits {
         max_columns: 64,
         wide_tile_rows: 32,
         max_default_group_size: 128,
+        takes_q8_1: false,
         attention: AttentionTiles::MMA,
         ..Self::XMX_16
     };

@@ -68,6 +68,19 @@ impl Tensor {
         self.used_strides(1).chain([self.location]).all(|offset| offset.is_multiple_of(bytes))
     }
 
+    /// Whether a matrix is of 16-bit floats, with sizes that `SPV_INTEL_2d_block_io` allows. The surface that a kernel
+    /// makes of it must also start at a multiple of 64 bytes.
+    pub fn has_rows_for_2d_loads(&self) -> bool {
+        const LARGEST_SIDE: u64 = 1 << 24;
+        let pitch = self.strides[1];
+        [Type::F16, Type::BF16].contains(&self.kind)
+            && self.has_contiguous_rows()
+            && self.shape[0].is_multiple_of(2)
+            && (64..=pitch).contains(&self.row_bytes())
+            && pitch.is_multiple_of(16)
+            && pitch.max(self.shape[1]) <= LARGEST_SIDE
+    }
+
     /// From the first byte to past the last, gaps included.
     pub fn range(&self) -> Range<Location> {
         if self.is_empty() {

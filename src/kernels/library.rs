@@ -130,9 +130,10 @@ impl Builder {
                 self.device.attention_without_matrix_units.map(|tiles| (tiles.lanes, tiles.large_registers))
             }
             Kernel::DeltaNetChunks => self.device.delta_net_chunks.map(|form| (16, form.large_registers)),
-            kernel => {
-                self.device.matrix_units.map(|units| (units.lanes, units.large_registers && kernel.uses_matrix_units()))
-            }
+            kernel => self
+                .device
+                .matrix_units
+                .map(|units| (units.lanes, units.large_registers && kernel.multiplies_half_floats())),
         }
         .unwrap_or((16, false));
         let module = variant.kernel.module(variant.format, lanes);

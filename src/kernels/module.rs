@@ -82,6 +82,12 @@ impl Kernel {
         self.description().uses_matrix_units
     }
 
+    /// Whether it uses the matrix units, and not in their integer mode.
+    pub fn multiplies_half_floats(self) -> bool {
+        self.uses_matrix_units()
+            && !matches!(self, Self::MulMatVecXmx | Self::MulMatVecXmxGlu | Self::MulMatVecXmxMerged)
+    }
+
     /// Whether the kernel was built for this float or quantized type.
     pub fn takes(self, kind: Type) -> bool {
         (kind.is_float() || kind.is_quantized()) && self.module(kind, 16).is_some()

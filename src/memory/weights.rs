@@ -64,21 +64,11 @@ impl WeightPart {
         Self { first_row: other.first_row, rows: other.rows, ..self }
     }
 
-    /// Whether each matrix is of 16-bit floats, and a surface that `SPV_INTEL_2d_block_io` allows.
     pub fn suits_2d_loads(self) -> bool {
-        const LARGEST_SIDE: u64 = 1 << 24;
         let Weights { tensor, span, .. } = self.weights;
-        let (start, pitch) = (span.range().start + self.first_row * tensor.strides[1], tensor.strides[1]);
+        let start = span.range().start + self.first_row * tensor.strides[1];
         let are_aligned = (2..4).all(|axis| tensor.shape[axis] == 1 || tensor.strides[axis].is_multiple_of(64));
-        let has_rows = tensor.has_contiguous_rows()
-            && tensor.shape[0].is_multiple_of(2)
-            && (64..=pitch).contains(&tensor.row_bytes());
-        [Type::F16, Type::BF16].contains(&tensor.kind)
-            && has_rows
-            && are_aligned
-            && start.is_multiple_of(64)
-            && pitch.is_multiple_of(16)
-            && pitch.max(self.rows) <= LARGEST_SIDE
+        tensor.has_rows_for_2d_loads() && are_aligned && start.is_multiple_of(64)
     }
 
     /// For a kernel that is specialized for this part's layout.

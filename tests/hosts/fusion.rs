@@ -37,6 +37,11 @@ fn a_token_takes_few_launches_in_llama() {
 }
 
 #[test]
+fn a_batch_of_16_fuses_as_decode_does() {
+    assert_launches_a_layer("llama-8b", "q4_k_m", 2, &["-p", "16", "-n", "0", "-r", "3"], 9);
+}
+
+#[test]
 fn the_blocks_of_a_diffusion_model_match_the_cpu_in_half_the_launches() {
     let program = c_program("diffusion", NEWEST, &[]);
     let launches = |outcome: Outcome| {

@@ -106,15 +106,20 @@ fn a_thread_that_waits_two_seconds_mostly_sleeps() {
 fn no_decode_kernel_spills_on_intels_compiler() {
     let chips: &[&str] =
         if is_long() { &["bmg", "lnl", "ptl", "dg2", "mtl", "tgllp"] } else { &["bmg", "dg2", "tgllp"] };
-    let batches: &[u32] = if is_long() { &[1, 2, 4, 8] } else { &[1] };
+    let batches: &[u32] = if is_long() { &[1, 2, 4, 8, 16] } else { &[1] };
     // An empty list stands for all types.
     let types: &[&str] = if is_long() { &[] } else { &["q4_0", "q4_k", "q6_k", "f16"] };
     for chip in chips {
         for columns in batches {
+            let name = match (["bmg", "lnl", "ptl"].contains(chip), columns) {
+                (true, 3..) => "mul_mat_vec_xmx",
+                (_, ..=8) => "mul_mat_vec_q",
+                _ => continue,
+            };
             let kernels = machine_code(chip, *columns, types);
-            assert!(kernels.iter().any(|code| code.variant.is("mul_mat_vec_q") && code.variant.has_format("q4_k")));
-            for (kernel, constant) in [("mul_mat_vec_q_merged", "TYPE_0"), ("mul_mat_vec_q_glu", "GATE_TYPE")] {
-                assert!(kernels.iter().any(|code| code.variant.is(kernel) && code.variant.has(constant, "q4_k")));
+            assert!(kernels.iter().any(|code| code.variant.is(name) && code.variant.has_format("q4_k")));
+            for (kernel, constant) in [(format!("{name}_merged"), "TYPE_0"), (format!("{name}_glu"), "GATE_TYPE")] {
+                assert!(kernels.iter().any(|code| code.variant.is(&kernel) && code.variant.has(constant, "q4_k")));
             }
         }
     }

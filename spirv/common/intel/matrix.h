@@ -10,7 +10,6 @@ typedef float8 Sums;
 #include "common/intel/xmx.h"
 #endif
 
-
 // The low half of each word in one word, and the same for the high halves.
 INLINE uint low_halves(uint a, uint b) { return as_uint((ushort2)(as_ushort2(a).x, as_ushort2(b).x)); }
 INLINE uint high_halves(uint a, uint b) { return as_uint((ushort2)(as_ushort2(a).y, as_ushort2(b).y)); }

@@ -91,7 +91,8 @@ impl Sample {
         let calls = binding.calls_of(step);
         let kernels = || calls.iter().map(|call| call.variant.kernel);
         let arithmetic = Arithmetic {
-            uses_matrix_units: kernels().any(|kernel| kernel.uses_matrix_units() || kernel == Kernel::FlashAttnTile),
+            uses_matrix_units: kernels()
+                .any(|kernel| kernel.multiplies_half_floats() || kernel == Kernel::FlashAttnTile),
             heeds_hadamard_hint: kernels().any(|kernel| kernel == Kernel::Hadamard),
         };
 

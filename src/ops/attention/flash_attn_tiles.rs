@@ -16,7 +16,6 @@ const MIN_PREFILL_TOKENS: u64 = 9;
 const STAGES: [u64; 3] = [RUN_KEYS, 32, 16];
 /// Of a 2D load. The kernel's 32-bit offsets within a stage need a bound too.
 const MAX_ROW_STRIDE: u64 = 1 << 24;
-const MAX_2D_ROWS: u64 = 1 << 24;
 /// The scratch for the splits' results. A device with more cores than this has MiB gets one for each, or the last wave
 /// of a prompt would leave most of them idle.
 const SPLIT_RESULT_MIB: u64 = 32;
@@ -45,8 +44,7 @@ fn can_be_staged(cache: &Tensor) -> bool {
 }
 
 fn suits_2d_loads(cache: &Tensor) -> bool {
-    let has_lines = cache.rows_align_to(64) && (64..=cache.strides[1]).contains(&cache.row_bytes());
-    cache.kind == Type::F16 && has_lines && cache.strides[1].is_multiple_of(16) && cache.shape[1] <= MAX_2D_ROWS
+    cache.kind == Type::F16 && cache.has_rows_for_2d_loads() && cache.rows_align_to(64)
 }
 
 impl FlashAttn {

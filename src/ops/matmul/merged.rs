@@ -1,7 +1,6 @@
 //! Several MUL_MATs of one `src1` in decode, such as Q, K and V, in one launch. Their formats may differ.
 
-use super::mul_mat_vec_q::{whole_weights, with_mixed_formats};
-use super::tiles::VecTile;
+use super::mul_mat_vec_q::{vec_q_call, whole_weights, with_mixed_formats};
 use super::*;
 use crate::driver::Work;
 use crate::kernels::Chains;
@@ -27,9 +26,13 @@ struct Members {
 
 impl MulMat {
     /// Whether it may be a member at all.
-    pub(in crate::ops) fn is_mergeable(&self) -> bool {
-        let has_kernel = self.suits_mul_mat_vec_q() || (self.src0.kind.is_float() && self.src0.has_contiguous_rows());
-        has_kernel && self.has_few_columns() && self.ids.is_none() && self.up.is_none() && self.matrices() == 1
+    pub(in crate::ops) fn is_mergeable_on(&self, device: &DeviceProfile) -> bool {
+        let has_kernel = self.can_quantize_src1() || (self.src0.kind.is_float() && self.src0.has_contiguous_rows());
+        has_kernel
+            && self.takes_vec_kernel_on(device)
+            && self.ids.is_none()
+            && self.up.is_none()
+            && self.matrices() == 1
     }
 }
 
@@ -40,7 +43,10 @@ impl MergedMulMat {
         let first = &self.members[0];
         let is_quantized = first.src0.kind.is_quantized();
         let is_alike = |member: &MulMat| member.src1 == first.src1 && member.src0.kind.is_quantized() == is_quantized;
-        fits(self.members.iter().all(|member| member.is_mergeable() && is_alike(member)), "the matmuls differ")?;
+        fits(
+            self.members.iter().all(|member| member.is_mergeable_on(&binder.device) && is_alike(member)),
+            "the matmuls differ",
+        )?;
         fits(self.members.len() <= MAX_MEMBERS, "there are too many matmuls")?;
         let members = self.arguments(binder)?;
         if is_quantized { self.bind_q(members, binder) } else { self.bind_f(members, binder) }
@@ -87,33 +93,30 @@ impl MergedMulMat {
 
     fn bind_q(&self, members: Members, binder: &mut Binder) -> Result<()> {
         let (first, [weights_0, weights_1, weights_2, weights_3]) = (&self.members[0], members.weights);
-        let arguments = kernel::MulMatVecQMerged {
-            weights_0,
-            weights_1,
-            weights_2,
-            weights_3,
-            results: members.results,
-            src1: binder.quantized(&first.src1)?.data,
-            k: first.k(),
-            chains: members.chains,
-        };
         let problem = with_mixed_formats(self.problem(&members, binder.device), &members.types)?;
-        let ([type_0, type_1, type_2, type_3], mut choices) = (members.types, Vec::new());
-        for tile @ VecTile { rows, loads, float_dot, .. } in tiles::mul_mat_vec_q(&problem) {
-            let consts = kernel::MulMatVecQMergedConsts {
+        let ([type_0, type_1, type_2, type_3], src1) = (members.types, binder.quantized(&first.src1)?.data);
+        let call = vec_q_call! {
+            binder, problem, first.is_narrow_on(&binder.device), tiles::mul_mat_vec_q(&problem);
+            MulMatVecQMerged | MulMatVecXmxMerged {
+                weights_0,
+                weights_1,
+                weights_2,
+                weights_3,
+                results: members.results,
+                src1,
+                k: first.k(),
+                n_columns: first.columns(),
+                chains: members.chains
+            };
+            |tile| MulMatVecQMergedConsts | MulMatVecXmxMergedConsts {
                 type_0,
                 type_1,
                 type_2,
                 type_3,
-                columns: problem.columns,
-                rows,
-                loads,
-                float_dot,
-                short_block_loads: tile.short_block_loads(&problem, &members.types),
-            };
-            choices.push((consts, tile.grid(self.groups(rows))));
-        }
-        binder.push(binder.tunable(arguments, problem, &choices).costing(self.work(cost::Arithmetic::Dp4a)))
+                short_block_loads: tile.short_block_loads(&problem, &members.types)
+            }, self.groups(tile.rows)
+        };
+        binder.push(call.costing(self.work(cost::Arithmetic::Dp4a)))
     }
 
     fn bind_f(&self, members: Members, binder: &mut Binder) -> Result<()> {

@@ -30,6 +30,7 @@ use crate::kernels::{Chains, Kernel};
 use crate::memory::{RowGains, WeightPart, Weights};
 use kernel::mul_mat::MAX_VEC_COLUMNS;
 use split_k::SplitK;
+use std::ops::RangeInclusive;
 use tiles::Problem;
 
 /// ggml's `ggml_prec`: how far `src1` may be rounded. Higher numbers are coarser.
@@ -37,6 +38,11 @@ const PRECISION_DEFAULT: u32 = 0;
 const PRECISION_BF16: u32 = 15;
 const PRECISION_F16: u32 = 20;
 const PRECISION_Q8: u32 = 30;
+
+/// With fewer columns, `dp4a` keeps up with memory.
+const NARROW_COLUMNS: RangeInclusive<u64> = 3..=kernel::mul_mat_vec_q::MAX_XMX_COLUMNS;
+/// A column in Q8_1 is then a row that 2D loads can read.
+const NARROW_K: RangeInclusive<u64> = 64..=1 << 23;
 
 /// For MUL_MAT_ID, the dimensions of `src1` and `dst` are reordered so that each (slot, token) pair is a matrix of one
 /// column, whose weights `ids` names. In prefill the pairs are sorted by expert, and become the columns of one matrix.
@@ -117,12 +123,15 @@ impl MulMat {
         if let Some(halves) = self.halves() {
             return halves.iter().try_for_each(|half| half.bind(binder));
         }
-        fits(self.up.is_none() || self.has_few_columns(), "only decode has a kernel for gate and up")?;
+        fits(
+            self.up.is_none() || self.takes_vec_kernel_on(&binder.device),
+            "only decode has a kernel for gate and up",
+        )?;
         if let Some(units) = self.matrix_units_on(&binder.device) {
             return self.bind_xmx(units, weights, Output::of(&self.epilogue, binder)?, None, binder);
         }
         fits(self.prologue.is_none(), "only the matrix units have a prologue")?;
-        match (self.can_quantize_src1(), self.has_few_columns(), self.up) {
+        match (self.can_quantize_src1(), self.takes_vec_kernel_on(&binder.device), self.up) {
             (true, true, None) => self.bind_vec_q(weights, binder),
             (true, true, Some(up)) => self.bind_vec_q_glu(up, binder),
             (true, false, _) => self.bind_q(weights, binder),
@@ -132,8 +141,24 @@ impl MulMat {
         }
     }
 
+    /// The units, if they take it in half floats.
     pub(super) fn matrix_units_on(&self, device: &DeviceProfile) -> Option<MatrixUnits> {
-        device.matrix_units.filter(|_| self.suits_matrix_units())
+        device.matrix_units.filter(|_| self.suits_matrix_units() && !self.is_narrow_on(device))
+    }
+
+    /// Whether the `mul_mat_vec_xmx` kernels take it.
+    fn is_narrow_on(&self, device: &DeviceProfile) -> bool {
+        device.matrix_units.is_some_and(|units| units.takes_q8_1)
+            && NARROW_COLUMNS.contains(&self.columns())
+            && NARROW_K.contains(&self.k())
+            && self.ids.is_none()
+            && self.matrices() == 1
+            && self.can_quantize_src1()
+    }
+
+    /// Whether it is bound by reading its weights, and so fuses as in decode.
+    pub(super) fn takes_vec_kernel_on(&self, device: &DeviceProfile) -> bool {
+        self.has_few_columns() || self.is_narrow_on(device)
     }
 
     /// Whether one launch could take the same `src1`, in the same form, to both.
@@ -170,7 +195,7 @@ impl MulMat {
     }
 
     /// As in decode.
-    pub(super) fn has_few_columns(&self) -> bool {
+    fn has_few_columns(&self) -> bool {
         self.columns() <= MAX_VEC_COLUMNS
     }
 
@@ -221,6 +246,7 @@ impl MulMat {
         Problem {
             format: self.src0.kind,
             is_reordered: part.is_reordered,
+            is_narrow: false,
             k: self.k(),
             rows: part.rows,
             columns: self.columns(),

@@ -5,8 +5,37 @@ use super::tiles::VecTile;
 use super::*;
 use crate::driver::Work;
 use crate::kernels::Word;
-use crate::kernels::kernel::mul_mat_vec_q_glu::GLU_ROWS;
+use crate::kernels::kernel::vec_glu::GLU_ROWS;
 use crate::ops::cost::repeated;
+
+/// A tunable call of a kernel with `dp4a`, or for a narrow batch of its twin on the matrix units. The two have the same
+/// parameters and nearly the same constants, but each has generated structs of its own.
+macro_rules! vec_q_call {
+    (
+        $binder:ident, $problem:ident, $is_narrow:expr, $tiles:expr;
+        $dp4a:ident | $xmx:ident { $($argument:ident $(: $value:expr)?),* };
+        |$tile:ident| $dp4a_consts:ident | $xmx_consts:ident { $($constant:ident $(: $setting:expr)?),* }, $groups:expr
+    ) => {
+        if $is_narrow {
+            let $problem = tiles::Problem { columns: $problem.columns.next_multiple_of(8), is_narrow: true, ..$problem };
+            let choice = |$tile: tiles::VecTile| {
+                let (columns, rows, loads) = ($problem.columns, $tile.rows, $tile.loads);
+                (kernel::$xmx_consts { columns, rows, loads, $($constant $(: $setting)?),* }, $tile.grid($groups))
+            };
+            let choices = Vec::from_iter($tiles.into_iter().map(choice));
+            $binder.tunable(kernel::$xmx { $($argument $(: $value)?),* }, $problem, &choices)
+        } else {
+            let choice = |$tile: tiles::VecTile| {
+                let (columns, rows, loads, float_dot) = ($problem.columns, $tile.rows, $tile.loads, $tile.float_dot);
+                let consts = kernel::$dp4a_consts { columns, rows, loads, float_dot, $($constant $(: $setting)?),* };
+                (consts, $tile.grid($groups))
+            };
+            let choices = Vec::from_iter($tiles.into_iter().map(choice));
+            $binder.tunable(kernel::$dp4a { $($argument $(: $value)?),* }, $problem, &choices)
+        }
+    };
+}
+pub(super) use vec_q_call;
 
 impl MulMat {
     pub(super) fn bind_vec_q(&self, weights: Weights, binder: &mut Binder) -> Result<()> {
@@ -15,13 +44,13 @@ impl MulMat {
         for (part, work) in launches(weights, self.vec_q_work(1), binder.device) {
             let Output { chains, dst } = output.starting_at(part.first_row);
             let (shape, batch) = (self.shape_argument(part.rows), self.batch_argument(binder)?);
-            let arguments = kernel::MulMatVecQ { src0: part.argument(), src1, dst, shape, batch, chains };
-            let (problem, mut choices) = (self.problem(part, None, binder.device), Vec::new());
-            for tile @ VecTile { rows, loads, float_dot, .. } in tiles::mul_mat_vec_q(&problem) {
-                let consts = kernel::MulMatVecQConsts { columns: problem.columns, rows, loads, float_dot };
-                choices.push((consts, tile.grid(problem.groups(rows, problem.columns))));
-            }
-            binder.push(binder.tunable(arguments, problem, &choices).costing(work))?;
+            let problem = self.problem(part, None, binder.device);
+            let call = vec_q_call! {
+                binder, problem, self.is_narrow_on(&binder.device), tiles::mul_mat_vec_q(&problem);
+                MulMatVecQ | MulMatVecXmx { src0: part.argument(), src1, dst, shape, batch, chains };
+                |tile| MulMatVecQConsts | MulMatVecXmxConsts {}, problem.groups(tile.rows, problem.columns)
+            };
+            binder.push(call.costing(work))?;
         }
         Ok(())
     }
@@ -34,31 +63,18 @@ impl MulMat {
         let parts = whole_weights([gate, up], binder)?;
         let problem = with_mixed_formats(self.problem(parts[0], None, binder.device), &types)?;
         let (chains, dst) = binder.epilogue(&self.epilogue)?;
-        let arguments = kernel::MulMatVecQGlu {
-            gate: parts[0].argument(),
-            up: parts[1].argument(),
-            src1: binder.quantized(&self.src1)?,
-            dst,
-            dst_q8_1: binder.quantized_output(&self.epilogue.dst)?,
-            shape: self.shape_argument(self.rows()),
-            batch: self.batch_argument(binder)?,
-            chains,
-        };
-
-        let mut choices = Vec::new();
-        for tile @ VecTile { rows, loads, float_dot, .. } in tiles::mul_mat_vec_q_glu(&problem) {
-            let consts = kernel::MulMatVecQGluConsts {
-                gate_type: gate.kind,
-                up_type: up.kind,
-                columns: problem.columns,
-                rows,
-                loads,
-                float_dot,
-                short_block_loads: tile.short_block_loads(&problem, &types),
+        let (src1, dst_q8_1) = (binder.quantized(&self.src1)?, binder.quantized_output(&self.epilogue.dst)?);
+        let (shape, batch) = (self.shape_argument(self.rows()), self.batch_argument(binder)?);
+        let call = vec_q_call! {
+            binder, problem, self.is_narrow_on(&binder.device), tiles::mul_mat_vec_q_glu(&problem);
+            MulMatVecQGlu | MulMatVecXmxGlu {
+                gate: parts[0].argument(), up: parts[1].argument(), src1, dst, dst_q8_1, shape, batch, chains
             };
-            choices.push((consts, tile.grid(problem.groups(GLU_ROWS, problem.columns))));
-        }
-        binder.push(binder.tunable(arguments, problem, &choices).costing(self.vec_q_work(2 * self.rows())))
+            |tile| MulMatVecQGluConsts | MulMatVecXmxGluConsts {
+                gate_type: gate.kind, up_type: up.kind, short_block_loads: tile.short_block_loads(&problem, &types)
+            }, problem.groups(GLU_ROWS, problem.columns)
+        };
+        binder.push(call.costing(self.vec_q_work(2 * self.rows())))
     }
 
     /// For this many rows, of this matmul's weights or of others like them.

@@ -11,9 +11,10 @@ use crate::ggml::Type;
 use crate::kernels::Grid;
 use crate::kernels::kernel::block::STRIP_ROWS;
 use crate::kernels::kernel::mul_mat::MAX_VEC_COLUMNS;
-use crate::kernels::kernel::mul_mat_vec_q_glu::GLU_ROWS;
+use crate::kernels::kernel::row_slice::MAX_LOADS;
 use crate::kernels::kernel::src1_f16::STAGE_VALUES;
 use crate::kernels::kernel::sub_block::SUB_BLOCK_VALUES;
+use crate::kernels::kernel::vec_glu::GLU_ROWS;
 use crate::kernels::kernel::{mul_mat_f, mul_mat_q, mul_mat_xmx};
 use std::fmt;
 
@@ -23,6 +24,8 @@ pub struct Problem {
     /// Of the weights.
     pub format: Type,
     pub is_reordered: bool,
+    /// Whether it is for the `mul_mat_vec_xmx` kernels.
+    pub is_narrow: bool,
     pub k: u64,
     pub rows: u64,
     pub columns: u64,
@@ -37,6 +40,10 @@ impl Problem {
     pub fn groups(&self, rows: u64, columns: u64) -> [u64; 3] {
         let column_tiles = self.sorted.map_or(self.columns.div_ceil(columns), |sorted| sorted.tiles);
         [self.rows.div_ceil(rows), column_tiles, self.matrices]
+    }
+
+    fn lanes_are_rows(&self) -> bool {
+        self.is_reordered || self.is_narrow
     }
 
     fn max_k_splits(&self, min_values: u64) -> u64 {
@@ -100,9 +107,10 @@ const MIN_DEFAULT_SLICES: u64 = 8;
 const MAX_REORDERED_SLICES: u64 = 32;
 /// The slices of a plain row are the lanes of one sub-group, on every chip.
 const MAX_PLAIN_SLICES: u64 = 16;
-const MAX_LOADS: u64 = 8;
 /// In floats, more would spill.
 const MAX_FLOAT_DOT_LOADS: u64 = 2;
+/// With XMX, each sub-block that is loaded also takes up to 12 registers of `src1`.
+const NARROW_LOADS: u64 = 4;
 const MIN_VEC_GROUP_SIZE: u64 = 64;
 /// The sub-group size that the profile's limits on loads are for.
 const USUAL_SUB_GROUP: u64 = 16;
@@ -164,7 +172,7 @@ pub fn mul_mat_vec_q_moe_down(problem: &Problem, used_experts: u64) -> Vec<VecTi
 /// `weights_per_row` is how many rows of weights go into one row of `dst`.
 fn default_vec_tile(problem: &Problem, rows: u64, weights_per_row: u64) -> VecTile {
     let mut slices = max_slices(problem, rows);
-    if problem.is_reordered {
+    if problem.lanes_are_rows() {
         // More slices than fill the device would only add reductions.
         let filling = problem.device_items() / (problem.rows * weights_per_row * problem.matrices);
         slices = slices.min(power_of_two_at_most(filling.max(MIN_DEFAULT_SLICES / weights_per_row)));
@@ -177,7 +185,7 @@ fn max_slices(problem: &Problem, rows: u64) -> u64 {
     let slice_values = problem.format.block_values().max(MIN_SLICE_VALUES);
     let by_length = (problem.k / slice_values).next_power_of_two().max(SHORT_ROW_SLICES);
     let by_group_size = problem.device.max_group_size / rows;
-    let by_layout = if problem.is_reordered { MAX_REORDERED_SLICES } else { MAX_PLAIN_SLICES };
+    let by_layout = if problem.lanes_are_rows() { MAX_REORDERED_SLICES } else { MAX_PLAIN_SLICES };
     by_length.min(by_group_size).min(by_layout)
 }
 
@@ -189,7 +197,10 @@ fn sub_blocks_in_slice(problem: &Problem, slices: u64) -> u64 {
 /// with long blocks get more, since they decode a block's scales only once if it is loaded whole.
 fn loads_in_registers(problem: &Problem) -> u64 {
     let limits = problem.device.item_limits;
-    if problem.format.block_values() == SUB_BLOCK_VALUES {
+    if problem.is_narrow {
+        let is_short = problem.format.block_values() == SUB_BLOCK_VALUES;
+        if is_short && problem.columns > MAX_VEC_COLUMNS { NARROW_LOADS / 2 } else { NARROW_LOADS }
+    } else if problem.format.block_values() == SUB_BLOCK_VALUES {
         limits.short_block_loads / problem.columns
     } else if problem.format == Type::Q3_K && limits.q3_k_spills {
         limits.long_block_loads / problem.columns.pow(2)
@@ -211,6 +222,9 @@ fn with_other_vec_tiles(problem: &Problem, default: VecTile, row_counts: &[u64])
                 }
             }
         }
+    }
+    if problem.is_narrow {
+        return default_first(default, tiles);
     }
     for &sub_group in problem.device.other_sub_groups {
         if problem.is_reordered || default.slices <= sub_group {

@@ -90,7 +90,7 @@ fn every_matmul_finds_a_kernel_that_takes_its_strides() {
             for order in [[0, 1, 2, 3], [0, 2, 1, 3], [0, 3, 2, 1], [1, 0, 2, 3]] {
                 let shape = [64, columns, 2, 3];
                 let input = Tensor::contiguous(Type::F32, order.map(|d| shape[d]), 2 << 30).permuted(order);
-                let calls = calls(&[matmul(Tensor::contiguous(kind, [64, 16, 1, 1], 1 << 30), input)]);
+                let calls = calls(&[matmul(Tensor::contiguous(kind, [64, 256, 1, 1], 1 << 30), input)]);
                 let expected = match (kind == Q4_0, columns <= 8) {
                     (true, true) => Kernel::MulMatVecQ,
                     (true, false) => Kernel::MulMatQ,

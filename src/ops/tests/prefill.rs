@@ -24,18 +24,45 @@ pub fn largest_scratch(call: &Call) -> u64 {
     sizes.max().unwrap_or(0)
 }
 
+fn dense(kind: Type, k: u64, rows: u64, columns: u64) -> Node {
+    matmul(tensor(kind, [k, rows, 1, 1], 1), tensor(Type::F32, [k, columns, 1, 1], 2))
+}
+
 #[test]
-fn the_matrix_units_take_over_at_nine_columns_unless_precision_forbids() {
-    let dense = |kind, columns| matmul(tensor(kind, [256, 4096, 1, 1], 1), tensor(Type::F32, [256, columns, 1, 1], 2));
-    assert_eq!(kernels(dense(Q4_0, 8)), [Kernel::QuantizeQ8_1, Kernel::MulMatVecQ]);
-    for kind in [Q4_0, Type::F16, Type::BF16] {
+fn half_floats_take_over_from_decodes_kernels_unless_precision_forbids() {
+    for (kind, columns) in [(Q4_0, 17), (Type::F16, 9), (Type::BF16, 9)] {
         let gains: &[_] = if kind == Q4_0 { &[Kernel::RowGains] } else { &[] };
-        assert_eq!(kernels(dense(kind, 9)), [&[Kernel::Src1ToF16], gains, &[Kernel::MulMatXmx]].concat());
-        let mut precise = dense(kind, 9);
-        precise.parameters[3] = 10;
-        assert_eq!(kernels(precise), [Kernel::MulMatF]);
+        let mut node = dense(kind, 128, 4096, columns);
+        assert_eq!(kernels(node.clone()), [&[Kernel::Src1ToF16], gains, &[Kernel::MulMatXmx]].concat());
+        node.parameters[3] = 10;
+        assert_eq!(kernels(node), [Kernel::MulMatF]);
     }
-    assert_eq!(kernels(dense(Type::F32, 9)), [Kernel::MulMatF]);
+    assert_eq!(kernels(dense(Type::F32, 128, 4096, 9)), [Kernel::MulMatF]);
+}
+
+#[test]
+fn narrow_batches_take_the_integer_mode_where_there_are_2d_loads() {
+    use Kernel::{MulMatVecQ, MulMatVecXmx, MulMatXmx};
+    for (device, expected) in [
+        (XMX, [MulMatVecQ, MulMatVecXmx, MulMatVecXmx, MulMatVecXmx]),
+        (DeviceProfile::XE_HPG, [MulMatVecQ, MulMatVecQ, MulMatVecQ, MulMatXmx]),
+        (DeviceProfile::NVIDIA, [MulMatVecQ, MulMatVecQ, MulMatVecQ, MulMatXmx]),
+    ] {
+        let last = |columns| calls_on(device, &[dense(Q4_0, 256, 4096, columns)]).last().unwrap().variant.kernel;
+        assert_eq!([2, 3, 8, 16].map(last), expected);
+    }
+    // One block is too short a row for a 2D load.
+    assert_eq!(kernels(dense(Q4_0, 32, 4096, 8)), [Kernel::QuantizeQ8_1, MulMatVecQ]);
+}
+
+#[test]
+fn routers_and_gates_give_every_core_a_group() {
+    for device in [XMX, DeviceProfile::XE_HPG] {
+        for (rows, columns) in [(256, 512), (32, 512), (1, 512), (256, 16), (32, 16), (256, 64)] {
+            let groups = calls_on(device, &[dense(Type::F32, 2048, rows, columns)])[0].groups;
+            assert!(u64::from(groups.iter().product::<u32>()) >= device.cores, "{rows}x{columns}: {groups:?}");
+        }
+    }
 }
 
 #[test]

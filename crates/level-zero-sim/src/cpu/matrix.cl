@@ -34,6 +34,19 @@ INLINE float8 multiply_add(float8 even, float8 odd, uint step, int8 b, float8 su
 DEFINE_MULTIPLY(intel_sub_group_f16_f16_matrix_mad_k16, false)
 DEFINE_MULTIPLY(intel_sub_group_bf16_bf16_matrix_mad_k16, true)
 
+// Lane `j` has the bytes 2j and 2j + 1 of each row of A.
+int8 BUILTIN intel_sub_group_i8_i8_matrix_mad_k32(short8 a, int8 b, int8 sums) {
+    if (MATRIX_FAULT == 2) return sums;
+    const int8 pairs = convert_int8(a);
+#pragma unroll
+    for (uint j = 0; j < 16; j++) {
+        const int8 pair = sub_group_broadcast(pairs, j);
+        const char4 own = as_char4(b[MATRIX_FAULT == 1 ? j / 2 ^ 1 : j / 2]);
+        sums += (pair << 24 >> 24) * (int)own[j % 2 * 2] + (pair >> 8) * (int)own[j % 2 * 2 + 1];
+    }
+    return sums;
+}
+
 #define BLOCK_2D global void *base, int width, int height, int pitch, int2 at
 
 // A kernel cannot reach the report, so a misaligned read is printed, and gives NaN.
@@ -44,22 +57,24 @@ INLINE bool is_allowed(BLOCK_2D) {
     return false;
 }
 
-INLINE void read_two_blocks(BLOCK_2D, int rows, private ushort *to) {
+INLINE void read_blocks(BLOCK_2D, int rows, int blocks, private ushort *to) {
     const bool allowed = is_allowed(base, width, height, pitch, at);
-    for (int i = 0; i < 2 * rows; i++) {
+    for (int i = 0; i < blocks * rows; i++) {
         const int x = at.x + i / rows * 16 + get_sub_group_local_id(), y = at.y + i % rows;
         const bool is_inside = x >= 0 && 2 * x < width && y >= 0 && y < height;
         to[i] = !allowed ? 0xffff : is_inside ? ((global ushort *)((global uchar *)base + (long)y * pitch))[x] : 0;
     }
 }
 
-void BUILTIN intel_sub_group_2d_block_read_16b_8r16x2c(BLOCK_2D, private ushort *to) {
-    read_two_blocks(base, width, height, pitch, at, 8, to);
-}
+#define DEFINE_2D_READ(rows, blocks)                                                                                   \
+    void BUILTIN intel_sub_group_2d_block_read_16b_##rows##r16x##blocks##c(BLOCK_2D, private ushort *to) {             \
+        read_blocks(base, width, height, pitch, at, rows, blocks, to);                                                 \
+    }
 
-void BUILTIN intel_sub_group_2d_block_read_16b_16r16x2c(BLOCK_2D, private ushort *to) {
-    read_two_blocks(base, width, height, pitch, at, 16, to);
-}
+DEFINE_2D_READ(8, 1)
+DEFINE_2D_READ(16, 1)
+DEFINE_2D_READ(8, 2)
+DEFINE_2D_READ(16, 2)
 
 void BUILTIN intel_sub_group_2d_block_read_transpose_32b_16r8x1c(BLOCK_2D, private uint *to) {
     const bool allowed = is_allowed(base, width, height, pitch, (int2)(2 * at.x, at.y));

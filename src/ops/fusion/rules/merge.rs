@@ -1,6 +1,7 @@
 //! Merge anchors that share a source, whatever their formats.
 
 use super::*;
+use crate::driver::DeviceProfile;
 use crate::kernels::kernel::block::STRIP_ROWS;
 use crate::ops::matmul::{MergedMulMat, MulMat};
 use crate::ops::norm::ResidentNorm;
@@ -21,19 +22,20 @@ pub fn with_a_later_step(
     proposals.into_iter().find_map(|(later, fused)| schedule.try_to_fuse(&[position, later], fused))
 }
 
-fn mergeable_matmuls(operation: &Operation) -> Option<&[MulMat]> {
+fn mergeable_matmuls<'a>(operation: &'a Operation, device: &DeviceProfile) -> Option<&'a [MulMat]> {
     match operation {
-        Operation::MulMat(matmul) if matmul.is_mergeable() => Some(std::slice::from_ref(matmul)),
+        Operation::MulMat(matmul) if matmul.is_mergeable_on(device) => Some(std::slice::from_ref(matmul)),
         Operation::MergedMulMat(merged) => Some(&merged.members),
         _ => None,
     }
 }
 
 pub fn matmuls(schedule: &mut Schedule, position: usize) -> Option<usize> {
-    let own = mergeable_matmuls(schedule.operation(position)?)?.to_vec();
+    let device = schedule.device;
+    let own = mergeable_matmuls(schedule.operation(position)?, &device)?.to_vec();
     only_if(own.len() < MergedMulMat::MAX_MEMBERS)?;
     with_a_later_step(schedule, position, |later| {
-        let others = mergeable_matmuls(later).filter(|others| own[0].shares_src1_with(&others[0]))?;
+        let others = mergeable_matmuls(later, &device).filter(|others| own[0].shares_src1_with(&others[0]))?;
         Some(Operation::MergedMulMat(MergedMulMat { members: [&own, others].concat() }))
     })
 }
@@ -45,11 +47,11 @@ pub fn routers_into_norm(schedule: &mut Schedule, position: usize) -> Option<usi
         Operation::ResidentNorm(norm) => norm.clone(),
         _ => return None,
     };
-    let result = norm.norm.epilogue.dst;
+    let (result, device) = (norm.norm.epilogue.dst, schedule.device);
     with_a_later_step(schedule, position, |later| {
         let routers = match later {
             Operation::MulMat(router) => std::slice::from_ref(router),
-            _ => mergeable_matmuls(later)?,
+            _ => mergeable_matmuls(later, &device)?,
         };
         only_if(routers[0].src1.has_same_elements(&result) && ResidentNorm::has_room_for(routers))?;
         Some(Operation::ResidentNorm(ResidentNorm { routers: [&norm.routers, routers].concat(), ..norm.clone() }))
@@ -63,7 +65,7 @@ pub fn gate_and_up(schedule: &mut Schedule, position: usize) -> Option<usize> {
     let mut found = Vec::new();
     for view in direct_operands(&glu.chain) {
         if let Some((earlier, Operation::MulMat(matmul))) = schedule.producer_only_for(&view, position)
-            && matmul.has_few_columns()
+            && matmul.takes_vec_kernel_on(&schedule.device)
             && matmul.up.is_none()
             && matmul.epilogue.chain.is_empty()
             && let Some(half) = rows_in(matmul, &view)

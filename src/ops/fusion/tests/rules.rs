@@ -50,7 +50,9 @@ fn every_matmul_kernel_takes_a_chain_for_its_epilogue() {
         (B580, Q4_0, 1, &["quantize_q8_1", "mul_mat_vec_q ADD GELU"][..]),
         (B580, Q4_0, 64, &["quantize_q8_1", "mul_mat_q ADD GELU"]),
         (B580, Type::BF16, 1, &["mul_mat_vec_f ADD GELU"]),
-        (B580, Type::F32, 64, &["mul_mat_f ADD GELU"]),
+        (B580, Type::F32, 64, &["mul_mat_vec_f ADD GELU"]),
+        (B580, Type::F32, 256, &["mul_mat_f ADD GELU"]),
+        (DeviceProfile::XE2, Q4_0, 16, &["quantize_q8_1", "mul_mat_vec_xmx ADD GELU"]),
         (DeviceProfile::XE2, Type::F16, 64, &["src1_to_f16", "mul_mat_xmx ADD GELU"]),
     ] {
         let mut graph = Builder::default();
