@@ -18,7 +18,8 @@ const BUFFER_BYTES: u64 = 128 << 10;
 /// What the instructions of a call depend on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Path {
-    /// All quantized formats share their way to half floats. Narrow tiles have a 2D load of their own.
+    /// All quantized formats share their way to half floats. A narrow batch takes the integer mode, where the chip
+    /// has a kernel for that.
     MulMat {
         weights: Type,
         is_narrow: bool,
@@ -32,7 +33,11 @@ impl Path {
             let weights = if consts.src0_type.is_quantized() { Q8_0 } else { consts.src0_type };
             return Some(Self::MulMat { weights, is_narrow: consts.columns == 16 });
         }
-        (call.variant.kernel == Kernel::FlashAttnXmx).then_some(Self::Attention)
+        match call.variant.kernel {
+            Kernel::MulMatVecXmx => Some(Self::MulMat { weights: Q8_0, is_narrow: true }),
+            Kernel::FlashAttnXmx => Some(Self::Attention),
+            _ => None,
+        }
     }
 
     pub fn check(self, gpu: &Gpu, memory: &mut Memory, device: DeviceProfile) -> Result<()> {
@@ -47,7 +52,11 @@ impl Path {
             Self::MulMat { weights, is_narrow } => (weights, if is_narrow { 13 } else { 29 }),
             Self::Attention => (Type::F16, 29),
         };
-        let (matrix, input) = (small_numbers(ROWS * LENGTH, 3), small_numbers(columns * LENGTH, 5));
+        let (matrix, mut input) = (small_numbers(ROWS * LENGTH, 3), small_numbers(columns * LENGTH, 5));
+        if self != Self::Attention {
+            // Each block then has a scale of 1 in Q8_1, which is exact too.
+            input.iter_mut().step_by(32).for_each(|value| *value = 127.0);
+        }
         let scores =
             input.chunks(LENGTH).map(|column| matrix.chunks(LENGTH).map(|row| dot(row, column)).collect::<Vec<_>>());
         let tensor = |kind, shape: [usize; 3], quarter| {

@@ -1,7 +1,7 @@
 //! Weights together with their layout. The address cannot be had without the layout: both go into the call at once.
 
 use crate::driver::DeviceSpan;
-use crate::ggml::{Tensor, Type};
+use crate::ggml::Tensor;
 use crate::kernels::kernel::block::STRIP_ROWS;
 use crate::kernels::{self, MixedWeights};
 

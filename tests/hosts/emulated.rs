@@ -12,16 +12,18 @@ pub fn assert_slm_is_small(emulated: &Emulated) {
 }
 
 fn smollm2_gives_the_cpus_tokens(chip: &str, has_matrix_units: bool) {
-    const PROMPT: &str = "The capital of France is Paris. The capital of Germany, of course, is";
+    const PROMPT: &str =
+        "The capital of France is Paris, and that of Italy is Rome. The capital of Germany, of course, is";
     let file = model("smol-q4_k_m.gguf");
     let complete = |place: &str| {
-        let options = "-n 2 --temp 0 -c 256 -no-cnv --no-warmup -fit off -v".split(' ');
+        // The prompt is one batch for the half floats, and then a narrow one.
+        let options = "-b 17 -n 2 --temp 0 -c 256 -no-cnv --no-warmup -fit off -v".split(' ');
         on(place, NEWEST).with(["llama-completion", "-m", &file, "-p", PROMPT]).with(options).succeeds()
     };
     let outcome = complete(&format!("emu:{chip}"));
     assert_eq!(outcome.stdout, complete("host").stdout);
     assert_has(&outcome.stdout, "is Berlin");
-    assert_has(&outcome.stderr, "/    16 tokens");
+    assert_has(&outcome.stderr, "/    23 tokens");
 
     outcome.assert_ran_smollm2_on_the_device();
     let emulated = outcome.emulated();
@@ -31,6 +33,7 @@ fn smollm2_gives_the_cpus_tokens(chip: &str, has_matrix_units: bool) {
     // The self-check alone has a few hundred.
     let dpas = ["mul_mat_xmx", "flash_attn_xmx"].map(|kernel| emulated.total(kernel, "dpas"));
     assert_eq!(dpas.map(|count| count > 5000), [has_matrix_units; 2], "{dpas:?}");
+    assert_eq!(emulated.total("mul_mat_vec_xmx", "dpas") > 5000, chip == "bmg");
     assert_eq!(emulated.total("mul_mat_q", "instructions") == 0, has_matrix_units);
     assert_slm_is_small(emulated);
 }

@@ -70,9 +70,11 @@ fn ops_pass_with_the_chips_kernels(chip: &str, has_matrix_units: bool) {
     let is_half = |case: &str| case.contains("type_a=f16") || case.contains("type_a=bf16");
     let is_prefill = |case: &str| number(case, ",n") > 8.0 && number(case, ",m") > 0.0;
 
-    let quantized = Sample::run(chip, "MUL_MAT", 8, |case| is_prefill(case) && is_quantized(case));
+    let is_wide = |case: &str| is_prefill(case) && number(case, ",n") > 16.0;
+    let quantized = Sample::run(chip, "MUL_MAT", 8, |case| is_wide(case) && is_quantized(case));
     check(&quantized, "mul_mat_xmx", "mul_mat_q");
-    let halves = Sample::run(chip, "MUL_MAT", 4, |case| is_prefill(case) && is_half(case));
+    let fills_tiles = |case: &str| number(case, ",m") > 16.0 && number(case, ",m") * number(case, ",n") > 8192.0;
+    let halves = Sample::run(chip, "MUL_MAT", 4, |case| is_prefill(case) && fills_tiles(case) && is_half(case));
     check(&halves, "mul_mat_xmx", "mul_mat_f");
 
     let shares_experts = |case: &str| number(case, ",n") * number(case, "n_used") >= 2.0 * number(case, "n_mats");
@@ -94,6 +96,22 @@ fn ops_pass_with_the_chips_kernels(chip: &str, has_matrix_units: bool) {
 #[test]
 fn ops_pass_on_xmx_at_sixteen_lanes() {
     ops_pass_with_the_chips_kernels("bmg", true);
+}
+
+#[test]
+fn narrow_batches_pass_in_the_integer_mode() {
+    let is_one_matrix = |case: &str| case.contains("bs=[1,1],nr=[1,1]") && number(case, ",m") > 0.0;
+    let is_quantized = |case: &str| case.contains("type_a=q") || case.contains("type_a=iq");
+    let is_narrow = |case: &str| (3.0..=16.0).contains(&number(case, ",n")) && number(case, ",k") >= 64.0;
+    let sample = Sample::run("bmg", "MUL_MAT", 8, |case| is_one_matrix(case) && is_quantized(case) && is_narrow(case));
+    sample.assert_ran("mul_mat_vec_xmx", "mul_mat_vec_q");
+}
+
+#[test]
+fn small_matmuls_pass_eight_columns_at_a_time() {
+    let is_small = |case: &str| (1.0..=16.0).contains(&number(case, ",m")) && number(case, ",n") > 8.0;
+    let sample = Sample::run("bmg", "MUL_MAT", 6, |case| case.contains("type_a=f32") && is_small(case));
+    sample.assert_ran("mul_mat_vec_f", "mul_mat_f");
 }
 
 #[test]

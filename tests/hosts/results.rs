@@ -46,7 +46,7 @@ fn embeddings_that_an_old_llama_cpp_does_not_flag_are_there_to_read() {
     let program = c_program("unflagged", NEWEST, &[]);
     let outcome = on("sim:bmg", NEWEST).with([&program]).outcome();
     assert_eq!((outcome.code(), &*outcome.stdout), (0, "passed\n"), "{}", outcome.stderr);
-    outcome.sim().assert_ran(&["norm", "mul_mat_vec_q"]);
+    outcome.sim().assert_ran(&["norm", "mul_mat_vec_xmx"]);
 }
 
 #[test]
