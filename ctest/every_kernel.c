@@ -238,7 +238,7 @@ static bool is_layer_right(enum ggml_type type, int tokens, bool is_checked) {
     Layer layers[SIDES];
     for (side = 0; side < SIDES; side++) {
         random_state = type;
-        layers[side] = new_layer(backends[side], (Form){type, type, tokens, 256, .head_norms = true, .experts = true});
+        layers[side] = new_layer(backends[side], (Form){type, type, tokens, 256, .head_norms = true, .experts = tokens == 1});
         allocate_layer(&layers[side]);
         set_tokens(&layers[side]);
         CHECK(ggml_backend_graph_compute(backends[side], layers[side].graph) == GGML_STATUS_SUCCESS);

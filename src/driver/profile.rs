@@ -55,6 +55,8 @@ pub struct ItemLimits {
     pub long_block_loads: u64,
     /// Whether Q3_K must load less than that for two columns or more. It would spill on Tiger Lake.
     pub q3_k_spills: bool,
+    /// Whether Q6_K must load half as much in a narrow batch of 16 columns. Merged, it would spill on Panther Lake.
+    pub narrow_q6_k_spills: bool,
     /// Whether `flash_attn_vec` would spill in groups of two queries.
     pub two_queries_spill: bool,
     /// The sums of `mul_mat_f`: 16 or 32.
@@ -281,6 +283,7 @@ impl DeviceProfile {
             short_block_loads: 2,
             long_block_loads: 4,
             q3_k_spills: true,
+            narrow_q6_k_spills: false,
             two_queries_spill: true,
             mul_mat_f_sums: 16,
             conv_sums: 16,
@@ -329,6 +332,7 @@ impl DeviceProfile {
             short_block_loads: 4,
             long_block_loads: 32,
             q3_k_spills: false,
+            narrow_q6_k_spills: false,
             two_queries_spill: false,
             mul_mat_f_sums: 32,
             conv_sums: 32,
@@ -347,7 +351,12 @@ impl DeviceProfile {
     pub const XE_HPC: Self = Self { architecture: "Xe-HPC", cores: 56, ..Self::XE2 };
 
     /// Panther Lake and Wildcat Lake.
-    pub const XE3: Self = Self { architecture: "Xe3", cores: 12, ..Self::XE2 };
+    pub const XE3: Self = Self {
+        architecture: "Xe3",
+        cores: 12,
+        item_limits: ItemLimits { narrow_q6_k_spills: true, ..Self::XE2.item_limits },
+        ..Self::XE2
+    };
 
     /// Intel's OpenCL runtime for CPUs, and any other vendor's device that has Intel's sub-groups.
     pub const CPU: Self = Self {

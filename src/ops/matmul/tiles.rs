@@ -199,7 +199,8 @@ fn loads_in_registers(problem: &Problem) -> u64 {
     let limits = problem.device.item_limits;
     if problem.is_narrow {
         let is_short = problem.format.block_values() == SUB_BLOCK_VALUES;
-        if is_short && problem.columns > MAX_VEC_COLUMNS { NARROW_LOADS / 2 } else { NARROW_LOADS }
+        let would_spill = limits.narrow_q6_k_spills && problem.format.name() == "q6_k";
+        if (is_short || would_spill) && problem.columns > MAX_VEC_COLUMNS { NARROW_LOADS / 2 } else { NARROW_LOADS }
     } else if problem.format.block_values() == SUB_BLOCK_VALUES {
         limits.short_block_loads / problem.columns
     } else if problem.format == Type::Q3_K && limits.q3_k_spills {
