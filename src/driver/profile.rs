@@ -53,8 +53,8 @@ pub struct ItemLimits {
     pub short_block_loads: u64,
     /// The same for formats with longer blocks, such as Q4_K.
     pub long_block_loads: u64,
-    /// Whether Q3_K must load less than that for two columns or more. It would spill on Tiger Lake.
-    pub q3_k_spills: bool,
+    /// Whether Q3_K and NVFP4 must load less than that for two columns or more. They would spill on Tiger Lake.
+    pub long_unpacking_spills: bool,
     /// Whether Q6_K must load half as much in a narrow batch of 16 columns. Merged, it would spill on Panther Lake.
     pub narrow_q6_k_spills: bool,
     /// Whether `flash_attn_vec` would spill in groups of two queries.
@@ -282,7 +282,7 @@ impl DeviceProfile {
         item_limits: ItemLimits {
             short_block_loads: 2,
             long_block_loads: 4,
-            q3_k_spills: true,
+            long_unpacking_spills: true,
             narrow_q6_k_spills: false,
             two_queries_spill: true,
             mul_mat_f_sums: 16,
@@ -331,7 +331,7 @@ impl DeviceProfile {
         item_limits: ItemLimits {
             short_block_loads: 4,
             long_block_loads: 32,
-            q3_k_spills: false,
+            long_unpacking_spills: false,
             narrow_q6_k_spills: false,
             two_queries_spill: false,
             mul_mat_f_sums: 32,

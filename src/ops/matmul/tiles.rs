@@ -203,7 +203,7 @@ fn loads_in_registers(problem: &Problem) -> u64 {
         if (is_short || would_spill) && problem.columns > MAX_VEC_COLUMNS { NARROW_LOADS / 2 } else { NARROW_LOADS }
     } else if problem.format.block_values() == SUB_BLOCK_VALUES {
         limits.short_block_loads / problem.columns
-    } else if problem.format == Type::Q3_K && limits.q3_k_spills {
+    } else if limits.long_unpacking_spills && ["q3_k", "nvfp4"].contains(&problem.format.name()) {
         limits.long_block_loads / problem.columns.pow(2)
     } else {
         (limits.long_block_loads / problem.columns).min(MAX_LOADS)
