@@ -152,6 +152,13 @@ fn each_piece_fuses_and_matches_the_cpu_without_matrix_units() {
     assert_launches(&differential("emu:mtl", &["each"], if is_long() { &[] } else { &named }), WITHOUT_MATRIX_UNITS);
 }
 
+/// No Intel GPU has this form, which is NVIDIA's.
+#[test]
+fn the_delta_nets_chunks_match_the_cpu_when_they_read_ahead() {
+    let outcome = differential("cpu", &["each"], &["delta_net_of_wide_heads"]);
+    assert_launches(&outcome, &[("delta_net_of_wide_heads 20x2", "delta_net_chunks+READ_AHEAD=1")]);
+}
+
 /// Each piece needs some dozens of kernels, so without `--long` a place has only a few pieces. Each place starts at
 /// another seed, where the pieces have other styles.
 fn random_graphs(place: &str, first_seed: &str, pieces: &[&str], kernels: &[&str]) {
