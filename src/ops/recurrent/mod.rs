@@ -5,6 +5,7 @@ mod layers;
 mod recurrence;
 mod ssm_conv;
 mod ssm_conv_state;
+mod token_by_token;
 
 pub use layers::{gated_delta_net, linear_attention, ssm_scan};
 pub use recurrence::{QkNorm, Recurrence};
