@@ -1,10 +1,9 @@
 // What the decode kernels for quantized weights share. They multiply with integer dot products, by src1 in Q8_1.
 //
 // A group of up to 512 items has ROWS rows of weights, and an item one slice of one row's blocks.
-// - Reordered weights, and all with XMX: neighbouring lanes have neighbouring rows, so their loads are contiguous, and
-// they all want the
-//   same block of src1. The slices' sums meet in SLM.
-// - Plain weights: neighbouring lanes have neighbouring blocks of one row, and shuffles add their sums.
+// - Reordered weights, and all with XMX: neighbouring lanes have neighbouring rows, and want the same block of src1.
+//   If the weights are reordered, their loads are contiguous. The slices' sums meet in SLM.
+// - Other weights: neighbouring lanes have neighbouring blocks of one row, and shuffles add their sums.
 // Then each of the first items finishes one row of one column.
 #ifndef MUL_MAT_VEC_Q_H
 #define MUL_MAT_VEC_Q_H

@@ -4,9 +4,6 @@
 #define XMX_DOT_H
 #include "matmul/vec_dot.h"
 
-#define BUILTIN __attribute__((overloadable, convergent))
-#define BLOCK_2D global void *base, int width, int height, int pitch, int2 at
-
 int8 BUILTIN intel_sub_group_i8_i8_matrix_mad_k32(short8 a, int8 b, int8 sums);
 void BUILTIN intel_sub_group_2d_block_read_16b_8r16x1c(BLOCK_2D, private ushort *to);
 void BUILTIN intel_sub_group_2d_block_read_16b_16r16x1c(BLOCK_2D, private ushort *to);

@@ -13,10 +13,14 @@
 #endif
 #define SPEC_CONSTANT(id) ((uint)__spirv_SpecConstant(id, 0))
 
+// For declaring a builtin that the whole sub-group calls, and the parameters that all 2D loads share.
+#define BUILTIN __attribute__((overloadable, convergent))
+#define BLOCK_2D global void *base, int width, int height, int pitch, int2 at
+
 int __attribute__((overloadable, const)) __spirv_SpecConstant(int id, int fallback);
 int __attribute__((overloadable, const)) dot_4x8packed_ss_int(uint a, uint b);
-uint __attribute__((overloadable, convergent)) intel_sub_group_shuffle_xor(uint value, uint mask);
-uint4 __attribute__((overloadable, convergent)) intel_sub_group_block_read4(global const uint *from);
+uint BUILTIN intel_sub_group_shuffle_xor(uint value, uint mask);
+uint4 BUILTIN intel_sub_group_block_read4(global const uint *from);
 
 // Unlike a quotient of LOCAL_ID, this tells the compiler that all lanes agree: loads that depend on it are done once.
 INLINE uint sub_group_id(void) { return get_sub_group_id(); }

@@ -1,6 +1,5 @@
 // The tiles of ../matrix.h, multiplied by XMX.
 #define HAS_2D_LOADS (SUB_GROUP == 16)
-#define BUILTIN __attribute__((overloadable, convergent))
 
 uint8 BUILTIN intel_sub_group_block_read8(local const uint *from);
 void BUILTIN intel_sub_group_block_write8(local uint *to, uint8 values);
@@ -48,7 +47,6 @@ INLINE void multiply_add_two_tiles(Fragment rows, local const uint4 *tiles, priv
 
 #if HAS_2D_LOADS
 
-#define BLOCK_2D global void *base, int width, int height, int pitch, int2 at
 void BUILTIN intel_sub_group_2d_block_read_16b_8r16x2c(BLOCK_2D, private ushort *to);
 void BUILTIN intel_sub_group_2d_block_read_16b_16r16x2c(BLOCK_2D, private ushort *to);
 void BUILTIN intel_sub_group_2d_block_read_transpose_32b_16r8x1c(BLOCK_2D, private uint *to);
