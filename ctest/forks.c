@@ -7,6 +7,7 @@
 //   write, read, clear  does that to a large buffer
 //   compute             runs a graph
 //   leave               frees everything
+//   stuck               the same, and then an exit handler never returns, as a driver's may not
 #include "small_graph.h"
 
 #include <pthread.h>
@@ -18,11 +19,16 @@
 enum { ROWS = 4096 };
 
 static const char *chosen;
+static pid_t parent;
 static SmallGraph small;
 static atomic_int rounds;
 static atomic_bool is_finished;
 
 static bool is(const char *name) { return strcmp(chosen, name) == 0; }
+
+static void wait_for_ever_in_child(void) {
+    while (getpid() != parent) pause();
+}
 
 static void child(void) {
     if (is("unloaded")) {
@@ -55,7 +61,8 @@ static void *keep_busy(void *nothing) {
 int main(int argc, char **argv) {
     CHECK(argc == 2);
     alarm(120); // a hang fails too
-    chosen = argv[1];
+    chosen = argv[1], parent = getpid();
+    if (is("stuck")) atexit(wait_for_ever_in_child);
     const bool is_open = !is("unloaded") && !is("unopened");
     pthread_t thread;
     if (!is("unloaded")) ggml_backend_load_all();
@@ -69,7 +76,7 @@ int main(int argc, char **argv) {
     if (id == 0) {
         alarm(60);
         child();
-        exit(0);
+        exit(is("stuck") ? 7 : 0);
     }
     int status;
     CHECK(waitpid(id, &status, 0) == id);

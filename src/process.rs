@@ -10,7 +10,7 @@ use std::sync::Once;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{ptr, thread, time::Duration};
 
-/// How long all exit handlers together may take, once a device has stopped answering.
+/// How long all exit handlers together may take, once a device has stopped answering or in a forked child.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(3);
 
 static IS_FORKED: AtomicBool = AtomicBool::new(false);
@@ -43,27 +43,40 @@ pub fn at_exit(handler: extern "C" fn()) {
     unsafe { libc::atexit(handler) };
 }
 
-/// Makes sure that `exit` ends, with the application's status. Intel's driver (26.27) waits in its destructor for all
-/// queued work, which a silent device never finishes. Skipping the exit handlers would also skip the application's, so
-/// they run against a deadline instead.
-pub fn limit_exit_handlers() {
-    extern "C" fn start_the_clock(status: c_int, _: *mut c_void) {
-        let flush_and_end = move || {
-            // SAFETY: it is what `exit` does last. Unlike `fflush`, it does not wait for a thread that reads a stream.
-            unsafe { glibc::fcloseall() };
-            end_at_once(status)
-        };
-        let clock = thread::Builder::new().spawn(move || {
-            thread::sleep(EXIT_TIMEOUT);
-            flush_and_end()
-        });
-        if clock.is_err() {
-            flush_and_end()
-        }
+/// Skipping the remaining exit handlers would also skip the application's, so they run against a deadline instead.
+extern "C" fn start_exit_deadline(status: c_int, _: *mut c_void) {
+    let flush_and_end = move || {
+        // SAFETY: it is what `exit` does last. Unlike `fflush`, it does not wait for a thread that reads a stream.
+        unsafe { glibc::fcloseall() };
+        end_at_once(status)
+    };
+    let clock = thread::Builder::new().spawn(move || {
+        thread::sleep(EXIT_TIMEOUT);
+        flush_and_end()
+    });
+    if clock.is_err() {
+        flush_and_end()
     }
+}
+
+/// Makes sure that `exit` ends, with the application's status. Intel's driver (26.27) waits in its destructor for all
+/// queued work, which a silent device never finishes.
+pub fn limit_exit_handlers() {
     static REGISTERED: Once = Once::new();
     // SAFETY: the library is never unloaded, so the handler stays.
-    REGISTERED.call_once(|| _ = unsafe { glibc::on_exit(start_the_clock, ptr::null_mut()) });
+    REGISTERED.call_once(|| _ = unsafe { glibc::on_exit(start_exit_deadline, ptr::null_mut()) });
+}
+
+/// The same for a forked child, whose copy of the driver would wait for the parent's work without the threads that do
+/// it. To be called once a device is open, since exit handlers run in reverse and the driver's must come after this one.
+pub fn limit_exit_handlers_of_children() {
+    extern "C" fn if_forked(status: c_int, argument: *mut c_void) {
+        if is_forked() {
+            start_exit_deadline(status, argument);
+        }
+    }
+    // SAFETY: the library is never unloaded, so the handler stays.
+    unsafe { glibc::on_exit(if_forked, ptr::null_mut()) };
 }
 
 /// To be called as the drivers start. A child that is forked later has none of their threads or ours. It also shares

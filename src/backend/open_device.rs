@@ -66,6 +66,7 @@ impl OpenDevice {
         if config.self_check {
             kernels::self_check(&gpu, &mut library, info.profile.sub_group)?;
         }
+        process::limit_exit_handlers_of_children();
         let executor = Executor::new(gpu.clone(), info);
         let state = Mutex::new(State { executor, memory: Memory::new(gpu.clone(), library) });
         Ok(Self {

@@ -62,6 +62,7 @@ fn a_forked_child_works_or_is_told_why_not_and_its_parent_goes_on() {
             ("read", going_on, "read -nan\nstatus 0\n", true),
             ("compute", None, "status 0\n", true),
             ("leave", None, "status 0\n", false),
+            ("stuck", None, "status 7\n", false),
             ("unopened", None, "status 0\n", true),
             ("unloaded", None, "status 0\n", false),
         ] {
