@@ -7,6 +7,7 @@ mod install;
 mod isolate;
 mod journal;
 mod library;
+mod run;
 
 use clap::{Parser, Subcommand};
 use library::Library;
@@ -41,6 +42,10 @@ enum Command {
         /// As for `install`
         path: Option<PathBuf>,
     },
+    /// Start a program with this backend registered, whether or not it looks for plug-ins, and change no file
+    ///
+    /// The exit status is the program's, or 1 if it could not be started.
+    Run(run::Arguments),
     /// Check each link from the GPU to the host, and say how to mend the first that is broken
     ///
     /// Exits with 1 if one is broken, and otherwise with 0, even after warnings.
@@ -69,6 +74,7 @@ fn main() -> ExitCode {
             library.and_then(|library| install::install(&library, path.as_deref(), !no_check))
         }
         Command::Uninstall { path } => install::uninstall(path.as_deref()),
+        Command::Run(arguments) => library.and_then(|library| run::run(&library, arguments)),
         Command::Doctor { path, json } => doctor::run(library, path.as_deref(), json),
         Command::Devices { json } => library.and_then(|library| devices::run(&library, json)),
     };

@@ -5,11 +5,11 @@ mod ggml;
 mod listing;
 
 pub use find::find;
+pub use ggml::Ggml;
 
 use crate::journal::{Change, is_present};
 use crate::library::{FILE_NAME, Library, ReportOptions};
 use anyhow::{Result, bail};
-use ggml::Ggml;
 use std::path::{Path, PathBuf};
 use std::{fmt, fs};
 

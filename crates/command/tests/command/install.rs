@@ -1,31 +1,14 @@
 //! `install` and `uninstall`, and the library beside other backends.
 
 use crate::support::*;
-use harness::{NEWEST, Run, assert_has, in_checkout, library, model, newest_host, on, program, shared_library};
+use harness::{NEWEST, Run, assert_has, in_checkout, library, newest_host, on, program, shared_library};
 use std::fs;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::Command;
 
-const SIMULATED: &str = "SYCL0: Simulated Arc B580";
-
-/// The lines of `--list-devices`.
-fn devices(listing: &str) -> Vec<&str> {
-    listing.lines().filter_map(|line| line.strip_prefix("  ")).collect()
-}
-
-#[track_caller]
-fn assert_lists_only_ours(host: &Host) {
-    let listing = host.list_devices().exits_with(0);
-    assert!(matches!(devices(&listing)[..], [only] if only.starts_with(SIMULATED)), "{listing}");
-    assert!(!listing.contains("another SYCL"), "{listing}");
-}
-
 fn complete(host: &Host) -> Command {
-    let mut run = unaided("sim:bmg", host.program());
-    run.arg("-m").arg(model("smol-q8_0.gguf")).args(["-no-cnv", "--temp", "0", "-n", "2", "-c", "256", "-v"]);
-    run.args(["--no-warmup", "-p", "The capital of France is"]);
-    run
+    unaided("sim:bmg", host.program()).with(completion())
 }
 
 #[track_caller]
@@ -77,7 +60,7 @@ fn a_linked_host_runs_a_model_after_only_the_file_is_swapped() {
     let host = Host::linked();
     assert_has(&host.list_devices().exits_with(0), "SYCL0: Stand-in");
     fs::copy(library(), host.folder.join("libggml-sycl.so.1.0.0")).unwrap();
-    assert_lists_only_ours(&host);
+    assert_lists_only_ours(&mut host.list_devices());
 
     assert_runs_on_ours(&mut complete(&host));
 }
@@ -106,7 +89,7 @@ fn beside_another_sycl_backend_the_library_names_the_file_to_replace() {
     assert_eq!(listing.matches(&advice).count(), 1, "{listing}");
 
     ggml_sycl("install", &host.root).exits_with(0);
-    assert_lists_only_ours(&host);
+    assert_lists_only_ours(&mut host.list_devices());
 }
 
 #[test]
@@ -115,7 +98,7 @@ fn a_linked_host_is_mended_when_upstreams_library_is_gone() {
     fs::remove_file(host.folder.join("libggml-sycl.so.1.0.0")).unwrap();
     let before = snapshot(&host.root);
     ggml_sycl("install", &host.root).exits_with(0);
-    assert_lists_only_ours(&host);
+    assert_lists_only_ours(&mut host.list_devices());
     ggml_sycl("uninstall", &host.root).exits_with(0);
     assert_eq!(snapshot(&host.root), before);
 }
@@ -173,17 +156,6 @@ fn uninstall_undoes_what_the_first_release_installed() {
     // The host cannot load those bytes, so it cannot be asked where its folder is.
     ggml_sycl("uninstall", &host.folder).exits_with(0);
     assert_eq!(snapshot(&host.root), before);
-}
-
-#[test]
-fn uninstall_works_after_the_host_has_been_removed() {
-    let host = Host::python();
-    let packages = host.folder.ancestors().nth(2).unwrap();
-    ggml_sycl("install", &host.root).exits_with(0);
-    fs::remove_dir_all(packages.join("llama_cpp")).unwrap();
-    assert_has(&ggml_sycl("uninstall", &host.root).exits_with(1), "name the folder that holds");
-    ggml_sycl("uninstall", packages).exits_with(0);
-    assert_eq!(snapshot(packages), [].into());
 }
 
 #[test]

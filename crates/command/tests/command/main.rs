@@ -2,6 +2,8 @@
 
 mod doctor;
 mod install;
+mod python;
 mod qualify;
+mod run;
 mod support;
 mod surface;

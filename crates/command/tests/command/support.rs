@@ -1,6 +1,6 @@
 //! Hosts to install into, and ways to run the command.
 
-use harness::{NEWEST, Run, in_checkout, in_lab, newest_host, on, program, shared_library};
+use harness::{NEWEST, Run, c_program, in_checkout, in_lab, model, newest_host, on, program, shared_library};
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs;
@@ -21,6 +21,27 @@ pub fn ggml_sycl(subcommand: &str, path: impl AsRef<OsStr>) -> Command {
     let mut command = unaided("sim:bmg", COMMAND);
     command.arg(subcommand).arg(path);
     command
+}
+
+pub const SIMULATED: &str = "SYCL0: Simulated Arc B580";
+
+/// The lines of `--list-devices`.
+pub fn devices(listing: &str) -> Vec<&str> {
+    listing.lines().filter_map(|line| line.strip_prefix("  ")).collect()
+}
+
+#[track_caller]
+pub fn assert_lists_only_ours(list_devices: &mut Command) {
+    let listing = list_devices.exits_with(0);
+    assert!(matches!(devices(&listing)[..], [only] if only.starts_with(SIMULATED)), "{listing}");
+    assert!(!listing.contains("another SYCL"), "{listing}");
+}
+
+/// The arguments with which `llama-completion` answers "Paris".
+pub fn completion() -> Vec<String> {
+    let options = ["-no-cnv", "--temp", "0", "-n", "2", "-c", "256", "-v", "--no-warmup"];
+    let input = ["-m", &model("smol-q8_0.gguf"), "-p", "The capital of France is"];
+    options.into_iter().chain(input).map(String::from).collect()
 }
 
 pub fn write(path: impl AsRef<Path>, contents: impl AsRef<[u8]>) {
@@ -119,6 +140,15 @@ impl Host {
                         llama_backend_init = _lib.llama_backend_init";
         write(host.folder.with_file_name("llama_cpp.py"), bindings);
         host
+    }
+
+    /// A program that prints the names of its devices. Like stable-diffusion.cpp, it looks for plug-ins only if it has
+    /// no backend, and not for `--help`.
+    pub fn add_program_that_scans_only_if_empty(&self, name: &str) -> PathBuf {
+        let path = self.folder.join(name);
+        fs::copy(c_program("device_names", NEWEST, &[]), &path).unwrap();
+        program("patchelf").args(["--set-rpath", "$ORIGIN"]).arg(&path).exits_with(0);
+        path
     }
 
     pub fn program(&self) -> PathBuf {
