@@ -1,56 +1,72 @@
-"""Loads libggml-sycl into llama-cpp-python, which never looks for plug-ins.
+"""Loads libggml-sycl into llama-cpp-python and pywhispercpp, which never look for plug-ins.
 
-`ggml-sycl install` put this here, and `ggml-sycl uninstall` removes it. Python imports it at
-every start, so it does nothing until llama_cpp is imported.
+The .pth file beside this package calls `find_spec` when the bindings of either are imported.
 """
 
 from __future__ import annotations
 
+import ctypes
 import os
 import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
+from types import ModuleType
 
-TYPE_CHECKING = False  # importing typing would slow every start
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-    from importlib.machinery import ModuleSpec
-    from types import ModuleType
+LIBRARY = Path(__file__).with_name("libggml-sycl.so")
+_is_loaded = False
 
 
-def load_backend(bindings: ModuleType) -> None:
-    from pathlib import Path
+def ggml_of(bindings: ModuleType) -> ctypes.CDLL:
+    """Finds ggml's functions as the dynamic linker does, whatever its files are called."""
+    process = ctypes.CDLL(None)
+    if hasattr(process, "ggml_backend_load"):
+        return process
+    # A handle of our own, since the package sets the types of the functions in its handle.
+    return ctypes.CDLL(bindings._lib._name if hasattr(bindings, "_lib") else bindings.__file__)
 
+
+def load_into(ggml: ctypes.CDLL) -> None:
+    global _is_loaded
+    if not _is_loaded:
+        _is_loaded = True
+        ggml.ggml_backend_load(os.fsencode(LIBRARY))
+        return
+
+    import shutil
+    import tempfile
+
+    # A loaded library serves one ggml, and the other package has brought its own.
+    with tempfile.TemporaryDirectory() as folder:
+        ggml.ggml_backend_load(os.fsencode(shutil.copy(LIBRARY, folder)))
+
+
+def register_backend(bindings: ModuleType) -> None:
     # Without the hook the program still works on the CPU, so a change in the package only warns.
     try:
-        llama = bindings._lib
-        would_scan = llama.ggml_backend_reg_count() == 0
-        llama.ggml_backend_load(os.fsencode(Path(__file__).with_name("libggml-sycl.so")))
+        ggml = ggml_of(bindings)
+        ggml.ggml_backend_reg_by_name.restype = ctypes.c_void_p
+        if ggml.ggml_backend_reg_by_name(b"SYCL"):
+            return
+        would_scan = ggml.ggml_backend_reg_count() == 0
+        load_into(ggml)
         if would_scan:
-            llama.ggml_backend_load_all()
-    except AttributeError as error:
-        print(f"ggml-sycl: cannot load into this llama-cpp-python: {error}", file=sys.stderr)
+            ggml.ggml_backend_load_all()
+    except (AttributeError, OSError) as error:
+        print(f"ggml-sycl: cannot load into {bindings.__name__}: {error}", file=sys.stderr)
 
 
-class Finder:
-    """Lets the usual finder import the bindings, and then loads the library."""
+def find_spec(
+    name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+) -> ModuleSpec | None:
+    """Lets the usual finder import the bindings, and then registers the backend."""
+    spec = PathFinder.find_spec(name, path, target)
+    if spec and spec.loader:
+        execute = spec.loader.exec_module
 
-    @staticmethod
-    def find_spec(
-        name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
-        if name != "llama_cpp.llama_cpp":
-            return None
-        from importlib.machinery import PathFinder
+        def execute_and_register(module: ModuleType) -> None:
+            execute(module)
+            register_backend(module)
 
-        spec = PathFinder.find_spec(name, path, target)
-        if spec and spec.loader:
-            execute = spec.loader.exec_module
-
-            def execute_and_load(module: ModuleType) -> None:
-                execute(module)
-                load_backend(module)
-
-            spec.loader.exec_module = execute_and_load  # type: ignore[method-assign]
-        return spec
-
-
-sys.meta_path.insert(0, Finder())
+        spec.loader.exec_module = execute_and_register  # type: ignore[method-assign]
+    return spec

@@ -1,11 +1,15 @@
-"""Prints the devices that llama-cpp-python has, as llama.cpp's --list-devices does."""
+"""Prints the devices of the package in the first argument, as llama.cpp's --list-devices does."""
 
-from ctypes import c_char_p, c_size_t, c_void_p
+import sys
+from ctypes import CDLL, c_char_p, c_size_t, c_void_p
 from importlib import import_module
 
-bindings = import_module("llama_cpp.llama_cpp")
-bindings.llama_backend_init()
-ggml = bindings._lib
+if sys.argv[1] == "pywhispercpp":
+    ggml = CDLL(import_module("_pywhispercpp").__file__)
+else:
+    bindings = import_module("llama_cpp.llama_cpp")
+    bindings.llama_backend_init()
+    ggml = bindings._lib
 ggml.ggml_backend_dev_get.restype = c_void_p
 ggml.ggml_backend_dev_name.restype = ggml.ggml_backend_dev_description.restype = c_char_p
 for index in range(ggml.ggml_backend_dev_count()):

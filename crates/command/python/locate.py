@@ -1,7 +1,7 @@
-"""Prints where llama-cpp-python is, without loading it."""
+"""Prints where the hosts' packages and our wheel are, without loading them."""
 
 from importlib.util import find_spec
 
-spec = find_spec("llama_cpp")
-if spec and spec.origin and spec.submodule_search_locations:
-    print("package", spec.submodule_search_locations[0])
+for spec in map(find_spec, ("llama_cpp", "_pywhispercpp", "libggml_sycl")):
+    if spec and spec.origin:
+        print(spec.name, spec.origin)

@@ -1,6 +1,6 @@
 //! `install` and `uninstall`.
 
-use crate::app::{self, App, Kind};
+use crate::app::{self, App, Evidence, Kind};
 use crate::journal::{Change, InstallFolder, JOURNAL, backup, is_present};
 use crate::library::{Library, ReportOptions};
 use anyhow::{Context, Result, bail};
@@ -48,10 +48,18 @@ pub fn install(library: &Library, path: Option<&Path>, check: bool) -> Result<Ex
 /// False if the application loads the library, but the library finds no device.
 fn install_into(app: &App, folder: &InstallFolder, library: &Library, check: bool) -> Result<bool> {
     let changes = app.changes(library)?;
-    folder.apply(&changes)?;
+    if let Some(wheel) = app.wheel() {
+        println!("The wheel in {} serves it, and only pip changes that.", wheel.display());
+    } else {
+        folder.apply(&changes)?;
+    }
     let listing = if check { Some(app.listing()?) } else { None };
-    if listing.as_ref().is_some_and(|listing| listing.sycl0().is_none() && !listing.is_deviceless()) {
-        bail!("it does not load {}; it needs a call of `ggml_backend_load_all`", app.target().display());
+    if let Some(listing) = listing.as_ref().filter(|listing| listing.sycl0().is_none() && !listing.is_deviceless()) {
+        match (listing.evidence, app.kind) {
+            (Evidence::NeverScans, _) => bail!("it never looks for plug-ins; {}", app.run_advice()),
+            (_, Kind::Programs) => bail!("it does not load {}; {}", app.target().display(), app.run_advice()),
+            _ => bail!("it does not load {}", app.target().display()),
+        }
     }
 
     for Change { path, contents } in &changes {
@@ -64,13 +72,18 @@ fn install_into(app: &App, folder: &InstallFolder, library: &Library, check: boo
     }
     if app.kind == Kind::Ollama {
         println!("Restart ollama. Its upgrades delete the library, so install again after each.");
+        println!("Set OLLAMA_FLASH_ATTENTION=1 for it, or it turns flash attention off on this backend.");
         if app.install_folder().join("vulkan").is_dir() {
             println!("Set OLLAMA_VULKAN=0 for it, or it will count this GPU twice.");
         }
     }
     let Some(listing) = listing else { return Ok(true) };
     let Some(device) = listing.sycl0() else { return Ok(false) };
-    println!("The host lists SYCL0: {device}");
+    match listing.evidence {
+        Evidence::Listed => println!("The host lists SYCL0: {device}"),
+        Evidence::Loaded => println!("The host loads the library, which gives it SYCL0: {device}"),
+        Evidence::Missing | Evidence::NeverScans => println!("With the library, its ggml has SYCL0: {device}"),
+    }
     if let Some(Fault { cause, cure, .. }) = app.why_sycl0_is_skipped(&listing) {
         println!("One step is left. The host {cause}: {cure}.");
     }

@@ -1,35 +1,10 @@
 //! From what a person names to the applications there.
 
-use super::{App, Ggml, Kind};
-use crate::isolate::output_of;
+use super::programs::PROGRAMS;
+use super::{App, Ggml, Kind, python};
 use anyhow::{Context, Result, anyhow, bail};
 use std::env;
 use std::path::{self, Path, PathBuf};
-use std::process::Command;
-
-/// A folder's programs share one ggml, so the first that is found stands for all. Those with `--list-devices` come
-/// first.
-const PROGRAMS: [&str; 14] = [
-    "llama-server",
-    "llama-cli",
-    "llama-completion",
-    "llama-bench",
-    "llama-perplexity",
-    "whisper-cli",
-    "whisper-server",
-    "whisper-bench",
-    "llama",
-    "llama-simple",
-    "sd-cli",
-    "sd-server",
-    "rpc-server",
-    "ggml-rpc-server",
-];
-const PROGRAMS_THAT_LIST_DEVICES: usize = 5;
-
-pub fn lists_devices(program: &Path) -> bool {
-    PROGRAMS[..PROGRAMS_THAT_LIST_DEVICES].iter().any(|name| program.ends_with(name))
-}
 
 /// The applications at `path`, or else those on PATH. There is at least one.
 pub fn find(path: Option<&Path>) -> Result<Vec<App>> {
@@ -55,7 +30,8 @@ pub fn find(path: Option<&Path>) -> Result<Vec<App>> {
         let searched = path.map_or("on PATH".into(), |path| format!("at {}", path.display()));
         return Err(first_error.unwrap_or_else(|| {
             anyhow!(
-                "there is no llama.cpp, whisper.cpp, ollama or llama-cpp-python {searched}; name the host's program"
+                "there is no llama.cpp, whisper.cpp, stable-diffusion.cpp or ollama {searched}, nor a Python with \
+                 llama-cpp-python or pywhispercpp; name the host's program"
             )
         }));
     }
@@ -64,7 +40,7 @@ pub fn find(path: Option<&Path>) -> Result<Vec<App>> {
 
 fn programs_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     let first_of = |names: &[&str]| names.iter().map(|name| folder.join(name)).find(|file| file.is_file());
-    [first_of(&PROGRAMS), first_of(&["ollama"])].into_iter().flatten()
+    [first_of(&PROGRAMS.map(|(name, _)| name)), first_of(&["ollama"])].into_iter().flatten()
 }
 
 fn candidates_at(given: &Path) -> Result<Vec<PathBuf>> {
@@ -90,7 +66,7 @@ fn candidates_at(given: &Path) -> Result<Vec<PathBuf>> {
 fn identify(program: &Path) -> Result<Option<App>> {
     let name = program.file_name().unwrap_or_default().to_string_lossy();
     if name.starts_with("python") {
-        return python(program);
+        return python::find(program);
     }
     let program = program.canonicalize()?;
     if name == "ollama" {
@@ -104,7 +80,7 @@ fn identify(program: &Path) -> Result<Option<App>> {
         );
     };
     let folder = ggml.plug_in_folder(program.parent().unwrap_or(&program));
-    Ok(Some(App { program, kind: Kind::Programs, ggml, folder }))
+    Ok(Some(App { program, kind: Kind::Programs, ggml, folder, package: None }))
 }
 
 fn ollama(program: PathBuf) -> Result<App> {
@@ -113,25 +89,5 @@ fn ollama(program: PathBuf) -> Result<App> {
     let ggml = folders.find_map(|folder| Ggml::in_folder(&folder));
     let ggml =
         ggml.with_context(|| format!("{} has no ggml in lib/ollama; upgrade to ollama 0.30", program.display()))?;
-    Ok(App { program, kind: Kind::Ollama, folder: ggml.folder().to_owned(), ggml })
-}
-
-/// Writes no compiled files, and imports nothing from the working directory.
-pub fn run_python(interpreter: &Path, code: &str) -> Result<String> {
-    output_of(Command::new(interpreter).args(["-B", "-c", code]).current_dir("/"))
-}
-
-fn python(interpreter: &Path) -> Result<Option<App>> {
-    let output = run_python(interpreter, include_str!("../../python/locate.py"))?;
-    let Some(package) = output.lines().find_map(|line| line.strip_prefix("package ")) else { return Ok(None) };
-    let package = Path::new(package).canonicalize()?;
-    // conda's package uses the environment's llama.cpp.
-    let folders = [package.join("lib"), interpreter.with_file_name("../lib")];
-    let folders = env::var_os("LLAMA_CPP_LIB_PATH").map(PathBuf::from).into_iter().chain(folders);
-    let llama = folders.flat_map(|folder| folder.join("libllama.so").canonicalize()).next();
-    let ggml = llama.map_or(Ok(None), |llama| Ggml::of(&llama))?.with_context(|| {
-        format!("{} has no shared ggml; run `pip install --upgrade llama-cpp-python`", package.display())
-    })?;
-    let folder = package.parent().unwrap_or(&package).to_owned();
-    Ok(Some(App { program: interpreter.to_owned(), kind: Kind::Python, ggml, folder }))
+    Ok(App { program, kind: Kind::Ollama, folder: ggml.folder().to_owned(), ggml, package: None })
 }

@@ -49,7 +49,7 @@ impl Ggml {
             listing = ldd(true)?;
         }
         let needed: Vec<_> = listing.lines().filter_map(|line| parse(line, file)).collect();
-        let find = |stem| needed.iter().find(|(name, _)| name.starts_with(stem));
+        let find = |stem| needed.iter().find(|(name, _)| without_hash(name).starts_with(stem));
         let Some((name, base)) = find("libggml-base.so") else { return Ok(None) };
         let base = base.clone().with_context(|| {
             format!("{} does not find {name}; use the environment in which you run it", file.display())
@@ -58,7 +58,7 @@ impl Ggml {
             libraries: needed.iter().rev().filter_map(|(_, file)| file.clone()).collect(),
             linked_sycl: find("libggml-sycl.so")
                 .map(|(name, file)| file.clone().unwrap_or_else(|| absent(&base, name))),
-            major_version: name.trim_start_matches("libggml-base.so").trim_start_matches('.').to_owned(),
+            major_version: name.split_once(".so.").map_or("", |(_, version)| version).to_owned(),
             links_cpu_backend: find("libggml-cpu.so").is_some(),
             needs_own_folder,
             base,
@@ -105,6 +105,14 @@ fn parse<'a>(line: &'a str, program: &Path) -> Option<(&'a str, Option<PathBuf>)
     let line = line.rsplit_once(" (0x").map_or(line, |(line, _)| line);
     let (name, file) = line.split_once(" => ").unwrap_or((line, line));
     Some((name, program.with_file_name(file).canonicalize().ok()))
+}
+
+/// In a wheel, auditwheel renames `libggml-base.so.0` to `libggml-base-HASH.so.0`.
+fn without_hash(name: &str) -> String {
+    let is_hash = |text: &str| text.len() == 8 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let (stem, ending) = name.split_at(name.find(".so").unwrap_or(name.len()));
+    let stem = stem.rsplit_once('-').filter(|(_, last)| is_hash(last)).map_or(stem, |(stem, _)| stem);
+    format!("{stem}{ending}")
 }
 
 /// Where a missing library belongs: beside ggml, at the end of whatever links are left.

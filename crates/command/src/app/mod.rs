@@ -3,9 +3,12 @@
 mod find;
 mod ggml;
 mod listing;
+mod programs;
+mod python;
 
 pub use find::find;
 pub use ggml::Ggml;
+pub use listing::Evidence;
 
 use crate::journal::{Change, is_present};
 use crate::library::{FILE_NAME, Library, ReportOptions};
@@ -20,6 +23,8 @@ pub struct App {
     ggml: Ggml,
     /// Where it looks for plug-ins; for Python, its `site-packages`.
     folder: PathBuf,
+    /// For Python.
+    package: Option<python::Package>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,9 +49,14 @@ impl App {
         match (&self.ggml.linked_sycl, self.kind) {
             (Some(file), _) => file.clone(),
             (None, Kind::Programs) => self.folder.join(FILE_NAME),
-            (None, Kind::Python) => self.folder.join("ggml_sycl").join(FILE_NAME),
+            (None, Kind::Python) => self.wheel().unwrap_or(&self.folder.join("ggml_sycl")).join(FILE_NAME),
             (None, Kind::Ollama) => self.folder.join("sycl").join(FILE_NAME),
         }
+    }
+
+    /// The folder of our wheel, if that serves the application. Its files are pip's to change.
+    pub fn wheel(&self) -> Option<&Path> {
+        self.package.as_ref()?.wheel.as_deref().filter(|_| self.ggml.linked_sycl.is_none())
     }
 
     /// Where the journal goes. Unlike the target, it stays the same while a linked application's library is missing.
@@ -80,6 +90,9 @@ impl App {
     }
 
     pub fn changes(&self, library: &Library) -> Result<Vec<Change>> {
+        if self.wheel().is_some() {
+            return Ok(Vec::new());
+        }
         let target = self.target();
         let put = |path, contents: Vec<u8>| Change { path, contents: Some(contents) };
         let mut changes = vec![put(target.clone(), self.contents(library)?)];
@@ -87,7 +100,7 @@ impl App {
             Kind::Python if self.ggml.linked_sycl.is_none() => changes.extend([
                 put(target.with_file_name("__init__.py"), include_bytes!("../../python/hook.py").into()),
                 // Last, since Python reads it at every start.
-                put(self.folder.join("ggml_sycl.pth"), b"import ggml_sycl\n".into()),
+                put(self.folder.join("ggml_sycl.pth"), include_bytes!("../../python/hook.pth").into()),
             ]),
             Kind::Programs => {
                 // ggml prefers a `libggml-sycl-*.so`, and beside a linked library a plug-in would be a second backend.
@@ -113,7 +126,9 @@ impl App {
 
 impl fmt::Display for App {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let prefix = if self.kind == Kind::Python { "llama-cpp-python of " } else { "" };
-        write!(out, "{prefix}{}", self.program.display())
+        if let Some(package) = &self.package {
+            write!(out, "{} of ", package.name)?;
+        }
+        self.program.display().fmt(out)
     }
 }

@@ -1,7 +1,7 @@
 //! `install` and `uninstall`, and the library beside other backends.
 
 use crate::support::*;
-use harness::{NEWEST, Run, assert_has, in_checkout, library, newest_host, on, program, shared_library};
+use harness::{NEWEST, Run, assert_has, in_checkout, library, on, program, shared_library};
 use std::fs;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
@@ -83,7 +83,7 @@ fn beside_another_sycl_backend_the_library_names_the_file_to_replace() {
     let host = Host::linked();
     fs::remove_file(host.folder.join("libggml-sycl.so")).unwrap();
     fs::copy(library(), host.folder.join("libggml-sycl.so")).unwrap();
-    let listing = host.list_devices().exits_with(0);
+    let listing = unaided("sim:bmg", host.add_llama_bench()).arg("--list-devices").exits_with(0);
     assert!(matches!(devices(&listing)[..], [only] if only.starts_with("SYCL0: Stand-in")), "{listing}");
     let advice = format!("replace {}", host.folder.join("libggml-sycl.so.1.0.0").display());
     assert_eq!(listing.matches(&advice).count(), 1, "{listing}");
@@ -126,9 +126,7 @@ fn behind_vulkan_people_are_told_how_to_reach_sycl0() {
     let address = ours[0]["pci_address"].as_str().unwrap();
 
     let mut loaded_last = on("sim:bmg", NEWEST);
-    // The other programs log through a thread, which may not get to the warning before they exit.
-    copy_into(&host.folder, &newest_host().join("llama-bench"));
-    loaded_last.arg(host.folder.join("llama-bench")).arg("--list-devices");
+    loaded_last.arg(host.add_llama_bench()).arg("--list-devices");
     let warning = "Vulkan lists this GPU first";
     assert_has(&loaded_last.env("OTHER_BACKEND_ADDRESS", address).exits_with(0), warning);
     assert!(!loaded_last.env("OTHER_BACKEND_ADDRESS", "0000:99:00.0").exits_with(0).contains(warning));
@@ -144,6 +142,38 @@ fn behind_vulkan_people_are_told_how_to_reach_sycl0() {
     let ollama = Host::ollama();
     fs::create_dir(ollama.folder.join("vulkan")).unwrap();
     assert_has(&ggml_sycl("install", &ollama.root).exits_with(0), "OLLAMA_VULKAN=0");
+}
+
+#[test]
+fn people_are_told_what_ollama_needs_and_that_it_was_not_asked() {
+    let output = ggml_sycl("install", &Host::ollama().root).exits_with(0);
+    ["OLLAMA_FLASH_ATTENTION=1", "look for SYCL0 in its log"].iter().for_each(|part| assert_has(&output, part));
+    assert!(!output.contains("host lists"), "{output}");
+}
+
+#[test]
+fn a_program_that_never_scans_is_not_said_to_list_sycl0() {
+    let host = Host::with_cpu_linked();
+    let program = host.add_program_that_scans_only_if_empty("sd-cli");
+    let (before, advice) = (snapshot(&host.root), format!("start it with `ggml-sycl run {}`", program.display()));
+    assert_has(&ggml_sycl("install", &program).exits_with(1), format!("never looks for plug-ins; {advice}"));
+    assert_eq!(snapshot(&host.root), before);
+
+    fs::copy(library(), host.folder.join("libggml-sycl.so")).unwrap();
+    assert_has(&ggml_sycl("doctor", &program).exits_with(1), format!("Cure: {advice}"));
+}
+
+#[test]
+fn a_program_without_a_list_of_devices_is_watched_or_said_to_be_unasked() {
+    let host = Host::scanning();
+    let known = host.add_program_that_scans_only_if_empty("sd-cli");
+    assert_has(&ggml_sycl("install", &known).exits_with(0), format!("loads the library, which gives it {SIMULATED}"));
+
+    let unknown = host.add_program_that_scans_only_if_empty("my-program");
+    let caveat = "cannot be asked whether it loads the library";
+    let output = ggml_sycl("install", &unknown).exits_with(0);
+    assert!(output.contains(caveat) && !output.contains("host lists"), "{output}");
+    assert_has(&ggml_sycl("doctor", &unknown).exits_with(0), caveat);
 }
 
 #[test]

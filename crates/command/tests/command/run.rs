@@ -23,9 +23,10 @@ fn a_host_that_never_scans_runs_its_model_on_the_device() {
 #[test]
 fn there_is_one_sycl0_with_or_without_an_installed_copy() {
     for host in [Host::scanning(), Host::with_cpu_linked()] {
-        assert_lists_only_ours(run(host.program()).arg("--list-devices"));
+        let bench = host.add_llama_bench();
+        assert_lists_only_ours(run(&bench).arg("--list-devices"));
         ggml_sycl("install", &host.root).arg("--no-check").exits_with(0);
-        assert_lists_only_ours(run(host.program()).arg("--list-devices"));
+        assert_lists_only_ours(run(&bench).arg("--list-devices"));
     }
 }
 

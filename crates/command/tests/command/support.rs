@@ -130,10 +130,7 @@ impl Host {
 
     /// An environment with the little of llama-cpp-python that concerns us.
     pub fn python() -> Self {
-        let version =
-            program("python3").args(["-c", "import sys; print(*sys.version_info[:2], sep='.')"]).exits_with(0);
-        let host = Self::copied(&format!("lib/python{}/site-packages/llama_cpp/lib", version.trim()), &[newest_host()]);
-        program("python3").args(["-m", "venv", "--without-pip"]).arg(&host.root).exits_with(0);
+        let host = Self::environment("llama_cpp/lib", &[newest_host()]);
         write(host.folder.with_file_name("__init__.py"), "from .llama_cpp import *");
         let bindings = "import ctypes, os\n\
                         _lib = ctypes.CDLL(os.path.dirname(__file__) + '/lib/libllama.so')\n\
@@ -142,13 +139,32 @@ impl Host {
         host
     }
 
+    /// A virtual environment, with libraries in a folder of its `site-packages`.
+    pub fn environment(folder: &str, sources: &[PathBuf]) -> Self {
+        let version =
+            program("python3").args(["-c", "import sys; print(*sys.version_info[:2], sep='.')"]).exits_with(0);
+        let host = Self::copied(&format!("lib/python{}/site-packages/{folder}", version.trim()), sources);
+        program("python3").args(["-m", "venv", "--without-pip"]).arg(&host.root).exits_with(0);
+        host
+    }
+
+    pub fn site_packages(&self) -> &Path {
+        self.folder.ancestors().find(|folder| folder.ends_with("site-packages")).unwrap()
+    }
+
     /// A program that prints the names of its devices. Like stable-diffusion.cpp, it looks for plug-ins only if it has
-    /// no backend, and not for `--help`.
+    /// no backend.
     pub fn add_program_that_scans_only_if_empty(&self, name: &str) -> PathBuf {
         let path = self.folder.join(name);
         fs::copy(c_program("device_names", NEWEST, &[]), &path).unwrap();
         program("patchelf").args(["--set-rpath", "$ORIGIN"]).arg(&path).exits_with(0);
         path
+    }
+
+    /// For tests of warnings. The other programs log through a thread, which may not get to one before they exit.
+    pub fn add_llama_bench(&self) -> PathBuf {
+        copy_into(&self.folder, &newest_host().join("llama-bench"));
+        self.folder.join("llama-bench")
     }
 
     pub fn program(&self) -> PathBuf {
