@@ -16,10 +16,21 @@ mod vtables;
 pub use objects::objects;
 
 use crate::error::{Error, Result, catching};
-use crate::ggml::log;
+use crate::ggml::{log, preload};
 use crate::process;
 use std::mem;
 use tracing::{debug, error};
+
+/// The dynamic linker calls this when it has loaded the library.
+/// cbindgen:ignore
+#[used]
+#[unsafe(link_section = ".init_array")]
+static ON_LOAD: extern "C" fn() = {
+    extern "C" fn on_load() {
+        preload::register_if_preloaded();
+    }
+    on_load
+};
 
 /// The one way in from C. Errors and panics are logged, and the application gets `on_failure` of them.
 pub fn enter_or_else<T>(on_failure: impl FnOnce(&Error) -> T, work: impl FnOnce() -> Result<T>) -> T {

@@ -1,5 +1,6 @@
 //! Every environment variable, read once. The tables here also write those of `docs/flags.md`.
 
+pub mod preload;
 mod reader;
 #[cfg(test)]
 mod tests;

@@ -1,5 +1,6 @@
 //! Finds the ggml in this process, and measures its vtables.
 
+use super::loaded::loaded;
 use super::op_names::OpNames;
 use super::raw::{self, ggml_backend_buffer, ggml_backend_buffer_type, ggml_cgraph, ggml_tensor};
 use crate::error::{Error, Result};
@@ -71,16 +72,6 @@ pub struct Ggml {
     pub(super) nodes: unsafe extern "C" fn(*mut ggml_cgraph) -> *const *const ggml_tensor,
     /// From 0.9.6 on, ggml flags the nodes that are to be computed.
     pub(super) flags_nodes: bool,
-}
-
-/// Finds a library that the process has loaded. One that was loaded with `RTLD_LOCAL`, as Python does it, is missing
-/// from the global scope, so its SONAME is tried first.
-pub(super) fn loaded(name: &str) -> Library {
-    let found = [".so.1", ".so.0", ".so"].into_iter().find_map(|ending| {
-        // SAFETY: RTLD_NOLOAD only finds a library that is already initialized.
-        unsafe { Library::open(Some(format!("{name}{ending}")), libc::RTLD_NOLOAD | libc::RTLD_NOW) }.ok()
-    });
-    found.unwrap_or_else(Library::this)
 }
 
 static LIBRARY: LazyLock<Library> = LazyLock::new(|| loaded("libggml-base"));

@@ -1,6 +1,7 @@
 //! The backends that ggml has registered before us.
 
-use super::library::{Generation, Ggml, loaded};
+use super::library::{Generation, Ggml};
+use super::loaded::loaded;
 use super::raw::{self, ggml_backend_device, ggml_backend_reg};
 use ggml_sycl_diagnosis::file_of;
 use libloading::os::unix::Library;
