@@ -1,6 +1,6 @@
 //! `doctor`: the machine's links from `ggml-sycl-diagnosis`, then those that need the library or an application.
 
-use crate::app::{self, App};
+use crate::app::{self, App, Evidence};
 use crate::isolate::isolated;
 use crate::library::{Library, ReportOptions};
 use anyhow::Result;
@@ -143,7 +143,9 @@ fn check_app(app: &App, library: &Library, has_device: bool) -> Finding {
             return broken(Link::App, format!("{app} does not start: {error:#}"), cure);
         }
     };
-    if listing.sycl0().is_none() && (has_device || !app.has_target()) {
+    if listing.evidence == Evidence::NeverScans {
+        broken(Link::App, format!("{app} never looks for plug-ins"), app.run_advice())
+    } else if listing.sycl0().is_none() && (has_device || !app.has_target()) {
         broken(Link::App, format!("{app} does not list SYCL0"), install)
     } else if app.has_another_library(library).unwrap_or(true) {
         warning(Link::App, format!("{} is upstream's library, or another release", app.target().display()), install)
