@@ -25,7 +25,7 @@ setup_linters() {
 setup_packager() {
     install_packages binutils xz-utils
     setup_venv
-    once "$venv/.packager" pip_install cargo-zigbuild==0.23.4 ziglang==0.15.2
+    once "$venv/.packager" pip_install cargo-zigbuild==0.23.4 ziglang==0.15.2 wheel==0.45.1
 }
 
 # clang and llvm-spirv must come from the same LLVM, and every distribution has different ones.
