@@ -99,6 +99,13 @@ void ggml_backend_sycl_get_device_memory(int device, size_t *free, size_t *total
 // Upstream has no such function. The caller passes the text to `free`.
 char *ggml_backend_sycl_report(bool open_devices);
 
+// Tries kernels on a device, or measures it, for the `ggml-sycl` command of the same release. The request and the
+// answer are JSON. Upstream has no such function. The caller passes the answer to `free`.
+//
+// # Safety
+// `request` must be a string.
+char *ggml_backend_sycl_examine(const char *request);
+
 #ifdef __cplusplus
 }  // extern "C"
 #endif  // __cplusplus

@@ -18,7 +18,7 @@ mod process;
 use abi::{enter, objects};
 use ggml::neighbours;
 use ggml::raw::{ggml_backend, ggml_backend_buffer_type, ggml_backend_reg, ggml_tensor};
-use std::ffi::{CString, c_char, c_int, c_void};
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ptr;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -180,6 +180,20 @@ pub unsafe extern "C" fn ggml_backend_sycl_get_device_memory(device: c_int, free
 #[unsafe(no_mangle)]
 pub extern "C" fn ggml_backend_sycl_report(open_devices: bool) -> *mut c_char {
     let text = enter(|| Ok(CString::new(diagnosis::report(open_devices)).unwrap_or_default()));
+    // SAFETY: the text is a string.
+    unsafe { libc::strdup(text.as_ptr()) }
+}
+
+/// Tries kernels on a device, or measures it, for the `ggml-sycl` command of the same release. The request and the
+/// answer are JSON. Upstream has no such function. The caller passes the answer to `free`.
+///
+/// # Safety
+/// `request` must be a string.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ggml_backend_sycl_examine(request: *const c_char) -> *mut c_char {
+    // SAFETY: the caller's promise.
+    let request = unsafe { CStr::from_ptr(request) };
+    let text = enter(|| Ok(CString::new(diagnosis::examine(request.to_bytes())).unwrap_or_default()));
     // SAFETY: the text is a string.
     unsafe { libc::strdup(text.as_ptr()) }
 }

@@ -19,8 +19,12 @@ pub struct Device {
 }
 
 impl Device {
-    pub(super) fn new(index: usize, adapter: Box<dyn Adapter>) -> Self {
+    pub fn new(index: usize, adapter: Box<dyn Adapter>) -> Self {
         Self { index, adapter, open: Mutex::default(), defect: OnceLock::new() }
+    }
+
+    pub fn adapter(&self) -> &dyn Adapter {
+        &*self.adapter
     }
 
     pub fn info(&self) -> &DeviceInfo {

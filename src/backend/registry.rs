@@ -62,12 +62,14 @@ pub fn log_settings() {
 
 pub fn log_device_table() {
     let row = |device: &Device| {
-        let DeviceInfo { name, term, driver, kind, pci_address, memory, profile, .. } = device.info();
+        let DeviceInfo { name, term, kind, pci_address, memory, profile, .. } = device.info();
         let (kind, address) = (format!("{kind:?}").to_lowercase(), pci_address.clone().unwrap_or_default());
         let (cores, memory) = (profile.cores.to_string(), format!("{} MiB", memory >> 20));
-        [format!("SYCL{}", device.index), term.clone(), name.clone(), kind, cores, memory, address, driver.clone()]
+        let (free, driver) = (format!("{} MiB", device.free_memory() >> 20), device.adapter().driver_in_words());
+        [format!("SYCL{}", device.index), term.clone(), name.clone(), kind, cores, memory, free, address, driver]
     };
-    let heading = ["ID", "Selector", "Name", "Kind", "Cores", "Memory", "PCI address", "Driver"].map(String::from);
+    let heading =
+        ["ID", "Selector", "Name", "Kind", "Cores", "Memory", "Free", "PCI address", "Driver"].map(String::from);
     let rows: Vec<_> = [heading].into_iter().chain(devices().iter().map(row)).collect();
     info!("found {} SYCL devices", devices().len());
     for row in &rows {

@@ -61,6 +61,16 @@ impl DeviceInfo {
 /// A device that has been listed. It holds nothing until it is opened.
 pub trait Adapter: Send + Sync {
     fn info(&self) -> &DeviceInfo;
+    /// The API and the driver's version, as people know it.
+    fn driver_in_words(&self) -> String {
+        self.info().driver.clone()
+    }
+    /// What makes a launch wait for the one before, in words.
+    fn barrier(&self) -> &'static str;
+    /// The same device with the other kind of barrier, if the driver has two.
+    fn with_other_barrier(&self) -> Option<Box<dyn Adapter>> {
+        None
+    }
     /// What the driver reports as free across all processes, if it can.
     fn free_memory(&self) -> Option<u64>;
     /// Whether [`Gpu::import`] is worth trying.

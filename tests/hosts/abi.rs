@@ -4,7 +4,7 @@ use harness::{HOSTS, Run, c_program, library, on, program};
 use std::os::unix::fs::symlink;
 
 #[test]
-fn upstreams_symbols_and_the_report_are_exported() {
+fn upstreams_symbols_and_the_commands_are_exported() {
     let listing = program("nm").args(["--dynamic", "--defined-only", "--just-symbols"]).arg(library()).succeeds();
     let expected = [
         "init",
@@ -13,6 +13,7 @@ fn upstreams_symbols_and_the_report_are_exported() {
         "sycl_comm_allreduce_tensor",
         "sycl_comm_free",
         "sycl_comm_init",
+        "sycl_examine",
         "sycl_get_device_count",
         "sycl_get_device_description",
         "sycl_get_device_memory",

@@ -60,7 +60,7 @@ fn the_banner_has_the_settings_in_force_the_invalid_ones_and_the_devices() {
         " GGML_SYCL_ENABLE_OPT=0",
         " GGML_SYCL_TIMEOUT=600",
         "without effect here: GGML_SYCL_ENABLE_DNN",
-        "| SYCL0 | level_zero:1 | Simulated Arc B580 (bmg)   | discrete   | 20    | 12288 MiB | 0051:02:00.0 |",
+        "| SYCL0 | level_zero:1 | Simulated Arc B580 (bmg)   | discrete   | 20    | 12288 MiB | 12288 MiB | 0051:02:00.0 |",
     ] {
         assert!(log.contains(line), "{line}\n{log}");
     }

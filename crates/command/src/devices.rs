@@ -23,7 +23,9 @@ fn print(device: &DeviceReport) {
     let DeviceReport { name, description, kind, cores, driver, .. } = device;
     let address = device.pci_address.as_ref().map(|address| format!(", at {address}")).unwrap_or_default();
     println!("{name}: {description}");
-    println!("  Hardware:   {kind}, {cores} cores, {} MiB{address}", device.memory >> 20);
+    let free = device.free_memory.map(|bytes| format!(", {} MiB free", bytes >> 20)).unwrap_or_default();
+    println!("  Hardware:   {kind}, {cores} cores{address}");
+    println!("  Memory:     {} MiB{free}", device.memory >> 20);
     println!("  Driver:     {driver}");
     println!("  Fast paths: {}", device.fast_paths.join(", "));
 }

@@ -3,12 +3,16 @@
 
 mod chips;
 mod distribution;
+mod examination;
 mod finding;
 mod hardware;
+mod release;
 mod report;
 mod software;
 
+pub use examination::{Answer, LaunchCost, Request, Task, Trial};
 pub use finding::{Fault, Finding, Link, Verdict};
+pub use release::driver_release;
 pub use report::{DeviceReport, Report};
 pub use software::{file_of, unusable_driver};
 

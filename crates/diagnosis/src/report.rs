@@ -18,7 +18,7 @@ pub struct Report {
     pub no_device: Option<String>,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct DeviceReport {
     pub name: String,
@@ -27,7 +27,10 @@ pub struct DeviceReport {
     pub pci_address: Option<String>,
     pub driver: String,
     pub memory: u64,
+    pub free_memory: Option<u64>,
     pub cores: u64,
+    /// The numbers by which kernels and tiles are chosen, for the developers to read.
+    pub profile: String,
     pub fast_paths: Vec<String>,
     /// Why it could not be opened, if that was asked for.
     pub failure: Option<String>,

@@ -140,11 +140,15 @@ impl fmt::Display for Driver {
     }
 }
 
+/// The files of those of Intel's drivers that this process uses.
+pub fn loaded_drivers() -> impl Iterator<Item = PathBuf> {
+    [DRIVER, LEGACY_DRIVER].into_iter().filter_map(|name| load(name, libc::RTLD_NOLOAD).ok())
+}
+
 /// Intel's driver lists its GPUs even if it can build none of our kernels, and without its compiler it later aborts the
 /// process. Nothing if it is not in use.
 pub fn unusable_driver() -> Option<Finding> {
-    let file = load(DRIVER, libc::RTLD_NOLOAD).or_else(|_| load(LEGACY_DRIVER, libc::RTLD_NOLOAD)).ok()?;
-    let driver = Driver { file };
+    let driver = Driver { file: loaded_drivers().next()? };
     let wanted = release_for(&hardware::gpus().unwrap_or_default());
     if let Err(fault) = driver.builds_our_kernels(wanted) {
         return Some(Finding::new(Link::Driver, Err(fault), true));

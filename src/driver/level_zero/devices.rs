@@ -7,6 +7,7 @@ use super::{Handle, api, enumerate};
 use crate::driver::profile::{IntelGpu, XE_LP_VERSIONS};
 use crate::driver::{Adapter, DeviceInfo, DeviceKind, Gpu, pci_address};
 use crate::error::{Error, Result};
+use ggml_sycl_diagnosis::driver_release;
 use level_zero_sys::*;
 use std::ffi::{CStr, c_char, c_void};
 use std::{ptr::null_mut, sync::Arc};
@@ -14,12 +15,15 @@ use tracing::warn;
 
 const INTEL: u32 = 0x8086;
 /// Intel's driver gives its version as 1.3 and a build number.
-const RELEASE_24_22: u32 = 0x0103_0000 + 29735;
+const VERSION_1_3: u32 = 0x0103_0000;
+const RELEASE_24_22: u32 = VERSION_1_3 + 29735;
 
 #[derive(Clone)]
 pub struct Device {
     pub driver: Handle<_ze_driver_handle_t>,
     pub handle: Handle<_ze_device_handle_t>,
+    api_version: ze_api_version_t,
+    driver_version: u32,
     /// The group of queues that run kernels.
     pub compute_group: u32,
     /// Not on Xe-LP, where driver 26.27 flushes the data cache after each command of such a list. A barrier only
@@ -43,6 +47,24 @@ impl Adapter for Device {
         &self.info
     }
 
+    fn driver_in_words(&self) -> String {
+        let api = api_in_words(self.api_version);
+        let build = self.driver_version.wrapping_sub(VERSION_1_3);
+        match driver_release(build) {
+            Some(release) => format!("{release} (build {build}), {api}"),
+            None => format!("build {}, {api}", self.driver_version & 0xffff),
+        }
+    }
+
+    fn barrier(&self) -> &'static str {
+        if self.uses_in_order_lists { "an in-order list" } else { "a barrier command" }
+    }
+
+    fn with_other_barrier(&self) -> Option<Box<dyn Adapter>> {
+        let other = Self { uses_in_order_lists: !self.uses_in_order_lists, ..self.clone() };
+        if self.api_version >= ZE_API_VERSION_1_7 { Some(Box::new(other)) } else { None }
+    }
+
     fn free_memory(&self) -> Option<u64> {
         self.free_memory_query.as_ref()?.read()
     }
@@ -62,6 +84,10 @@ impl Adapter for Device {
     fn open(&self, index: usize) -> Result<Gpu> {
         Ok(Gpu::new(LevelZeroDriver::new(self)?, &self.info, index))
     }
+}
+
+fn api_in_words(version: ze_api_version_t) -> String {
+    format!("Level Zero {}.{}", version >> 16, version & 0xffff)
 }
 
 fn text(characters: &[c_char]) -> &CStr {
@@ -173,12 +199,8 @@ fn describe(driver: ze_driver_handle_t, device: ze_device_handle_t) -> Result<Op
     let info = DeviceInfo {
         name,
         term: String::new(),
-        driver: format!(
-            "Level Zero {}.{}, build {:#x}",
-            api_version >> 16,
-            api_version & 0xffff,
-            software.driverVersion
-        ),
+        // Tuning files are named after this text, so it must stay as it is.
+        driver: format!("{}, build {:#x}", api_in_words(api_version), software.driverVersion),
         kind: if integrated { DeviceKind::Integrated } else { DeviceKind::Discrete },
         pci_address: address.map(pci_address),
         memory: banks.iter().map(|bank| bank.totalSize).sum(),
@@ -188,6 +210,8 @@ fn describe(driver: ze_driver_handle_t, device: ze_device_handle_t) -> Result<Op
     Ok(Some(Device {
         driver: Handle(driver),
         handle: Handle(device),
+        api_version,
+        driver_version: software.driverVersion,
         compute_group,
         uses_in_order_lists: api_version >= ZE_API_VERSION_1_7 && !is_xe_lp,
         mishandles_large_allocations: software.driverVersion < RELEASE_24_22 && gpu.engine_width == 8,

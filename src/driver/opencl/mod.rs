@@ -43,6 +43,10 @@ impl Adapter for Device {
         &self.info
     }
 
+    fn barrier(&self) -> &'static str {
+        "an in-order queue"
+    }
+
     fn free_memory(&self) -> Option<u64> {
         None
     }

@@ -363,11 +363,11 @@ fn the_library_the_flags_and_the_self_check() {
     finds(&mut doctor(selector, "level_zero:7"), "broken", "flags", "level_zero:7 leaves no device", "unset ONEAPI");
 
     for chip in ["sim:bmg", "sim:dg2"] {
-        assert_has(&unaided(chip, COMMAND).args(["doctor", "--json"]).exits_with(0), "XMX");
+        assert_has(&unaided(chip, COMMAND).args(["doctor", "--json"]).exits_with(0), "matrix units (XMX");
     }
     let mut wrong_matrices = doctor("ZE_SIM_WRONG_KERNEL", "flash_attn_xmx");
     finds(&mut wrong_matrices, "warning", "self-check", "matrix units stay off", "another release");
-    assert!(!wrong_matrices.exits_with(0).contains("XMX"));
+    assert!(!wrong_matrices.exits_with(0).contains("matrix units (XMX"));
 
     // No kernel runs on this driver.
     let mut computes_nothing = on("driver:bmg", NEWEST);
@@ -385,7 +385,7 @@ fn the_library_the_flags_and_the_self_check() {
 fn turning_flash_attention_off_is_no_fault_of_the_matrix_units() {
     let json =
         unaided("sim:bmg", COMMAND).args(["doctor", "--json"]).env("GGML_SYCL_ENABLE_FLASH_ATTN", "0").exits_with(0);
-    assert!(json.contains("XMX") && json.contains(r#""matrix_failure": null"#), "{json}");
+    assert!(json.contains("matrix units (XMX") && json.contains(r#""matrix_failure": null"#), "{json}");
 }
 
 /// Each run of `doctor` builds the start-up check, unless the cache has it.
@@ -428,4 +428,20 @@ fn devices_shows_each_gpus_fast_paths() {
     assert!(paths[0].contains("XMX, 16 wide") && paths[1].contains("XMX, 8 wide") && !paths[2].contains("XMX"));
     assert!(listing.contains("replay") && !listing.contains("fusion"), "{listing}");
     assert_has(&Machine::new().command(COMMAND).arg("devices").exits_with(1), "there is no device");
+}
+
+#[test]
+fn devices_shows_free_memory() {
+    let listing = unaided("sim:bmg", COMMAND).arg("devices").env("ZE_SIM_TAKEN_MIB", "1000").exits_with(0);
+    assert_has(&listing, "12288 MiB, 11288 MiB free");
+}
+
+#[test]
+fn devices_shows_the_release_of_intels_driver_as_its_package_has_it() {
+    let packages = fs::read_to_string(harness::in_lab("sid/var/lib/dpkg/status")).unwrap();
+    let package = packages.split_once("Package: libze-intel-gpu1\n").unwrap().1;
+    let version = package.lines().find_map(|line| line.strip_prefix("Version: ")).unwrap();
+    let [year, week, build, ..] = version.split(['.', '-']).collect::<Vec<_>>()[..] else { panic!("{version}") };
+    let listing = on("driver:bmg", NEWEST).args([COMMAND, "devices", "--library"]).arg(library()).exits_with(0);
+    assert_has(&listing, format!("Driver:     {year}.{week} (build {build}), Level Zero 1."));
 }
