@@ -39,13 +39,21 @@ fn is_broken(finding: &Finding) -> bool {
 
 pub fn run(library: Result<Library>, path: Option<&Path>, json: bool) -> Result<ExitCode> {
     let mut diagnosis = Diagnosis::default();
-    diagnosis.healthy = diagnosis.check_links(library, path).is_some();
+    diagnosis.healthy =
+        diagnosis.check_links(library, |library, has_device| check_apps(library, path, has_device)).is_some();
     if json {
         println!("{}", serde_json::to_string_pretty(&diagnosis)?);
     } else {
         diagnosis.print();
     }
     Ok(if diagnosis.healthy { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// The findings on every link but the host, and the devices.
+pub fn without_hosts(library: &Library) -> (Vec<Finding>, Vec<DeviceReport>) {
+    let mut diagnosis = Diagnosis::default();
+    diagnosis.check_links(Ok(library.clone()), |_, _| Vec::new());
+    (diagnosis.findings, diagnosis.devices)
 }
 
 impl Diagnosis {
@@ -55,8 +63,12 @@ impl Diagnosis {
         (!self.findings.iter().any(is_broken)).then_some(())
     }
 
-    /// Checks the links in order. `None` if one is broken.
-    fn check_links(&mut self, library: Result<Library>, path: Option<&Path>) -> Option<()> {
+    /// Checks the links in order. `None` if one is broken. `check_hosts` is told whether there is a device.
+    fn check_links(
+        &mut self,
+        library: Result<Library>,
+        check_hosts: impl FnOnce(&Library, bool) -> Vec<Finding>,
+    ) -> Option<()> {
         let ask = |options| library.as_ref().ok().and_then(|library| library.report(options).ok());
         // What the library lists comes first, since a listed device outweighs any sign of trouble.
         let chosen = ask(ReportOptions::default()).filter(|report| !report.devices.is_empty());
@@ -83,7 +95,7 @@ impl Diagnosis {
             }
         };
         // These three do not depend on each other.
-        self.findings.extend(check_apps(&library, path, !is_filtered_out));
+        self.findings.extend(check_hosts(&library, !is_filtered_out));
         self.findings.extend(check_flags(&report));
         self.devices = report.devices;
         self.add(self.devices.iter().map(self_check).collect::<Vec<_>>())

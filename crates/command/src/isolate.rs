@@ -67,7 +67,7 @@ fn check(status: ExitStatus, log: &str) -> Result<()> {
     Ok(())
 }
 
-fn contents(mut file: File) -> io::Result<String> {
+pub fn contents(mut file: File) -> io::Result<String> {
     let mut bytes = Vec::new();
     file.rewind()?;
     file.read_to_end(&mut bytes)?;

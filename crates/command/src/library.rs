@@ -3,9 +3,10 @@
 use crate::isolate::isolated;
 use anyhow::{Context, Result, bail};
 use elf::{ElfBytes, abi, endian::LittleEndian};
-use ggml_sycl_diagnosis::Report;
+use ggml_sycl_diagnosis::{Report, Request};
 use libloading::os::unix::Library as Loaded;
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, CString, c_char};
+use std::io::Write;
 use std::mem::ManuallyDrop;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
@@ -15,6 +16,7 @@ pub const FILE_NAME: &str = "libggml-sycl.so";
 /// such as /usr.
 const SEARCH_PATHS: [&str; 3] = [FILE_NAME, "libggml_sycl.so", "../lib/ggml-sycl/libggml-sycl.so"];
 
+#[derive(Clone)]
 pub struct Library {
     pub path: PathBuf,
 }
@@ -76,6 +78,25 @@ impl Library {
             };
             serde_json::from_slice(text.to_bytes()).context("the library gave no report")
         })
+    }
+
+    /// Writes a line with the answer to each request. This loads the library, so it is for a process of its own.
+    pub fn examine(&self, requests: &[Request], answers: &mut impl Write) -> Result<()> {
+        // SAFETY: this process has one thread so far.
+        unsafe { env::set_var("GGML_SYCL_SELF_CHECK", "1") };
+        let library = load(&self.path, libc::RTLD_LOCAL)?;
+        // SAFETY: this is the function's type.
+        let examine = unsafe {
+            library.get::<unsafe extern "C" fn(*const c_char) -> *const c_char>(b"ggml_backend_sycl_examine")
+        };
+        let examine = examine.context("the library is of an earlier release than this command")?;
+        for request in requests {
+            let request = CString::new(serde_json::to_string(request)?)?;
+            // SAFETY: it takes a string, and returns one.
+            let answer = unsafe { CStr::from_ptr(examine(request.as_ptr())) };
+            answers.write_all(&[answer.to_bytes(), b"\n"].concat())?;
+        }
+        Ok(())
     }
 
     pub fn bytes(&self) -> Result<Vec<u8>> {

@@ -1,4 +1,4 @@
-//! The `ggml-sycl` command. `docs/install.md` and `docs/troubleshooting.md` are its manual.
+//! The `ggml-sycl` command. Its manual is in `docs/`: `install.md`, `troubleshooting.md`, `qualify.md` and `tuning.md`.
 
 mod app;
 mod devices;
@@ -7,9 +7,15 @@ mod install;
 mod isolate;
 mod journal;
 mod library;
+mod llama;
+mod manual;
+mod progress;
+mod qualify;
 mod run;
+mod tune;
+mod watch;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use library::Library;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -56,12 +62,22 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// List the GPUs, and the fast paths that each will use
+    /// List the GPUs, with their free memory, their driver and the fast paths that each will use
     Devices {
         /// Print JSON
         #[arg(long)]
         json: bool,
     },
+    /// Check that the GPUs compute rightly, measure them beside the host's other backends, and write a report
+    ///
+    /// It needs no host and no model, and says what it leaves out without them. It changes no host, and sends nothing.
+    /// Exits with 1 if a step failed.
+    Qualify(qualify::Arguments),
+    /// Find the fastest tiles for a model on a GPU, keep them for every host, and print the speed before and after
+    Tune(tune::Arguments),
+    /// Write the manual pages and the shells' completions below a folder such as /usr/share
+    #[command(hide = true)]
+    WriteManual { share: PathBuf },
 }
 
 fn main() -> ExitCode {
@@ -77,6 +93,9 @@ fn main() -> ExitCode {
         Command::Run(arguments) => library.and_then(|library| run::run(&library, arguments)),
         Command::Doctor { path, json } => doctor::run(library, path.as_deref(), json),
         Command::Devices { json } => library.and_then(|library| devices::run(&library, json)),
+        Command::Qualify(arguments) => library.and_then(|library| qualify::run(&library, &arguments)),
+        Command::Tune(arguments) => library.and_then(|library| tune::run(&library, &arguments)),
+        Command::WriteManual { share } => manual::write(&Arguments::command(), &share),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("ggml-sycl: {error:#}");

@@ -1,4 +1,5 @@
-# Writes the kit: Debian sid's llama.cpp with all that it loads, the source of ggml-cuda, and this library.
+# Writes the kit: Debian sid's llama.cpp with all that it loads, the source of ggml-cuda, this library
+# and its command.
 
 kit_programs=(llama-bench test-backend-ops test-llama-archs whisper-bench)
 # From ctest/, built here because the machine with the GPU may have no compiler.
@@ -7,6 +8,7 @@ kit_checks=(large random_nodes quantizing fusion extremes differential many_expe
 # pack_kit [EARLIER_LIBRARY]
 pack_kit() {
     need "$library" "cargo build --release"
+    need "${library%/*}/ggml-sycl" "cargo build --release --workspace"
     "$scripts/setup" sid python
     mkdir -p "$kit"
     once "$kit/.packed" pack_runtime "$(cat "${BASH_SOURCE[0]}" "$sid/var/lib/dpkg/status" | md5sum)"
@@ -18,7 +20,7 @@ pack_kit() {
     elif [[ ! $1 -ef $kit/earlier.so ]]; then
         cp "$1" "$kit/earlier.so"
     fi
-    cp "$library" "$kit"
+    cp "$library" "${library%/*}/ggml-sycl" "$kit"
     build_checks
     pack_newest_op_tests
     say "$kit is ready: $(du -sh "$kit" | cut -f1)"

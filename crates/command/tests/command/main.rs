@@ -2,8 +2,10 @@
 
 mod doctor;
 mod install;
+mod manual;
 mod python;
 mod qualify;
 mod run;
 mod support;
 mod surface;
+mod tune;

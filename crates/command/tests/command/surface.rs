@@ -40,12 +40,14 @@ const TOLERATED: &str = "\
     TARGET USE_ASYNC_MEM_OP USE_LEVEL_ZERO_API USM_SYSTEM XMX_GATHER_SHAPES XMX_GATHER_TYPES XMX_GLU_MAX_COLS \
     XMX_MAX_COLS";
 
-const COMMANDS: [(&str, &[&str]); 5] = [
+const COMMANDS: [(&str, &[&str]); 7] = [
     ("install", &["[PATH]", "--library", "--no-check"]),
     ("uninstall", &["[PATH]"]),
     ("run", &["<PROGRAM>...", "--library"]),
     ("doctor", &["[PATH]", "--library", "--json"]),
     ("devices", &["--library", "--json"]),
+    ("qualify", &["[HOST]", "--model", "--quick", "--ops", "--seconds", "--output"]),
+    ("tune", &["<HOST>", "--model", "--batches", "--device"]),
 ];
 
 const SCRIPTS: [(&str, &[&str]); 12] = [

@@ -1,1 +1,0 @@
-"""The steps of scripts/qualify, which describes the options."""
