@@ -57,7 +57,6 @@ def add_metadata(out: gguf.GGUFWriter, shape: Shape) -> None:
     out.add_layer_norm_rms_eps(1e-6)
     out.add_rope_dimension_count(shape.rope_size)
     out.add_vocab_size(shape.vocabulary)
-    out.add_tokenizer_model("none")
     if latent := shape.latent:
         out.add_q_lora_rank(latent.query_rank)
         out.add_kv_lora_rank(latent.kv_rank)
@@ -92,6 +91,16 @@ def add_metadata(out: gguf.GGUFWriter, shape: Shape) -> None:
             out.add_expert_weights_scale(1.8)
 
 
+def add_tokenizer(out: gguf.GGUFWriter, size: int) -> None:
+    """Has the special tokens, the bytes, and numbers for words."""
+    tokens = {"<unk>": gguf.TokenType.UNKNOWN, "<s>": gguf.TokenType.CONTROL, "</s>": gguf.TokenType.CONTROL}
+    tokens |= {f"<0x{byte:02X}>": gguf.TokenType.BYTE for byte in range(256)}
+    tokens |= {f"\u2581{index}": gguf.TokenType.NORMAL for index in range(len(tokens), size)}
+    out.add_tokenizer_model("llama")
+    out.add_token_list(list(tokens))
+    out.add_token_types(list(tokens.values()))
+
+
 class RandomWeights:
     """Writes tensors' data without ever holding a large one."""
 
@@ -117,10 +126,14 @@ class RandomWeights:
             start, left = 0, left - len(blocks)
 
 
-def write(shape: Shape, path: Path) -> None:
+def write(shape: Shape, path: Path, has_tokenizer: bool = False) -> None:
     tensors = list_tensors(shape)
     header = gguf.GGUFWriter(path, shape.architecture)
     add_metadata(header, shape)
+    if has_tokenizer:
+        add_tokenizer(header, shape.vocabulary)
+    else:
+        header.add_tokenizer_model("none")
     for tensor in tensors:
         # With any NumPy type but uint8, the sizes count values and not bytes.
         header.add_tensor_info(
@@ -143,6 +156,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", help=f"one of: {' '.join(MODELS)}")
     parser.add_argument("output", type=Path)
+    parser.add_argument("--tokenizer", action="store_true", help="add one, which llama-server needs")
     changes = parser.add_argument_group("in place of the model's own")
     changes.add_argument("--type", help=f"one of: {' '.join(WEIGHTS)}")
     changes.add_argument("--layers", type=int, metavar="N")
@@ -155,7 +169,7 @@ def main() -> None:
         )
     except ValueError as error:
         parser.error(str(error))
-    write(shape, options.output)
+    write(shape, options.output, options.tokenizer)
 
 
 if __name__ == "__main__":

@@ -32,7 +32,7 @@ pub const VTABLE: BackendVtable = BackendVtable {
     graph_compute: Some(graph_compute),
     event_record: Some(event_record),
     event_wait: Some(event_wait),
-    graph_optimize: None,
+    graph_optimize: Some(graph_optimize),
 };
 
 pub fn new(entry: &Entry) -> Result<BackendPtr> {
@@ -168,6 +168,16 @@ unsafe extern "C" fn graph_compute(backend: BackendPtr, graph: GraphPtr) -> c_in
             trace::ops(ggml, graph, true);
         }
         Ok(raw::STATUS_SUCCESS)
+    })
+}
+
+/// Changes nothing. The scheduler also shows us here the graphs for which it only reserves memory.
+unsafe extern "C" fn graph_optimize(backend: BackendPtr, graph: GraphPtr) {
+    // SAFETY: the ABI.
+    enter(|| unsafe {
+        let ggml = objects()?.ggml;
+        (*context(backend)?).preview(|| ggml.preview(graph));
+        Ok(())
     })
 }
 

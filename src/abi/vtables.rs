@@ -95,7 +95,8 @@ vtable! {
         graph_compute: unsafe extern "C" fn(BackendPtr, GraphPtr) -> c_int,
         event_record: unsafe extern "C" fn(BackendPtr, EventPtr),
         event_wait: unsafe extern "C" fn(BackendPtr, EventPtr),
-        graph_optimize: Unused,
+        // Later versions pass a third argument, which a function may ignore.
+        graph_optimize: unsafe extern "C" fn(BackendPtr, GraphPtr),
     }
 }
 

@@ -2,7 +2,8 @@
 
 use super::{Device, OpenDevice, QueuePoint, split};
 use crate::error::Result;
-use crate::ggml::{Graph, SeenGraphs};
+use crate::exec::Previews;
+use crate::ggml::{Graph, Node, SeenGraphs};
 use parking_lot::Mutex;
 use std::sync::Arc;
 use tracing::warn;
@@ -14,6 +15,7 @@ pub struct Backend {
     /// llama.cpp wants a backend on every device even for a model on the CPU, so a defective device gives one too.
     device: Result<Arc<OpenDevice>>,
     workspaces: Mutex<split::Workspaces>,
+    previews: Mutex<Previews>,
 }
 
 /// A point in a device's queue. Devices share no context, so another device's backend waits for it on the CPU.
@@ -30,7 +32,13 @@ impl Backend {
             // Said each time, since llama.cpp hides the log of the first backend, with which it only measures memory.
             warn!("SYCL{} cannot compute, so only a model on the CPU (-ngl 0) will run: {error}", device.index);
         }
-        Ok(Self { index: device.index, seen: Mutex::default(), device: opened, workspaces: Mutex::default() })
+        Ok(Self {
+            index: device.index,
+            seen: Mutex::default(),
+            device: opened,
+            workspaces: Mutex::default(),
+            previews: Mutex::default(),
+        })
     }
 
     pub fn device(&self) -> Result<&Arc<OpenDevice>> {
@@ -43,8 +51,17 @@ impl Backend {
         if graph.iter().any(split::is_split_mul_mat) {
             split::compute(device, &graph, &mut self.workspaces.lock(), announce)
         } else {
-            device.compute(graph, announce)
+            device.compute(graph.clone(), announce)?;
+            if let Some(family) = self.previews.lock().take_family_of(&graph) {
+                device.precompile(family);
+            }
+            Ok(())
         }
+    }
+
+    /// Takes note of a graph that is not allocated yet, and may never be computed.
+    pub fn preview(&self, read: impl FnOnce() -> Vec<Node>) {
+        self.previews.lock().add(read);
     }
 
     pub fn synchronize(&self) -> Result<()> {

@@ -5,7 +5,7 @@ use super::peers::Peers;
 use super::pending_reads::{POISON, PendingReads};
 use crate::driver::{Adapter, DeviceKind, Gpu, PinnedMemory, Ticket};
 use crate::error::{Error, Result};
-use crate::exec::Executor;
+use crate::exec::{Executor, Family};
 use crate::ggml::{Graph, Location};
 use crate::kernels::{self, Library};
 use crate::memory::{Download, Memory, Rows};
@@ -168,6 +168,11 @@ impl OpenDevice {
         let State { executor, memory } = &mut *self.state.lock();
         self.latch.reported(|| executor.run(graph, memory, announce))?;
         self.flush().map(drop)
+    }
+
+    pub(super) fn precompile(&self, family: Family) {
+        let State { executor, memory } = &mut *self.state.lock();
+        executor.precompile(family, memory);
     }
 
     pub(super) fn flush(&self) -> Result<Ticket> {

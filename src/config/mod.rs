@@ -55,6 +55,8 @@ variables! {
     replay: bool = true, "GGML_SYCL_ENABLE_GRAPH", Opposite("GGML_SYCL_DISABLE_GRAPH");
     /// Compute several nodes in one launch where that is possible.
     fusion: bool = true, "GGML_SYCL_ENABLE_FUSION";
+    /// While the device is idle, compile the kernels for a model's other batch sizes and depths.
+    precompile: bool = true, "GGML_SYCL_PRECOMPILE";
     /// Time the ways to run each matmul that the model uses, and store the fastest for later runs.
     tune: bool = false, "GGML_SYCL_TUNE";
     /// Run prefill on the matrix units. With 0, it uses the integer dot product.

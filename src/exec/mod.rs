@@ -6,11 +6,14 @@ mod binding;
 pub mod matrix_check;
 mod plan;
 mod plan_cache;
+mod precompile;
 mod profiler;
 mod proof;
 mod reference;
 mod tuner;
 mod tuning;
+
+pub use precompile::{Family, Previews};
 
 use crate::config;
 use crate::driver::{DeviceInfo, DeviceProfile, Gpu};
@@ -21,6 +24,7 @@ use crate::ops::{Fallback, Settings};
 use binding::Binding;
 use plan::Plan;
 use plan_cache::{Found, PlanCache};
+use precompile::{Precompiler, Sweep};
 use proof::{Backup, Outcome, Prover, Subject};
 use tracing::warn;
 use tuning::Tuning;
@@ -41,6 +45,7 @@ pub struct Executor {
     device: DeviceProfile,
     prover: Prover,
     tuning: Tuning,
+    precompiler: Precompiler,
     /// All were made in `epoch`.
     plans: PlanCache,
     epoch: u64,
@@ -52,7 +57,7 @@ impl Executor {
         let matrix_units = info.profile.matrix_units.filter(|_| config::get().matrix_units);
         let device = DeviceProfile { matrix_units, ..info.profile };
         let prover = Prover::new(gpu.clone(), config::get().self_check);
-        Self { gpu, device, prover, tuning, plans: PlanCache::default(), epoch: 0 }
+        Self { gpu, device, prover, tuning, precompiler: Precompiler::new(), plans: PlanCache::default(), epoch: 0 }
     }
 
     pub fn drop_stale_plans(&mut self, memory: &Memory) {
@@ -64,6 +69,7 @@ impl Executor {
 
     /// Only queues the graph, unless it has a variant to prove. `announce` is called first, unless it is replayed.
     pub fn run(&mut self, graph: Graph, memory: &mut Memory, announce: &dyn Fn()) -> Result<()> {
+        let _pause = self.precompiler.pause();
         self.drop_stale_plans(memory);
         let Found { plan, hash } = self.plans.take(&graph);
         let known = plan.filter(|plan| !self.prover.has_work_in(plan, &memory.kernels));
@@ -89,6 +95,12 @@ impl Executor {
         self.prover.count_run_of(&mut plan, &memory.kernels);
         self.plans.insert(plan, hash);
         Ok(())
+    }
+
+    /// Has the variants for a graph's other sizes compiled in the background. That graph must have run.
+    pub fn precompile(&mut self, family: Family, memory: &Memory) {
+        let sweep = Sweep::new(family, memory.imagined(), self.device, self.tuning.clone());
+        self.precompiler.add(sweep, &memory.kernels.builder);
     }
 
     fn wants_to_tune(&self, binding: &Binding) -> bool {

@@ -139,6 +139,32 @@ impl Ggml {
         !self.flags_nodes || unsafe { head(tensor) }.flags & raw::FLAG_COMPUTE != 0
     }
 
+    /// The nodes of a graph that is not allocated yet, with those that are empty. A weight has its location, a tensor
+    /// that has no memory yet has its offset as a view, and any other has zero.
+    pub unsafe fn preview(&self, graph: *mut ggml_cgraph) -> Vec<Node> {
+        let place = |tensor: &mut Tensor, head: &TensorHead| {
+            if !tensor.is_persistent_leaf {
+                tensor.location = if head.data.is_null() { head.view_offs as u64 } else { 0 };
+            }
+        };
+        let mut nodes = Vec::new();
+        // SAFETY: the caller's promise covers the graph's array of nodes, and each tensor in it.
+        unsafe {
+            for tensor in self.tensors(graph) {
+                let (own, op) = (head(tensor), self.op_name(tensor));
+                if !Node::is_view(op) && self.is_computed(tensor) {
+                    let mut node = self.named_node(tensor, op);
+                    place(&mut node.result, own);
+                    for (source, &raw) in node.sources.iter_mut().zip(&own.src) {
+                        source.iter_mut().for_each(|source| place(source, head(raw)));
+                    }
+                    nodes.push(node);
+                }
+            }
+        }
+        nodes
+    }
+
     /// The nodes that have something to compute. Fails if a tensor of one starts outside its buffer.
     /// Whatever this reads, `seen.rs` must compare.
     pub(super) unsafe fn graph(&self, graph: *mut ggml_cgraph) -> Result<Vec<Node>> {

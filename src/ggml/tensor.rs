@@ -143,6 +143,11 @@ impl Node {
         self.sources.iter().flatten().chain([&self.result])
     }
 
+    /// In the order of [`Self::tensors`].
+    pub fn tensors_mut(&mut self) -> impl Iterator<Item = &mut Tensor> {
+        self.sources.iter_mut().flatten().chain([&mut self.result])
+    }
+
     pub fn float(&self, word: usize) -> f32 {
         f32::from_bits(self.parameters[word])
     }

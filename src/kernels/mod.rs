@@ -1,6 +1,7 @@
 //! The embedded kernels: how to ask for one, and how it gets built.
 
 mod arguments;
+mod builder;
 mod cache;
 mod call;
 pub mod chains;
@@ -11,6 +12,7 @@ pub mod stored;
 mod variant;
 
 pub use arguments::{Extent, Grid, MAX_ITEMS, MAX_SLM_OFFSET, MixedWeights, Region, Weights};
+pub use builder::Builder;
 pub use cache::Verdict;
 pub use call::{Call, Launcher, Tile};
 pub use chains::Chains;

@@ -2,6 +2,7 @@
 //! means reading the row, so the gains of a reordered weight are kept for as long as it stays reordered: its bytes cannot
 //! change until then.
 
+use super::layouts::Layouts;
 use super::{Memory, Weights};
 use crate::driver::DeviceSpan;
 use crate::error::Result;
@@ -28,26 +29,36 @@ impl RowGains {
         let call = arguments.launch(kernel::RowGainsConsts {}, Grid::of_items(extent.count()));
         (call, Self { span, strides: [0, 1, n_rows, n_rows * inner] })
     }
+
+    /// A view's part of the gains of a whole tensor, which are in `span`.
+    pub(super) fn of_view(view: &Tensor, whole: &Tensor, span: DeviceSpan) -> Self {
+        let in_rows = |bytes: u64| bytes / whole.row_bytes();
+        Self { span: span.after(in_rows(view.location - whole.location)), strides: view.strides.map(in_rows) }
+    }
+}
+
+impl Layouts {
+    /// The whole tensor whose gains are kept for a view, if there is one.
+    pub(super) fn keeper_of_gains(&self, view: &Tensor) -> Option<Tensor> {
+        self.reordered_around(view).filter(|whole| whole.rows() <= RowGains::MAX_ROWS)
+    }
+
+    /// The call that writes the gains of such a tensor, whose bytes are in `span`.
+    pub(super) fn measure_gains(&self, whole: &Tensor, span: DeviceSpan, gains: DeviceSpan) -> Call {
+        let all_rows = Tensor::contiguous(whole.kind, [whole.shape[0], whole.rows(), 1, 1], whole.location);
+        RowGains::measure(&all_rows, Weights::reordered(all_rows, span, self.reordered_rows(&all_rows)), gains).0
+    }
 }
 
 impl Memory {
     /// Nothing unless the view is read as reordered, and the device has room.
     pub(super) fn gains_of_reordered(&mut self, view: &Tensor) -> Result<Option<RowGains>> {
-        let Some(whole) = self.layouts.reordered_around(view) else { return Ok(None) };
-        if whole.rows() > RowGains::MAX_ROWS {
-            return Ok(None);
-        }
+        let Some(whole) = self.layouts.keeper_of_gains(view) else { return Ok(None) };
         if !self.layouts.gains.contains_key(&whole.location) {
             let Some(area) = self.take_from_device(whole.rows())? else { return Ok(None) };
-            let all_rows = Tensor::contiguous(whole.kind, [whole.shape[0], whole.rows(), 1, 1], whole.location);
-            let reordered_rows = self.layouts.reordered_rows(&all_rows);
-            let weights = Weights::reordered(all_rows, self.raw(&all_rows.range())?, reordered_rows);
-            let (call, _) = RowGains::measure(&all_rows, weights, area.span);
-            self.kernels.run(call)?;
+            self.kernels.run(self.layouts.measure_gains(&whole, self.raw(&whole.range())?, area.span))?;
             self.layouts.gains.insert(whole.location, area);
         }
-        let in_rows = |bytes: u64| bytes / whole.row_bytes();
-        let span = self.layouts.gains[&whole.location].span.after(in_rows(view.location - whole.location));
-        Ok(Some(RowGains { span, strides: view.strides.map(in_rows) }))
+        Ok(Some(RowGains::of_view(view, &whole, self.layouts.gains[&whole.location].span)))
     }
 }

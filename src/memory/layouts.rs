@@ -70,6 +70,10 @@ impl Layouts {
         self.overlapping(range).next().is_some()
     }
 
+    pub(super) fn without_gains(&self) -> Self {
+        Self { tensors: self.tensors.clone(), gains: BTreeMap::new() }
+    }
+
     pub fn forget(&mut self, range: &Range<Location>) {
         self.tensors.retain(|start, _| !range.contains(start));
         self.gains.retain(|start, _| !range.contains(start));

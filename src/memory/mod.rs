@@ -7,6 +7,7 @@
 
 mod copiers;
 mod gains;
+mod imagined;
 mod layouts;
 mod peek;
 mod pool;
@@ -18,6 +19,7 @@ mod transfer;
 mod weights;
 
 pub use gains::RowGains;
+pub use imagined::ImaginedMemory;
 pub use staging::Download;
 pub use transfer::Rows;
 pub use weights::{WeightPart, Weights};

@@ -1,29 +1,17 @@
 //! The library inside servers, all on the loopback address.
 
+use crate::server::Server;
 use crate::small_models::{SmallModel, TEXT};
-use harness::{Counters, DEBIAN, Log, Run, first_number, in_lab, is_long, lines_after, model, on, program};
-use serde_json::{Value, json};
-use std::net::{TcpListener, TcpStream};
-use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
+use harness::{DEBIAN, Log, Run, first_number, in_lab, is_long, lines_after, model, on};
+use serde_json::json;
 use std::{fs, thread};
-use tempfile::{NamedTempFile, TempDir};
 
-const REPORT_EVERY: Duration = Duration::from_millis(100);
 const SLOTS: usize = 4;
 const MOST_TURNS: usize = 12;
 
 /// Simulated matrix units are slow, so the short run takes a chip without them.
 fn place() -> &'static str {
     if is_long() { "sim:bmg" } else { "sim:mtl" }
-}
-
-struct Server {
-    address: String,
-    process: Child,
-    log: NamedTempFile,
-    /// Holds the simulated driver's report.
-    folder: TempDir,
 }
 
 /// What a server holds while it is idle.
@@ -37,56 +25,6 @@ struct Holdings {
 }
 
 impl Server {
-    fn start(mut run: Command) -> Self {
-        let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-        let (log, folder) = (NamedTempFile::new().unwrap(), TempDir::new().unwrap());
-        run.args(["--host", "127.0.0.1", "--port", &address.port().to_string()]);
-        run.env("ZE_SIM_REPORT", folder.path().join("report"));
-        run.env("ZE_SIM_REPORT_EVERY_MS", REPORT_EVERY.as_millis().to_string());
-        let process = run.stdout(Stdio::null()).stderr(log.reopen().unwrap()).spawn().unwrap();
-        let mut server = Self { address: address.to_string(), process, log, folder };
-        server.await_until(|server| TcpStream::connect(&server.address).is_ok());
-        server
-    }
-
-    fn await_until(&mut self, is_ready: impl Fn(&Self) -> bool) {
-        let start = Instant::now();
-        while !is_ready(self) {
-            assert!(self.process.try_wait().unwrap().is_none() && start.elapsed().as_secs() < 600, "{}", self.log());
-            thread::sleep(REPORT_EVERY);
-        }
-    }
-
-    fn log(&self) -> String {
-        String::from_utf8_lossy(&fs::read(self.log.path()).unwrap()).into_owned()
-    }
-
-    fn curl(&self, path: &str) -> Command {
-        let mut command = program("curl");
-        command.args(["--silent", "--noproxy", "*", "--fail-with-body", &format!("http://{}{path}", self.address)]);
-        command
-    }
-
-    fn post(&self, path: &str, body: Value) -> Value {
-        serde_json::from_str(&self.curl(path).args(["--json", &body.to_string()]).succeeds().stdout).unwrap()
-    }
-
-    fn counters(&self) -> Option<Counters> {
-        Counters::read(&self.folder.path().join("report"))
-    }
-
-    /// Waits until the server has made no call to the driver for a second.
-    fn idle_counters(&mut self) -> Counters {
-        self.await_until(|server| {
-            let before = server.counters();
-            thread::sleep(10 * REPORT_EVERY);
-            before.is_some() && before == server.counters()
-        });
-        let counters = self.counters().unwrap();
-        assert_eq!(counters.get("violations"), 0, "{:#?}", Log::new(&self.log()).simulator_messages());
-        counters
-    }
-
     fn holdings(&mut self) -> Holdings {
         let counters = self.idle_counters();
         let status = fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap();
@@ -122,12 +60,6 @@ impl Server {
             before = after;
         }
         panic!("the server still builds kernels after {MOST_TURNS} turns");
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        self.process.kill().and_then(|()| self.process.wait()).ok();
     }
 }
 
@@ -177,7 +109,7 @@ fn llama_server_stays_right_and_flat_through_cancellations_and_saved_slots() {
         let run = on(place, DEBIAN).with(["llama-server", "-m", &model.path, "-np", &SLOTS.to_string()]);
         let run = run.with("-c 1024 -ngl 99 -fit off --cache-ram 0 --slot-save-path".split(' ')).with([folder.path()]);
         let mut server = Server::start(run);
-        server.await_until(|server| server.curl("/health").output().unwrap().status.success());
+        server.await_health();
         server
     };
     let words: Vec<_> = TEXT.split_whitespace().collect();
@@ -231,7 +163,7 @@ fn llama_server_ends_with_its_device_and_sends_nothing_made_up() {
             let run = on("sim:mtl", DEBIAN).with(settings).with(["llama-server", "-m", model]);
             let mut server =
                 Server::start(run.with(format!("-ngl 99 -fit off -np 1 --no-warmup {options}").split(' ')));
-            server.await_until(|server| server.curl("/health").output().unwrap().status.success());
+            server.await_health();
             server
         };
         let mut healthy = start("");

@@ -12,7 +12,7 @@ pub fn synthetic(name: &str, weights: &str, layers: u64) -> NamedTempFile {
     let file = NamedTempFile::with_suffix(".gguf").unwrap();
     let mut writing = program(python());
     writing.arg(in_checkout("scripts/models/synthetic.py")).arg(name).arg(file.path());
-    writing.args(["--type", weights, "--layers", &layers.to_string(), "--vocabulary", "2048"]);
+    writing.args(["--type", weights, "--layers", &layers.to_string(), "--vocabulary", "2048", "--tokenizer"]);
     if ["qwen3.5-35b", "gpt-oss-20b", "glm-4.7-flash"].contains(&name) {
         writing.args(["--experts", "16"]);
     }

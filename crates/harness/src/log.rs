@@ -135,6 +135,12 @@ impl<'a> Log<'a> {
         lines.map(|(_, variant)| Variant::parse(variant)).collect()
     }
 
+    /// The variants whose compilation was begun in the background.
+    #[track_caller]
+    pub fn precompiled(self) -> Vec<Variant> {
+        self.events("precompiling").into_iter().map(Variant::parse).collect()
+    }
+
     /// The variant of each proof that ended like this: `passed`, `failed` or `inconclusive`.
     #[track_caller]
     pub fn proofs(self, verdict: &str) -> Vec<Variant> {

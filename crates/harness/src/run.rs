@@ -27,7 +27,8 @@ pub fn script(name: &str) -> Command {
 /// `scripts/on`. Its further arguments are settings as `NAME=VALUE`, then the program, then the program's arguments.
 pub fn on(place: &str, host: &str) -> Command {
     let mut command = script("on");
-    command.arg(place).env("GGML_HOST", host);
+    // What is compiled in the background depends on timing, and so would the counts that tests assert.
+    command.arg(place).env("GGML_HOST", host).env("GGML_SYCL_PRECOMPILE", "0");
     command
 }
 

@@ -66,7 +66,8 @@ def run(backend: Backend, model: Path, settings: Settings) -> Iterator[Result]:
     }
     command = [str(BENCH), "run", backend.argument, "llama-bench"]
     command += [word for pair in arguments.items() for word in pair]
-    environment = os.environ | {"GGML_HOST": settings.host}
+    # A compilation that began between two tests would run on into the second.
+    environment = os.environ | {"GGML_HOST": settings.host, "GGML_SYCL_PRECOMPILE": "0"}
     # Without a buffer, `select` knows of every line that has not been read.
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, bufsize=0) as process:
         assert process.stdout

@@ -12,6 +12,7 @@ const VERSION_LINE: &str = "ggml-sycl tuning, version 2";
 const VERSION_1_LINE: &str = "ggml-sycl tuning, version 1";
 const LARGEST_FILE: u64 = 4 << 20;
 
+#[derive(Clone)]
 pub struct Tuning {
     /// Absent if there is no folder, or if the file there is not ours to replace.
     file: Option<PathBuf>,
@@ -79,6 +80,10 @@ impl Tuning {
             }
         }
         calls
+    }
+
+    pub fn tiles(&self) -> &BTreeMap<String, String> {
+        &self.tiles
     }
 
     pub fn lacks_any_of(&self, calls: &[Call]) -> bool {

@@ -3,6 +3,8 @@
 //! Applications log through a thread of their own, which may be gone in a forked child and during exit. So what is
 //! said at those times goes to the standard error.
 
+pub mod background;
+
 use crate::error::{Error, Result};
 use std::ffi::{c_int, c_void};
 use std::io::{self, Write};
