@@ -4,7 +4,7 @@ use crate::backend::{self, Device, OpenDevice};
 use crate::config;
 use crate::driver::DeviceProfile;
 use crate::error::{Error, Result, catching};
-use crate::exec::matrix_check::{Bench, cases};
+use crate::exec::trial::{Bench, cases};
 use crate::ggml::Ggml;
 use ggml_sycl_diagnosis::{Answer, DeviceReport, LaunchCost, Report, Request, Task};
 use parking_lot::Mutex;

@@ -3,13 +3,13 @@
 #![forbid(unsafe_code)]
 
 mod binding;
-pub mod matrix_check;
 mod plan;
 mod plan_cache;
 mod precompile;
 mod profiler;
 mod proof;
 mod reference;
+pub mod trial;
 mod tuner;
 mod tuning;
 
