@@ -50,10 +50,20 @@ extern "C" fn alloc_buffer(buft: BufferTypePtr, size: usize) -> BufferPtr {
         call!("buffer_type_alloc_buffer: size={size}");
         let (objects, entry) = (objects()?, objects()?.by_buffer_type(buft)?);
         let buffer = DeviceBuffer::new(entry.device, size as u64).map_err(|error| {
-            Error::Invalid(format!("cannot allocate {} MiB on SYCL{}: {error}", size >> 20, entry.device.index))
+            let (mebibytes, index, advice) = (size >> 20, entry.device.index, advice_on(&error));
+            Error::Invalid(format!("cannot allocate {mebibytes} MiB on SYCL{index}: {error}{advice}"))
         })?;
         Ok(objects.new_buffer(buft, &VTABLE, buffer, size))
     })
+}
+
+/// The end of the message about a buffer that could not be allocated.
+pub fn advice_on(error: &Error) -> &'static str {
+    if error.is_out_of_memory() {
+        "; in llama.cpp, offload fewer layers with -ngl, or shorten the context with -c"
+    } else {
+        ""
+    }
 }
 
 pub unsafe extern "C" fn buffer_from_host_ptr(

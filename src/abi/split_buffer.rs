@@ -157,7 +157,8 @@ unsafe extern "C" fn init_tensor(buffer: BufferPtr, tensor: TensorPtr) -> c_int 
         || unsafe {
             call!("split_buffer_init_tensor: tensor={}", trace::describe(tensor));
             if (*tensor.cast::<TensorHead>()).view_src.is_null() {
-                context(buffer)?.init_tensor(&objects()?.ggml.tensor(tensor))?;
+                let placed = context(buffer)?.init_tensor(&objects()?.ggml.tensor(tensor));
+                placed.map_err(|error| Error::Invalid(format!("{error}{}", super::buffer::advice_on(&error))))?;
             }
             Ok(raw::STATUS_SUCCESS)
         },

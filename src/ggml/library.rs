@@ -7,6 +7,7 @@ use crate::error::{Error, Result};
 use libloading::os::unix::Library;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::{array, sync::LazyLock};
+use tracing::debug;
 
 /// The vtable layouts that ggml has had, named after what each added.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -116,7 +117,10 @@ fn measure(version: &str) -> Result<Generation> {
         // These have the same vtables but smaller device properties, and a linked backend's API version is not checked.
         Some(Generation::First) if version.starts_with("0.0.") => format!("ggml {version} is too old"),
         Some(generation) => return Ok(generation),
-        None => format!("this ggml's layout is unknown (vtables of {buffer_type}, {buffer}, {backend} and {device})"),
+        None => {
+            debug!("this ggml's vtables have {buffer_type}, {buffer}, {backend} and {device} slots");
+            "this ggml's layout is unknown, as that of a newer release or of a patched one would be".into()
+        }
     };
     Err(Error::Invalid(reason))
 }

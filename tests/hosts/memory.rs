@@ -76,7 +76,9 @@ fn what_a_driver_would_spill_is_refused_however_free_memory_is_told() {
     ] {
         let outcome = memory("sim:bmg", &format!("ZE_SIM_MEMORY_MIB=256 {settings}"), ["ask", mebibytes]);
         assert_eq!(outcome.stdout, expected, "{settings}, {mebibytes} MiB\n{}", outcome.stderr);
-        assert_eq!(outcome.log().says("cannot allocate"), expected == refused);
+        for words in ["cannot allocate", "offload fewer layers with -ngl, or shorten the context with -c"] {
+            assert_eq!(outcome.log().says(words), expected == refused);
+        }
     }
 }
 

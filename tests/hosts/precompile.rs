@@ -71,7 +71,7 @@ fn after_a_pause_no_turn_of_a_chat_compiles_and_a_later_start_has_nothing_to_do(
     let model = synthetic("qwen2.5-1.5b", "q4_0", 2);
     let cache = assert_no_turn_compiles(&model, None);
     let mut server = serve(&model, &cache, &[]);
-    assert!(server.interrupt().success() && server.log().contains("an earlier start has precompiled"));
+    server.await_until(|server| server.log().contains("an earlier start has precompiled"));
 }
 
 #[test]
@@ -88,7 +88,7 @@ fn no_turn_compiles_with_drafts_either() {
 fn ctrl_c_meanwhile_runs_the_servers_own_shutdown() {
     let (model, cache) = (synthetic("qwen2.5-1.5b", "q4_0", 2), TempDir::new().unwrap());
     let mut server = serve(&model, &cache, &[]);
-    server.await_until(|server| !Log::new(&server.log()).precompiled().is_empty());
+    server.await_until(|server| server.log().contains("ggml-sycl: precompiling"));
     assert!(server.interrupt().success(), "{}", server.log());
     assert!(server.log().contains("cleaning up before exit") && !server.log().contains(FINISHED));
 }

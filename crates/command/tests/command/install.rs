@@ -199,7 +199,7 @@ fn hosts_that_cannot_be_served_are_refused_untouched() {
     let base = host.folder.join("libggml-base.so.1.0.0");
     strange_ggml(&base, [7, 9, 18, 16], "0");
     refused(&host.root, "upgrade ollama");
-    refused(&host.program(), "layout is unknown (vtables of 7, 9, 17 and 16)");
+    refused(&host.program(), "layout is unknown, as that of a newer release or of a patched one");
     strange_ggml(&base, [6, 9, 15, 15], "\"0.0.6441\"");
     refused(&host.program(), "ggml 0.0.6441 is too old");
     shared_library(&base, "");
