@@ -1,6 +1,6 @@
 //! `SYCL_Split`: buffers for matrices whose rows are shared out among the devices.
 
-use super::buffer::{buffer_of, free_buffer, get_alignment, host_bytes, host_bytes_mut, rows};
+use super::buffer::{advice_on, buffer_of, free_buffer, get_alignment, host_bytes, host_bytes_mut, rows};
 use super::objects::{Entry, Object, objects};
 use super::trace::{self, call};
 use super::vtables::{BufferPtr, BufferTypePtr, BufferTypeVtable, BufferVtable, TensorPtr};
@@ -158,7 +158,7 @@ unsafe extern "C" fn init_tensor(buffer: BufferPtr, tensor: TensorPtr) -> c_int 
             call!("split_buffer_init_tensor: tensor={}", trace::describe(tensor));
             if (*tensor.cast::<TensorHead>()).view_src.is_null() {
                 let placed = context(buffer)?.init_tensor(&objects()?.ggml.tensor(tensor));
-                placed.map_err(|error| Error::Invalid(format!("{error}{}", super::buffer::advice_on(&error))))?;
+                placed.map_err(|error| Error::Invalid(format!("{error}{}", advice_on(&error))))?;
             }
             Ok(raw::STATUS_SUCCESS)
         },

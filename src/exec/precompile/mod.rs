@@ -14,7 +14,7 @@ pub use family::Family;
 pub use previews::Previews;
 pub use sweep::Sweep;
 
-use crate::error::catching;
+use crate::error::{Error, catching};
 use crate::kernels::{Builder, Variant};
 use crate::process::background;
 use crate::{config, process};
@@ -66,7 +66,10 @@ impl Precompiler {
             return debug!("an earlier start has precompiled for this model");
         }
         let mut state = self.shared.state.lock();
-        state.sweeps.push_back(sweep);
+        // With experts on the CPU, each layer is a graph of its own, and most are alike.
+        if state.sweeps.iter().all(|queued| queued.identity != sweep.identity) {
+            state.sweeps.push_back(sweep);
+        }
         if !state.is_running {
             let mut worker = Worker { shared: self.shared.clone(), builder: builder.clone(), seen: HashSet::new() };
             self.thread = background::spawn(move || worker.run()).ok();
@@ -149,15 +152,18 @@ impl Worker {
         !state.is_closing
     }
 
-    /// Says whether to go on.
+    /// Says whether to go on, which is of no use with a failing device or a cache that keeps nothing.
     fn store(&mut self, variant: Variant) -> bool {
         if !self.seen.insert(variant.clone()) || self.builder.has_stored(&variant) {
             return true;
         }
         let compile = || {
             say(|| format!("precompiling {variant}"));
-            // A variant that does not build is reported if a graph needs it. But a cache that keeps nothing ends the work.
-            catching(|| self.builder.store(&variant)).unwrap_or(true)
+            match catching(|| self.builder.store(&variant)) {
+                Ok(is_stored) => is_stored,
+                // A variant that the compiler refuses is reported if a graph needs it.
+                Err(error) => matches!(error, Error::Build { .. }),
+            }
         };
         self.wait_until_idle() && background::unless_exiting(compile) == Some(true)
     }

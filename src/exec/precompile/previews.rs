@@ -7,7 +7,7 @@ use crate::ggml::{Graph, Node};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use std::hash::BuildHasher;
 
-/// Some applications build a new graph for each token, so reading ends after this many graphs have been computed.
+/// Some applications build a new graph for each token, so reading ends at either of these limits.
 const MAX_COMPUTED: u32 = 1024;
 const MAX_NODES: usize = 64 << 10;
 
@@ -51,9 +51,14 @@ impl Previews {
     /// The family of a graph that has just run, the first time that it has one.
     pub fn take_family_of(&mut self, graph: &Graph) -> Option<Family> {
         self.computed = self.computed.saturating_add(1);
+        let family = self.find_family_of(graph);
         if self.is_over() {
             self.examples = FxHashMap::default();
         }
+        family
+    }
+
+    fn find_family_of(&mut self, graph: &Graph) -> Option<Family> {
         if self.examples.is_empty() {
             return None;
         }
