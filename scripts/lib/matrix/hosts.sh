@@ -16,21 +16,6 @@ create_conda_host() {
     micromamba create --yes --quiet --prefix "$prefix" --channel conda-forge "$1"
 }
 
-# python_host: prints a virtual environment with llama-cpp-python.
-python_host() {
-    once "$routes/python.created" create_python_host >&2
-    echo "$routes/python"
-}
-
-# The options only shorten the build.
-create_python_host() {
-    install_packages build-essential python3-venv
-    python3 -m venv --clear "$routes/python"
-    CMAKE_ARGS="-DLLAVA_BUILD=OFF -DCMAKE_C_FLAGS_RELEASE=-DNDEBUG -DCMAKE_CXX_FLAGS_RELEASE=-DNDEBUG
-        -DCMAKE_PROJECT_llama.cpp_INCLUDE=$scripts/lib/setup/quick-build.cmake" \
-        "$routes/python/bin/pip" install --disable-pip-version-check llama-cpp-python
-}
-
 # long_names_host: prints a folder with llama-simple, whose tensors are as long as stable-diffusion.cpp's.
 long_names_host() {
     "$scripts/setup" host-1.0 >&2

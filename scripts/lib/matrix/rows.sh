@@ -26,12 +26,20 @@ expect() {
     done
 }
 
+# What `install` says only of a host that it has seen to take the library.
+host_has_sycl0="The host (lists|loads the library, which gives it) SYCL0: Simulated"
+
+# Prints the version that `install` has just found.
+reported_ggml() {
+    sed -n 's/^Found .*, with ggml \(.*\)\.$/\1/p' "$work/output"
+}
+
 # A host that fell back on its CPU would answer just as well.
 expect_work_on_the_device() {
     local launches
-    launches=$(sed -n 's/^launches //p' "${1:-$work/report}")
+    launches=$(sed -n 's/^launches //p' "$work/report")
     ((launches >= 300)) || die "only $launches kernels ran"
-    grep -qx 'violations 0' "${1:-$work/report}" || die "the simulated driver saw violations"
+    grep -qx 'violations 0' "$work/report" || die "the simulated driver saw violations"
 }
 
 # fingerprint FOLDER: every name, type, mode, link and time, and the contents of what may concern us.
@@ -46,8 +54,8 @@ served() {
     "$work/package/ggml-sycl" uninstall "$path" # what a failed run left
     before=$(fingerprint "$path")
     record simulated "$work/package/ggml-sycl" install "$path"
-    expect "lists SYCL0: Simulated"
-    version=$(sed -n 's/^Found .*, with ggml \(.*\)\.$/\1/p' "$work/output")
+    expect "$host_has_sycl0"
+    version=$(reported_ggml)
     if grep -q 'One step is left.*--device SYCL0' "$work/output"; then
         option=(--device SYCL0)
         outcome+=" with \`--device SYCL0\`, as \`install\` says"
@@ -59,6 +67,12 @@ served() {
     expect_work_on_the_device
 
     "$work/package/ggml-sycl" uninstall "$path"
+    if ((${#option[@]} > 0)); then
+        record simulated "$work/package/ggml-sycl" run "${@:4}"
+        expect "$pattern" SYCL0
+        expect_work_on_the_device
+        outcome+=", or through \`ggml-sycl run\`"
+    fi
     diff <(echo "$before") <(fingerprint "$path")
     echo "| $title | $version | $outcome |" >&3
 }
@@ -84,16 +98,6 @@ conda_whisper_row() {
         "$prefix/bin/whisper-cli" "${transcription[@]}"
 }
 
-python_row() {
-    local prefix version
-    prefix=$(python_host)
-    version=$("$prefix/bin/python" -c 'from importlib.metadata import version; print(version("llama-cpp-python"))')
-    served "\`pip install llama-cpp-python\`, $version" "$prefix" Paris "$prefix/bin/python" -c "
-from llama_cpp import Llama
-model = Llama('$models/smol-q8_0.gguf', n_gpu_layers=-1, n_ctx=256)
-print(model('$prompt', max_tokens=4, temperature=0)['choices'][0]['text'])"
-}
-
 # copy_host COPY FOLDER...: a copy that loads its own libraries, as a release does.
 copy_host() {
     local folder
@@ -102,7 +106,7 @@ copy_host() {
         cp -a "$folder/." "$1"
     done
     # shellcheck disable=SC2016 # for the dynamic linker
-    find "$1" -type f \( -name 'lib*' -o -name 'llama-*' \) -exec patchelf --set-rpath '$ORIGIN' {} \;
+    find "$1" -type f \( -name 'lib*' -o -name 'llama-*' -o -name 'sd-*' \) -exec patchelf --set-rpath '$ORIGIN' {} \;
 }
 
 newest_row() {
