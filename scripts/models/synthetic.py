@@ -93,7 +93,11 @@ def add_metadata(out: gguf.GGUFWriter, shape: Shape) -> None:
 
 def add_tokenizer(out: gguf.GGUFWriter, size: int) -> None:
     """Has the special tokens, the bytes, and numbers for words."""
-    tokens = {"<unk>": gguf.TokenType.UNKNOWN, "<s>": gguf.TokenType.CONTROL, "</s>": gguf.TokenType.CONTROL}
+    tokens = {
+        "<unk>": gguf.TokenType.UNKNOWN,
+        "<s>": gguf.TokenType.CONTROL,
+        "</s>": gguf.TokenType.CONTROL,
+    }
     tokens |= {f"<0x{byte:02X}>": gguf.TokenType.BYTE for byte in range(256)}
     tokens |= {f"\u2581{index}": gguf.TokenType.NORMAL for index in range(len(tokens), size)}
     out.add_tokenizer_model("llama")
@@ -156,7 +160,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", help=f"one of: {' '.join(MODELS)}")
     parser.add_argument("output", type=Path)
-    parser.add_argument("--tokenizer", action="store_true", help="add one, which llama-server needs")
+    parser.add_argument(
+        "--tokenizer", action="store_true", help="add one, which llama-server needs"
+    )
     changes = parser.add_argument_group("in place of the model's own")
     changes.add_argument("--type", help=f"one of: {' '.join(WEIGHTS)}")
     changes.add_argument("--layers", type=int, metavar="N")
