@@ -5,7 +5,7 @@ use super::peers::Peers;
 use super::pending_reads::{POISON, PendingReads};
 use crate::driver::{Adapter, DeviceKind, Gpu, PinnedMemory, Ticket};
 use crate::error::{Error, Result};
-use crate::exec::{Executor, Family};
+use crate::exec::{Executor, Family, Pauser};
 use crate::ggml::{Graph, Location};
 use crate::kernels::{self, Library};
 use crate::memory::{Download, Memory, Rows};
@@ -22,6 +22,7 @@ pub struct OpenDevice {
     /// Taken before any device's `state`.
     pub(super) peers: Mutex<Peers>,
     state: Mutex<State>,
+    precompiling: Pauser,
     pinned: Mutex<Vec<Weak<PinnedMemory>>>,
     /// What `synchronize` waits for: the last graph, or the last copy that uses the application's own memory. Staged
     /// writes are left out, since nobody can tell when they end, and ggml synchronizes before each input of a graph.
@@ -68,6 +69,7 @@ impl OpenDevice {
         }
         process::limit_exit_handlers_of_children();
         let executor = Executor::new(gpu.clone(), info);
+        let precompiling = executor.precompile_pauser();
         let state = Mutex::new(State { executor, memory: Memory::new(gpu.clone(), library) });
         Ok(Self {
             index,
@@ -76,6 +78,7 @@ impl OpenDevice {
             latch: Latch::new(index),
             peers: Mutex::default(),
             state,
+            precompiling,
             pinned: Mutex::default(),
             last_visible_work: Mutex::default(),
             pending_reads: Mutex::default(),
@@ -165,6 +168,7 @@ impl OpenDevice {
     }
 
     pub(super) fn compute(&self, graph: Graph, announce: &dyn Fn()) -> Result<()> {
+        let _pause = self.precompiling.pause();
         let State { executor, memory } = &mut *self.state.lock();
         self.latch.reported(|| executor.run(graph, memory, announce))?;
         self.flush().map(drop)
@@ -193,6 +197,7 @@ impl OpenDevice {
         if process::is_forked() {
             return self.wait_in_forked_child();
         }
+        let _pause = self.precompiling.pause();
         let outcome = self.latch.unreported(|| self.gpu.wait(ticket));
         match outcome {
             Ok(()) => self.pending_reads.lock().confirm(ticket),

@@ -13,7 +13,7 @@ pub mod trial;
 mod tuner;
 mod tuning;
 
-pub use precompile::{Family, Previews};
+pub use precompile::{Family, Pauser, Previews};
 
 use crate::config;
 use crate::driver::{DeviceInfo, DeviceProfile, Gpu};
@@ -69,7 +69,6 @@ impl Executor {
 
     /// Only queues the graph, unless it has a variant to prove. `announce` is called first, unless it is replayed.
     pub fn run(&mut self, graph: Graph, memory: &mut Memory, announce: &dyn Fn()) -> Result<()> {
-        let _pause = self.precompiler.pause();
         self.drop_stale_plans(memory);
         let Found { plan, hash } = self.plans.take(&graph);
         let known = plan.filter(|plan| !self.prover.has_work_in(plan, &memory.kernels));
@@ -95,6 +94,10 @@ impl Executor {
         self.prover.count_run_of(&mut plan, &memory.kernels);
         self.plans.insert(plan, hash);
         Ok(())
+    }
+
+    pub fn precompile_pauser(&self) -> Pauser {
+        self.precompiler.pauser()
     }
 
     /// Has the variants for a graph's other sizes compiled in the background. That graph must have run.

@@ -199,20 +199,23 @@ fn a_kernel_that_does_not_build_gives_way_to_a_plainer_one_or_fails_its_graph_al
 fn where_no_kernel_builds_a_model_on_the_cpu_still_answers_a_long_prompt() {
     let cache = tempfile::tempdir().unwrap();
     let prompt = format!("{}\n\nThe capital of France is", TEXT.chars().take(400).collect::<String>());
-    let completion = |layers| {
+    let run = |program| {
         on("sim:bmg", DEBIAN)
             .with(["ZE_SIM_QUIRKS=no-compiler", &format!("SYCL_CACHE_DIR={}", cache.path().display())])
-            .with(["llama-completion", "-m", &model("smol-q8_0.gguf"), "-ngl", layers, "-p", &prompt])
-            .with("-no-cnv --temp 0 -n 2 -c 256".split(' '))
+            .with([program, "-m", &model("smol-q8_0.gguf")])
     };
-    let outcome = completion("0").succeeds();
+    let completion = run("llama-completion").with(["-ngl", "0", "-p", &prompt]);
+    let outcome = completion.with("-no-cnv --temp 0 -n 2 -c 256".split(' ')).succeeds();
     assert!(outcome.stdout.contains("France is Paris"), "{}", outcome.stdout);
     let warnings = outcome.log().messages();
     assert!(
         matches!(warnings[..], [one] if one.contains("(-ngl 0) will run: the kernel self_check did not build")),
         "{warnings:?}"
     );
-    assert!(completion("99").fails().stderr.contains("DEPENDENCY_UNAVAILABLE"));
+    // Unlike `llama-completion`, this cannot exit before its log is written.
+    assert!(
+        run("llama-bench").with("-v -ngl 99 -p 0 -n 1".split(' ')).fails().stderr.contains("DEPENDENCY_UNAVAILABLE")
+    );
 }
 
 #[test]

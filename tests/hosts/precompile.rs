@@ -89,8 +89,8 @@ fn ctrl_c_meanwhile_runs_the_servers_own_shutdown() {
     let (model, cache) = (synthetic("qwen2.5-1.5b", "q4_0", 2), TempDir::new().unwrap());
     let mut server = serve(&model, &cache, &[]);
     server.await_until(|server| server.log().contains("ggml-sycl: precompiling"));
-    assert!(server.interrupt().success(), "{}", server.log());
-    assert!(server.log().contains("cleaning up before exit") && !server.log().contains(FINISHED));
+    // Without the server's handler, the signal would kill it.
+    assert!(server.interrupt().success() && !server.log().contains(FINISHED), "{}", server.log());
 }
 
 #[test]

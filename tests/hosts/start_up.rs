@@ -50,9 +50,10 @@ fn without_a_device_the_host_answers_on_its_cpu_after_one_warning() {
 
 #[test]
 fn a_device_that_computes_nothing_fails_the_start_up_check() {
+    // llama.cpp's other programs log through a thread, and may exit before it has written their last lines.
     let outcome = on("driver:bmg", DEBIAN)
-        .with(["GGML_SYCL_SELF_CHECK=1", "llama-completion", "-m", &model("smol-q8_0.gguf")])
-        .with("-no-cnv -p Hello -n 1".split(' '))
+        .with(["GGML_SYCL_SELF_CHECK=1", "llama-bench", "-m", &model("smol-q8_0.gguf")])
+        .with("-v -p 0 -n 1".split(' '))
         .fails();
     assert!(outcome.log().says("on SYCL0: the start-up check computed"), "{}", outcome.stderr);
 }

@@ -16,6 +16,8 @@ pub fn program(name: impl AsRef<OsStr>) -> Command {
     command.env("GGML_BUILD_DIR", build_folder()).stdin(Stdio::null());
     // The scripts must find the same lab even if a test changes XDG_CACHE_HOME.
     command.env("GGML_LAB", lab());
+    // What is compiled in the background depends on timing, and so would the counts that tests assert.
+    command.env("GGML_SYCL_PRECOMPILE", "0");
     command
 }
 
@@ -27,8 +29,7 @@ pub fn script(name: &str) -> Command {
 /// `scripts/on`. Its further arguments are settings as `NAME=VALUE`, then the program, then the program's arguments.
 pub fn on(place: &str, host: &str) -> Command {
     let mut command = script("on");
-    // What is compiled in the background depends on timing, and so would the counts that tests assert.
-    command.arg(place).env("GGML_HOST", host).env("GGML_SYCL_PRECOMPILE", "0");
+    command.arg(place).env("GGML_HOST", host);
     command
 }
 

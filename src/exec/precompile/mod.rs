@@ -31,8 +31,9 @@ const IDLE_AFTER: Duration = Duration::from_secs(1);
 struct State {
     /// They take turns, so that a draft model need not wait for all the rare sizes of its target.
     sweeps: VecDeque<Sweep>,
-    /// Unknown during a [`Pause`].
-    idle_from: Option<Instant>,
+    pauses: usize,
+    /// Once there is no pause.
+    idle_from: Instant,
     /// The thread ends when it runs out of work.
     is_running: bool,
     is_closing: bool,
@@ -51,14 +52,18 @@ pub struct Precompiler {
 impl Precompiler {
     pub fn new() -> Self {
         background::watch_main_thread();
-        let state = State { sweeps: VecDeque::new(), idle_from: None, is_running: false, is_closing: false };
+        let state = State {
+            sweeps: VecDeque::new(),
+            pauses: 0,
+            idle_from: Instant::now(),
+            is_running: false,
+            is_closing: false,
+        };
         Self { shared: Arc::new(Shared { state: Mutex::new(state), closing: Condvar::new() }), thread: None }
     }
 
-    /// To be held while a graph is planned, compiled and queued.
-    pub fn pause(&self) -> Pause {
-        self.shared.state.lock().idle_from = None;
-        Pause(self.shared.clone())
+    pub fn pauser(&self) -> Pauser {
+        Pauser(self.shared.clone())
     }
 
     pub fn add(&mut self, sweep: Sweep, builder: &Arc<Builder>) {
@@ -78,11 +83,20 @@ impl Precompiler {
     }
 }
 
-pub struct Pause(Arc<Shared>);
+pub struct Pauser(Arc<Shared>);
 
-impl Drop for Pause {
-    fn drop(&mut self) {
-        self.0.state.lock().idle_from = Some(Instant::now() + IDLE_AFTER);
+impl Pauser {
+    /// To be held while a graph is planned, queued or waited for.
+    pub fn pause(&self) -> impl Drop {
+        struct Pause<'a>(&'a Shared);
+        impl Drop for Pause<'_> {
+            fn drop(&mut self) {
+                let mut state = self.0.state.lock();
+                (state.pauses, state.idle_from) = (state.pauses - 1, Instant::now() + IDLE_AFTER);
+            }
+        }
+        self.0.state.lock().pauses += 1;
+        Pause(&self.0)
     }
 }
 
@@ -145,8 +159,8 @@ impl Worker {
     /// False if the device closes instead.
     fn wait_until_idle(&self) -> bool {
         let mut state = self.shared.state.lock();
-        while !state.is_closing && state.idle_from.is_none_or(|idle| Instant::now() < idle) {
-            let idle = state.idle_from.unwrap_or(Instant::now() + IDLE_AFTER);
+        while !state.is_closing && (state.pauses > 0 || Instant::now() < state.idle_from) {
+            let idle = if state.pauses > 0 { Instant::now() + IDLE_AFTER } else { state.idle_from };
             self.shared.closing.wait_until(&mut state, idle);
         }
         !state.is_closing
