@@ -114,7 +114,7 @@ fn answer(Request { device: index, task }: Request) -> Result<Answer> {
             let case = case.ok_or_else(|| Error::Invalid(format!("there is no trial of {name}")))?;
             on_bench(&opened, profile, |bench| bench.try_case(&case)).map(Answer::Tried)
         }
-        Task::MeasureBandwidth => on_bench(&opened, profile, |bench| bench.bandwidth(room)).map(Answer::BytesPerSecond),
+        Task::MeasureBandwidth => on_bench(&opened, profile, |bench| bench.bandwidth(room)).map(Answer::Bandwidth),
         Task::MeasureMatmulRate => {
             on_bench(&opened, profile, |bench| bench.matmul_rate()).map(Answer::OperationsPerSecond)
         }

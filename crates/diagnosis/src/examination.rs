@@ -32,7 +32,7 @@ pub enum Answer {
     Trials(Vec<String>),
     Compiled,
     Tried(Trial),
-    BytesPerSecond(f64),
+    Bandwidth(Bandwidth),
     /// A multiply-add is two.
     OperationsPerSecond(f64),
     /// The barrier that the library uses comes first.
@@ -46,6 +46,15 @@ pub struct Trial {
     pub uses_matrix_units: bool,
     /// The first wrong value, in words.
     pub fault: Option<String>,
+}
+
+/// In bytes a second.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Bandwidth {
+    /// Of F16 weights, in the matmul of one token.
+    pub reading: f64,
+    /// Read and written by the driver's copy.
+    pub copying: f64,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

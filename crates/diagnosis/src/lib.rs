@@ -10,7 +10,7 @@ mod release;
 mod report;
 mod software;
 
-pub use examination::{Answer, LaunchCost, Request, Task, Trial};
+pub use examination::{Answer, Bandwidth, LaunchCost, Request, Task, Trial};
 pub use finding::{Fault, Finding, Link, Verdict};
 pub use release::driver_release;
 pub use report::{DeviceReport, Report};

@@ -112,7 +112,7 @@ impl Bench<'_> {
             for (index, (computed, expected)) in computed.into_iter().zip(expected).enumerate() {
                 let is_close = (computed - expected).abs() <= graph.tolerance * (typical + expected.abs());
                 if !is_close {
-                    return Ok(Some(format!("{op} computed {computed} instead of {expected} at element {index}")));
+                    return Ok(Some(format!("{op} computed {computed:?} instead of {expected:?} at element {index}")));
                 }
             }
         }

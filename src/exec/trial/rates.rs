@@ -1,13 +1,15 @@
 //! Measures the device itself: how fast it reads, multiplies and launches.
 //!
 //! Devices differ by orders of magnitude, so each problem grows until it takes long enough, or is as large as is
-//! useful. Times are the host's, from a replay to its end, and the shortest counts.
+//! useful. Times are the host's, and the shortest counts.
 
 use super::formats::{self, Random};
 use super::{Bench, lone_node};
+use crate::driver::Gpu;
 use crate::error::Result;
 use crate::ggml::{Location, Node, Tensor, Type};
 use crate::memory::Rows;
+use ggml_sycl_diagnosis::Bandwidth;
 use std::time::Instant;
 
 /// In seconds. Against this, submitting and waiting cost little.
@@ -21,13 +23,14 @@ const LARGEST_MATRIX_SIDE: u64 = 4096;
 const LAUNCHES_IN_A_LIST: usize = 500;
 
 impl Bench<'_> {
-    /// Bytes a second that the matmul of one token reads of F16 weights. `room` is the most that may be allocated.
-    pub fn bandwidth(&mut self, room: u64) -> Result<f64> {
+    /// `room` is the most that may be allocated.
+    pub fn bandwidth(&mut self, room: u64) -> Result<Bandwidth> {
         let (mut rows, most_rows) = (1024, MOST_BYTES_READ.min(room) / (2 * ROW_LENGTH));
         loop {
             let seconds = self.time_matmul(ROW_LENGTH, rows, 1)?;
             if seconds >= LONG_ENOUGH || 2 * rows > most_rows {
-                return Ok((2 * ROW_LENGTH * rows) as f64 / seconds);
+                let bytes = (2 * ROW_LENGTH * rows) as f64;
+                return Ok(Bandwidth { reading: bytes / seconds, copying: bytes / self.time_copy(rows / 2)? });
             }
             rows *= if 4 * rows <= most_rows { 4 } else { 2 };
         }
@@ -52,6 +55,14 @@ impl Bench<'_> {
             let values = Tensor::contiguous(Type::F32, [64, 1, 1, 1], start);
             bench.memory.fill(values.range(), 0)?;
             bench.time(lone_node("SQR", values, &[values]), LAUNCHES_IN_A_LIST)
+        })
+    }
+
+    /// Of this many rows of F16.
+    fn time_copy(&mut self, rows: u64) -> Result<f64> {
+        self.with_buffer(2 * 2 * ROW_LENGTH * rows, |bench, start| {
+            let source = bench.random_matrix(Type::F16, [ROW_LENGTH, rows], start)?.range();
+            shortest_time(bench.gpu, || bench.memory.copy(source.end, source.clone()))
         })
     }
 
@@ -88,14 +99,19 @@ impl Bench<'_> {
         let calls = self.bind(&[node])?;
         let calls = calls.iter().cycle().take(repeats * calls.len()).cloned().collect();
         let mut recording = self.gpu.record(&self.memory.kernels.launches(calls)?)?;
-        self.gpu.finish()?;
-        let mut shortest = f64::INFINITY;
-        for _ in 0..TIMINGS {
-            let start = Instant::now();
-            recording.replay()?;
-            self.gpu.finish()?;
-            shortest = shortest.min(start.elapsed().as_secs_f64());
-        }
-        Ok(shortest / repeats as f64)
+        Ok(shortest_time(self.gpu, || recording.replay())? / repeats as f64)
     }
+}
+
+/// Seconds from queuing some work to its end.
+fn shortest_time(gpu: &Gpu, mut queue: impl FnMut() -> Result<()>) -> Result<f64> {
+    gpu.finish()?;
+    let mut shortest = f64::INFINITY;
+    for _ in 0..TIMINGS {
+        let start = Instant::now();
+        queue()?;
+        gpu.finish()?;
+        shortest = shortest.min(start.elapsed().as_secs_f64());
+    }
+    Ok(shortest)
 }

@@ -181,6 +181,8 @@ impl Setup {
         let mut command = Command::new(&words[0]);
         // ggml would start a debugger at a crash.
         command.args(&words[1..]).current_dir(&self.working_folder).env("GGML_NO_BACKTRACE", "1");
+        // Compiling for batches that never come would take the processor from what is being timed.
+        command.env("GGML_SYCL_PRECOMPILE", "0");
         // The person's own plug-in may be another backend to compare with, but must not be a second SYCL0.
         let plug_in = env::var_os("GGML_BACKEND_PATH").map(PathBuf::from).unwrap_or_default();
         if plug_in.file_name().is_some_and(|name| name.to_string_lossy().contains("sycl")) {

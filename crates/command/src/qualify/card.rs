@@ -5,7 +5,7 @@ use crate::library::Library;
 use crate::progress::Progress;
 use crate::watch;
 use anyhow::{Result, bail};
-use ggml_sycl_diagnosis::{Answer, DeviceReport, LaunchCost, Request, Task, Trial};
+use ggml_sycl_diagnosis::{Answer, Bandwidth, DeviceReport, LaunchCost, Request, Task, Trial};
 use serde_json::json;
 use std::collections::BTreeSet;
 
@@ -100,10 +100,11 @@ impl Card<'_> {
             |what: String, value: f64, unit: &str| rows.push(vec![json!(what), rounded(value), json!(unit)]);
         for answer in self.ask(step, &tasks, |count| self.progress.reach(count, tasks.len()))? {
             match answer {
-                Answer::BytesPerSecond(rate) => {
-                    bandwidth = Some(rate);
-                    add_row("Bandwidth, reading F16 weights for one token".into(), rate / 1e9, "GB/s");
-                    summary.push(format!("{} GB/s", rounded(rate / 1e9)));
+                Answer::Bandwidth(Bandwidth { reading, copying }) => {
+                    add_row("Bandwidth, reading F16 weights for one token".into(), reading / 1e9, "GB/s");
+                    add_row("Bandwidth, reading and writing in the driver's copy".into(), copying / 1e9, "GB/s");
+                    summary.push(format!("{} GB/s", rounded(reading.max(copying) / 1e9)));
+                    bandwidth = Some(reading.max(copying));
                 }
                 Answer::OperationsPerSecond(rate) => {
                     let units = if has_matrix_units { "on the matrix units" } else { "without matrix units" };
@@ -120,7 +121,7 @@ impl Card<'_> {
                 other => step.fail(failure(&other)),
             }
         }
-        step.notes.push("These are what this library's kernels reach, and so at most the hardware's peaks.".into());
+        step.notes.push("These were reached, and so are at most the hardware's peaks.".into());
         step.add_table(&["Measurement", "Value", "Unit"], rows);
         if !summary.is_empty() {
             step.findings.push(format!("{}: {}.", self.device.name, summary.join(", ")));

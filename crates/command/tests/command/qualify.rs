@@ -133,7 +133,13 @@ fn without_a_host_the_kernels_are_tried_and_the_device_is_measured() {
     hot.split(' ').for_each(|kernel| assert!(kernels_tried().contains(&kernel), "no trial launches {kernel}"));
 
     let rates = reports.rows("Rates of SYCL0", "passed");
-    let measured = ["Bandwidth", "on the matrix units", "an in-order list, as the library", "a barrier command"];
+    let measured = [
+        "reading F16 weights",
+        "the driver's copy",
+        "on the matrix units",
+        "an in-order list, as the library",
+        "a barrier command",
+    ];
     assert_eq!(rates.len(), measured.len());
     for (row, what) in rates.iter().zip(measured) {
         assert!(row[0].as_str().unwrap().contains(what) && is_positive(&row[1]), "{row}");
