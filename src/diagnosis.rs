@@ -31,8 +31,11 @@ fn profile_of(device: &Device) -> DeviceProfile {
 }
 
 fn on_bench<T>(opened: &OpenDevice, device: DeviceProfile, work: impl FnOnce(&mut Bench) -> Result<T>) -> Result<T> {
-    // An error goes inside `Ok`, since one of `transfer` would put the whole device out of use.
-    opened.transfer(|memory| Ok(work(&mut Bench { gpu: &opened.gpu, memory, device })))?
+    // An error of `transfer` puts the device out of use, so one that spares it goes inside `Ok`.
+    opened.transfer(|memory| match work(&mut Bench { gpu: &opened.gpu, memory, device }) {
+        Err(error) if !error.spares_device() => Err(error),
+        outcome => Ok(outcome),
+    })?
 }
 
 fn check_matrix_units(bench: &mut Bench) -> Result<()> {
@@ -107,7 +110,7 @@ fn answer(Request { device: index, task }: Request) -> Result<Answer> {
         }
         Task::CompileTrials { names } => {
             let cases: Vec<_> = cases::all(false).into_iter().filter(|case| names.contains(&case.name)).collect();
-            on_bench(&opened, profile, |bench| bench.compile(&cases)).map(|()| Answer::Compiled)
+            on_bench(&opened, profile, |bench| bench.compile(&cases)).map(Answer::Compiled)
         }
         Task::Try { name } => {
             let case = cases::all(false).into_iter().find(|case| case.name == name);

@@ -14,7 +14,7 @@ pub enum Task {
     ListTrials {
         is_quick: bool,
     },
-    /// Only saves time: a trial builds what it lacks.
+    /// Optional: a trial builds what it lacks.
     CompileTrials {
         names: Vec<String>,
     },
@@ -30,7 +30,8 @@ pub enum Task {
 pub enum Answer {
     Failed(String),
     Trials(Vec<String>),
-    Compiled,
+    /// For each trial, the kernels that it will launch. One that crashes cannot tell them itself.
+    Compiled(Vec<(String, Vec<String>)>),
     Tried(Trial),
     Bandwidth(Bandwidth),
     /// A multiply-add is two.

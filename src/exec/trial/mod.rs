@@ -19,6 +19,7 @@ use crate::memory::{Addresses, Memory, Rows};
 use cases::Case;
 use ggml_sycl_diagnosis::Trial;
 use graph::Graph;
+use std::collections::BTreeSet;
 use xxhash_rust::xxh3::xxh3_64;
 
 /// Holds all tensors of any one case.
@@ -62,13 +63,17 @@ impl Bench<'_> {
         Ok((graph, calls))
     }
 
-    /// Builds the variants of all these cases on all cores, where each trial would build its few in turn.
-    pub fn compile(&mut self, cases: &[Case]) -> Result<()> {
-        let mut calls = Vec::new();
+    /// Builds the variants of all these cases on all cores, where each trial would build its few in turn. Gives each
+    /// case's name and kernels.
+    pub fn compile(&mut self, cases: &[Case]) -> Result<Vec<(String, Vec<String>)>> {
+        let (mut all_calls, mut kernels) = (Vec::new(), Vec::new());
         for case in cases {
-            calls.extend(self.with_buffer(BUFFER_BYTES, |bench, start| bench.prepare(case, start))?.1);
+            let (_, calls) = self.with_buffer(BUFFER_BYTES, |bench, start| bench.prepare(case, start))?;
+            kernels.push((case.name.clone(), kernels_in(&calls)));
+            all_calls.extend(calls);
         }
-        self.memory.kernels.build(calls.iter())
+        self.memory.kernels.build(all_calls.iter())?;
+        Ok(kernels)
     }
 
     pub fn try_case(&mut self, case: &Case) -> Result<Trial> {
@@ -77,9 +82,7 @@ impl Bench<'_> {
             if let Some(fault) = bench.find_plain_weights(&graph)? {
                 return Ok(Trial { kernels: vec!["reorder".into()], uses_matrix_units: false, fault: Some(fault) });
             }
-            let mut kernels: Vec<_> = calls.iter().map(|call| call.variant.kernel.name().to_owned()).collect();
-            kernels.sort();
-            kernels.dedup();
+            let kernels = kernels_in(&calls);
             let uses_matrix_units = calls.iter().any(|call| call.variant.kernel.uses_matrix_units());
             let fault = match bench.memory.kernels.launches(calls) {
                 Err(error @ Error::Build { .. }) => Some(error.to_string()),
@@ -118,6 +121,11 @@ impl Bench<'_> {
         }
         Ok(None)
     }
+}
+
+fn kernels_in(calls: &[Call]) -> Vec<String> {
+    let names: BTreeSet<_> = calls.iter().map(|call| call.variant.kernel.name()).collect();
+    names.into_iter().map(Into::into).collect()
 }
 
 fn lone_node(op: &'static str, result: Tensor, sources: &[Tensor]) -> Node {

@@ -7,7 +7,7 @@ use crate::watch;
 use anyhow::{Result, bail};
 use ggml_sycl_diagnosis::{Answer, Bandwidth, DeviceReport, LaunchCost, Request, Task, Trial};
 use serde_json::json;
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 /// A device that fails this often would fail the rest too, and each failure may take minutes.
 const MOST_CRASHES: usize = 4;
@@ -22,7 +22,8 @@ pub struct Card<'a> {
 }
 
 impl Card<'_> {
-    /// An answer for each task. A crash costs the task that it happens in, and a new process takes the rest.
+    /// The answers in order, and none for tasks that were given up. A crash costs the task that it happens in, and a new
+    /// process takes the rest.
     fn ask(&self, step: &mut Step, tasks: &[Task], on_answer: impl Fn(usize)) -> Result<Vec<Answer>> {
         let requests: Vec<_> = tasks.iter().map(|task| Request { device: self.index, task: task.clone() }).collect();
         let mut answers = Vec::new();
@@ -41,7 +42,10 @@ impl Card<'_> {
                 break;
             }
         }
-        answers.resize_with(tasks.len(), || Answer::Failed(format!("not run, after {MOST_CRASHES} crashes")));
+        if answers.len() < tasks.len() {
+            let last = answers.last().map(failure).unwrap_or_default();
+            step.fail(format!("given up after {MOST_CRASHES} crashes: {last}"));
+        }
         Ok(answers)
     }
 
@@ -56,27 +60,38 @@ impl Card<'_> {
         tasks.extend(names.iter().map(|name| Task::Try { name: name.clone() }));
         // Compiling takes most of the time. If it fails, the trial that needs the kernel says why.
         let on_answer = |count| self.progress.reach(count, compilations + 1);
-        let answers = self.ask(step, &tasks, on_answer)?.into_iter().skip(compilations);
-        let as_trial = |answer| match answer {
-            Answer::Tried(trial) => trial,
-            other => Trial { kernels: Vec::new(), uses_matrix_units: false, fault: Some(failure(&other)) },
+        let mut answers = self.ask(step, &tasks, on_answer)?.into_iter();
+        let mut planned_kernels = HashMap::new();
+        for answer in answers.by_ref().take(compilations) {
+            if let Answer::Compiled(kernels) = answer {
+                planned_kernels.extend(kernels);
+            }
+        }
+        let has_crashed = answers.as_slice().iter().any(|answer| matches!(answer, Answer::Failed(_)));
+        let as_trial = |(name, answer)| match answer {
+            Answer::Tried(trial) => (name, trial),
+            other => {
+                let kernels = planned_kernels.remove(name).unwrap_or_default();
+                (name, Trial { kernels, uses_matrix_units: false, fault: Some(failure(&other)) })
+            }
         };
-        let trials: Vec<_> = names.iter().zip(answers.map(as_trial)).collect();
+        let trials: Vec<_> = names.iter().zip(answers).map(as_trial).collect();
 
         let kernels: BTreeSet<_> = trials.iter().flat_map(|(_, trial)| &trial.kernels).collect();
         let faults: Vec<_> =
             trials.iter().filter_map(|(name, trial)| Some(format!("{name}: {}", trial.fault.as_ref()?))).collect();
         if let Some(first) = faults.first() {
+            let deed = if has_crashed { "computes wrongly or crashes" } else { "computes wrongly" };
             let suspects = match &suspects(&trials)[..] {
                 [] => String::new(),
-                [kernel] => format!("the kernel {kernel} computes wrongly: "),
-                several => format!("one of the kernels {} computes wrongly: ", several.join(", ")),
+                [kernel] => format!("the kernel {kernel} {deed}: "),
+                several => format!("one of the kernels {} {deed}: ", several.join(", ")),
             };
             // This says more than any warning of the library's.
             step.outcome = Default::default();
             step.fail(format!("{suspects}{} of {} trials failed, first {first}", faults.len(), trials.len()));
             step.quote("What went wrong:", faults.join("\n"));
-        } else {
+        } else if step.cause.is_none() {
             let (name, kernels, trials) = (&self.device.name, kernels.len(), trials.len());
             step.findings.push(format!("{name}: {kernels} kernels agree with the CPU, in {trials} trials."));
         }

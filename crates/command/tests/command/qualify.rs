@@ -158,6 +158,15 @@ fn any_one_wrong_kernel_is_named() {
 }
 
 #[test]
+#[ignore = "a further run of the trials"]
+fn a_lost_device_is_named_and_no_kernel_is_blamed() {
+    let mut command = qualify("sim:bmg");
+    let reports = Reports::of(command.env("ZE_SIM_FAIL", "zeCommandQueueExecuteCommandLists:2:lost"), Some(1));
+    assert_has(reports.cause("Self-checks", "failed"), "the device was lost");
+    assert!(!reports.printed.contains("computes wrongly"), "{}", reports.printed);
+}
+
+#[test]
 #[ignore = "compiles the kernels again, with a wrong instruction"]
 fn wrong_matrix_units_are_named() {
     let reports = Reports::of(qualify("sim:bmg").env("ZE_SIM_MATRIX", "wrong"), Some(1));
