@@ -55,6 +55,9 @@ pub struct ItemLimits {
     pub long_block_loads: u64,
     /// Whether Q3_K and NVFP4 must load less than that for two columns or more. They would spill on Tiger Lake.
     pub long_unpacking_spills: bool,
+    /// Whether the formats that take longest to unpack should load half as much in decode. While an item unpacks it has
+    /// no load in flight, and with long turns the items of a core leave memory idle.
+    pub long_unpacking_stalls: bool,
     /// Whether Q6_K must load half as much in a narrow batch of 16 columns. Merged, it would spill on Panther Lake.
     pub narrow_q6_k_spills: bool,
     /// Whether `flash_attn_vec` would spill in groups of two queries.
@@ -283,6 +286,7 @@ impl DeviceProfile {
             short_block_loads: 2,
             long_block_loads: 4,
             long_unpacking_spills: true,
+            long_unpacking_stalls: false,
             narrow_q6_k_spills: false,
             two_queries_spill: true,
             mul_mat_f_sums: 16,
@@ -332,6 +336,7 @@ impl DeviceProfile {
             short_block_loads: 4,
             long_block_loads: 32,
             long_unpacking_spills: false,
+            long_unpacking_stalls: true,
             narrow_q6_k_spills: false,
             two_queries_spill: false,
             mul_mat_f_sums: 32,
@@ -378,7 +383,7 @@ impl DeviceProfile {
         sub_group: 32,
         other_sub_groups: &[],
         // An item may take twice its usual registers, at the price of fewer work-groups.
-        item_limits: ItemLimits { conv_sums: 64, ..Self::XE2.item_limits },
+        item_limits: ItemLimits { conv_sums: 64, long_unpacking_stalls: false, ..Self::XE2.item_limits },
         attention_without_matrix_units: None,
         delta_net_chunks: Some(DeltaNetChunks { large_registers: false, reads_ahead: true }),
         matrix_units: Some(MatrixUnits::MMA),

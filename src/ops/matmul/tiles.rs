@@ -235,9 +235,19 @@ fn with_other_vec_tiles(problem: &Problem, default: VecTile, row_counts: &[u64])
         }
     }
     tiles.push(VecTile { float_dot: true, loads: default.loads.min(MAX_FLOAT_DOT_LOADS), ..default });
-    // Beside many columns, IQ4_XS's look-up takes so many registers that Intel's compiler would wait for each load.
-    let lacks_registers = problem.format.name() == "iq4_xs" && problem.columns == MAX_VEC_COLUMNS;
-    default_first(if lacks_registers { VecTile { loads: 1, ..default } } else { default }, tiles)
+    default_first(VecTile { loads: best_loads(problem, default.loads), ..default }, tiles)
+}
+
+/// Some formats are faster with fewer loads than the registers hold.
+fn best_loads(problem: &Problem, in_registers: u64) -> u64 {
+    let stalls = problem.device.item_limits.long_unpacking_stalls && problem.is_reordered;
+    match (problem.format.name(), problem.columns) {
+        // Beside many columns, its look-up takes so many registers that Intel's compiler would wait for each load.
+        ("iq4_xs", MAX_VEC_COLUMNS) => 1,
+        ("q2_k" | "q3_k" | "iq1_s" | "iq1_m" | "iq4_nl", 1 | 2) if stalls => in_registers.div_ceil(2),
+        ("iq3_s", 1) if stalls => in_registers.div_ceil(2),
+        _ => in_registers,
+    }
 }
 
 // Decode with other weights, and small matmuls: `mul_mat_vec_f`.
