@@ -10,6 +10,7 @@ pub mod neighbours;
 mod op_names;
 pub mod preload;
 pub mod raw;
+mod registries;
 mod seen;
 mod tensor;
 mod types;

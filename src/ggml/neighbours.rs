@@ -2,18 +2,16 @@
 
 use super::library::{Generation, Ggml};
 use super::loaded::loaded;
-use super::raw::{self, ggml_backend_device, ggml_backend_reg};
+use super::raw::{self, ggml_backend_device};
+use super::registries::{Registry, find_registry};
 use ggml_sycl_diagnosis::file_of;
 use libloading::os::unix::Library;
-use std::ffi::{CStr, c_char};
+use std::ffi::CStr;
 use std::{mem::MaybeUninit, sync::Once};
 use tracing::warn;
 
-type Registry = *mut ggml_backend_reg;
-
-/// ggml's list of backends, which is in libggml and not in libggml-base.
+/// The functions that describe a backend's devices.
 struct Registered {
-    by_name: unsafe extern "C" fn(*const c_char) -> Registry,
     device_count: unsafe extern "C" fn(Registry) -> usize,
     device: unsafe extern "C" fn(Registry, usize) -> *mut ggml_backend_device,
     properties: unsafe extern "C" fn(*mut ggml_backend_device, *mut raw::DeviceProperties),
@@ -26,18 +24,12 @@ impl Registered {
         // SAFETY: the fields have the types of ggml's declarations, which are the same in every known generation.
         unsafe {
             Some(Self {
-                by_name: *library.get(b"ggml_backend_reg_by_name").ok()?,
                 device_count: *library.get(b"ggml_backend_reg_dev_count").ok()?,
                 device: *library.get(b"ggml_backend_reg_dev_get").ok()?,
                 properties: *library.get(b"ggml_backend_dev_get_props").ok()?,
                 _library: library,
             })
         }
-    }
-
-    fn find(&self, name: &CStr) -> Option<Registry> {
-        // SAFETY: the function takes a string. The list is complete, since ggml is now loading plug-ins.
-        Some(unsafe { (self.by_name)(name.as_ptr()) }).filter(|registry| !registry.is_null())
     }
 
     fn pci_addresses(&self, registry: Registry) -> Vec<String> {
@@ -66,7 +58,7 @@ pub fn should_register() -> bool {
         Ok(ggml) => ggml,
         Err(error) => return refuse(error.to_string()),
     };
-    let Some(registry) = Registered::get().and_then(|registered| registered.find(c"SYCL")) else { return true };
+    let Some(registry) = find_registry(c"SYCL") else { return true };
     // SAFETY: a registry is its API version and then its functions.
     let file = file_of(unsafe { *registry.cast::<usize>().add(1) });
     if file == file_of(should_register as *const () as usize) {
@@ -81,8 +73,8 @@ pub fn should_register() -> bool {
 
 /// Of two devices with one PCI address llama.cpp keeps the first, and whisper.cpp takes the first GPU.
 pub fn warn_if_behind_vulkan<'a>(mut our_addresses: impl Iterator<Item = Option<&'a str>>) {
-    let Some(registered) = Registered::get().filter(|registered| registered.find(c"SYCL").is_none()) else { return };
-    let theirs = registered.find(c"Vulkan").map(|vulkan| registered.pci_addresses(vulkan)).unwrap_or_default();
+    let Some(registered) = Registered::get().filter(|_| find_registry(c"SYCL").is_none()) else { return };
+    let theirs = find_registry(c"Vulkan").map(|vulkan| registered.pci_addresses(vulkan)).unwrap_or_default();
     if let Some(index) = our_addresses.position(|ours| theirs.iter().any(|address| Some(&**address) == ours)) {
         warn!(
             "Vulkan lists this GPU first, so the host will take that; \

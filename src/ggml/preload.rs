@@ -2,21 +2,18 @@
 //! library for this, and the dynamic linker starts a preloaded library after those that the program needs.
 
 use super::loaded::{loaded, own_name};
-use super::raw::ggml_backend_reg;
+use super::registries::{Registry, find_registry};
 use crate::config::preload::{is_preloaded, withdraw_backend_path};
 use ggml_sycl_diagnosis::file_of;
 use libloading::os::unix::Library;
 use std::env;
-use std::ffi::{CStr, CString, c_char};
+use std::ffi::{CString, c_char};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-
-type Registry = *mut ggml_backend_reg;
 
 /// The functions that change ggml's list of backends.
 struct Backends {
     count: unsafe extern "C" fn() -> usize,
-    by_name: unsafe extern "C" fn(*const c_char) -> Registry,
     load: unsafe extern "C" fn(*const c_char) -> Registry,
     load_all: unsafe extern "C" fn(),
     register: unsafe extern "C" fn(Registry),
@@ -40,7 +37,6 @@ impl Backends {
         unsafe {
             Some(Self {
                 count: *library.get(b"ggml_backend_reg_count").ok()?,
-                by_name: *library.get(b"ggml_backend_reg_by_name").ok()?,
                 load: *library.get(b"ggml_backend_load").ok()?,
                 load_all: *library.get(b"ggml_backend_load_all").ok()?,
                 register: *library.get(b"ggml_backend_register").ok()?,
@@ -50,14 +46,9 @@ impl Backends {
         }
     }
 
-    fn find(&self, name: &CStr) -> Option<Registry> {
-        // SAFETY: the function takes a string.
-        Some(unsafe { (self.by_name)(name.as_ptr()) }).filter(|registry| !registry.is_null())
-    }
-
     /// Whether any copy of this library is registered, of whichever release.
     fn has_ours(&self) -> bool {
-        let library = self.find(c"SYCL").and_then(library_of);
+        let library = find_registry(c"SYCL").and_then(library_of);
         // SAFETY: the symbol is not used.
         library.is_some_and(|library| unsafe { library.get::<*const ()>(b"ggml_backend_sycl_report") }.is_ok())
     }
@@ -65,7 +56,7 @@ impl Backends {
     /// Loads a plug-in ahead of Vulkan, as a scan does, since applications take the first device of a GPU.
     fn load(&self, file: &Path) {
         let Ok(file) = CString::new(file.as_os_str().as_bytes()) else { return };
-        let vulkan = self.find(c"Vulkan").filter(|&vulkan| library_of(vulkan).is_some());
+        let vulkan = find_registry(c"Vulkan").filter(|&vulkan| library_of(vulkan).is_some());
         // SAFETY: the application has not started, so it holds no device. Vulkan's library stays loaded, and with it
         // its registry.
         unsafe {
@@ -92,7 +83,7 @@ pub fn register_if_preloaded() {
     }
     // A later scan would find an installed copy, and complain of a second SYCL backend if that is not the one in use.
     let installed = env::current_exe().ok().map(|program| program.with_file_name("libggml-sycl.so"));
-    if let Some(installed) = installed.filter(|file| file.exists() && backends.find(c"SYCL").is_none()) {
+    if let Some(installed) = installed.filter(|file| file.exists() && find_registry(c"SYCL").is_none()) {
         backends.load(&installed);
     }
     // Beside upstream's library this is refused, and says what to replace.
