@@ -1,6 +1,8 @@
-// Runs one op on SYCL0 with random inputs, for `scripts/kernel-report`. Nothing is checked.
+// Runs one op with random inputs, for `scripts/kernel-report` and `scripts/bench attention`. Nothing is checked.
 //
-// usage: one_op mul_mat|mul_mat_id|flash_attn|delta_net TYPE [NAME=SIZE...]
+// usage: one_op mul_mat|mul_mat_id|flash_attn|delta_net TYPE [NAME=SIZE...] [device=SYCL0] [timed=COPIES]
+//
+// With `timed`, it goes on to run graphs that have the op so many times, and prints the op's median time in µs.
 #include "check.h"
 
 #include <err.h>
@@ -11,16 +13,22 @@ typedef struct ggml_tensor *Tensor;
 static char **settings;
 static int settings_used, window;
 
-static int size(const char *name, int otherwise) {
-    for (char **setting = settings; *setting; setting++) {
-        if (strncmp(*setting, name, strlen(name)) != 0 || (*setting)[strlen(name)] != '=') continue;
-        char *end;
-        const long value = strtol(*setting + strlen(name) + 1, &end, 10);
-        if (*end || value <= 0 || value > INT32_MAX) errx(2, "%s is not a size", *setting);
+static const char *setting(const char *name, const char *otherwise) {
+    for (char **each = settings; *each; each++) {
+        if (strncmp(*each, name, strlen(name)) != 0 || (*each)[strlen(name)] != '=') continue;
         settings_used++;
-        return value;
+        return *each + strlen(name) + 1;
     }
     return otherwise;
+}
+
+static int size(const char *name, int otherwise) {
+    const char *text = setting(name, NULL);
+    if (!text) return otherwise;
+    char *end;
+    const long value = strtol(text, &end, 10);
+    if (*end || value <= 0 || value > INT32_MAX) errx(2, "%s=%s is not a size", name, text);
+    return value;
 }
 
 static int row_length(enum ggml_type type, const char *name, int otherwise) {
@@ -93,13 +101,33 @@ static char *expert_ids(Tensor ids, int experts) {
     return (char *)values;
 }
 
+static int ascending(const void *a, const void *b) {
+    return (*(const int64_t *)a > *(const int64_t *)b) - (*(const int64_t *)a < *(const int64_t *)b);
+}
+
+// Copies of the op in one graph hide the cost of starting a graph and of waiting for it.
+static double median_microseconds(ggml_backend_t backend, struct ggml_cgraph *graph, Tensor op, int copies) {
+    if (copies - 1 > ggml_graph_size(graph) - ggml_graph_n_nodes(graph)) errx(2, "a graph cannot hold %d copies", copies);
+    for (int i = 1; i < copies; i++) ggml_graph_add_node(graph, op);
+    int64_t times[9];
+    for (size_t i = 0; i < COUNT(times); i++) {
+        const int64_t start = ggml_time_us();
+        CHECK(ggml_backend_graph_compute(backend, graph) == GGML_STATUS_SUCCESS);
+        times[i] = ggml_time_us() - start;
+    }
+    qsort(times, COUNT(times), sizeof *times, ascending);
+    return (double)times[COUNT(times) / 2] / copies;
+}
+
 int main(int argc, char **argv) {
     CHECK(argc > 2);
     pools_blocks = true;
     ggml_backend_load_all();
-    ggml_backend_t backend = ggml_backend_init_by_name("SYCL0", NULL);
-    CHECK(backend);
     settings = argv + 3;
+    const char *device = setting("device", "SYCL0");
+    ggml_backend_t backend = ggml_backend_init_by_name(device, NULL);
+    if (!backend) errx(1, "there is no %s", device);
+    const int timed_copies = size("timed", 0);
     const enum ggml_type type = type_named(argv[2]);
     struct ggml_context *c = new_context();
     Tensor result = !strcmp(argv[1], "mul_mat")      ? mul_mat(c, type)
@@ -107,7 +135,7 @@ int main(int argc, char **argv) {
                     : !strcmp(argv[1], "delta_net")  ? delta_net(c, type)
                                                      : flash_attn(c, type);
     if (settings_used != argc - 3) errx(2, "%s does not have all of these sizes", argv[1]);
-    if (!ggml_backend_supports_op(backend, result)) errx(2, "the library declines this op");
+    if (!ggml_backend_supports_op(backend, result)) errx(2, "%s declines this op", device);
 
     struct ggml_cgraph *graph = ggml_new_graph(c);
     ggml_build_forward_expand(graph, result);
@@ -123,6 +151,7 @@ int main(int argc, char **argv) {
         free(bytes);
     }
     CHECK(ggml_backend_graph_compute(backend, graph) == GGML_STATUS_SUCCESS);
+    if (timed_copies) printf("%.1f\n", median_microseconds(backend, graph, result, timed_copies));
     ggml_backend_buffer_free(buffer);
     ggml_free(c);
     ggml_backend_free(backend);

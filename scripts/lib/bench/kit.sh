@@ -29,10 +29,11 @@ run_python() {
 
 # run_from_kit BACKEND PROGRAM ARGUMENT...: replaces this process.
 run_from_kit() {
-    local names=("${kit_programs[@]}" "${kit_checks[@]}") program=$runtime/bin/$2 host
+    local names=("${kit_programs[@]}" "${kit_checks[@]}" one_op) program=$runtime/bin/$2 host
     is_one_of "$2" "${names[@]}" || die "the kit has no '$2'; choose from: ${names[*]}"
     is_one_of "$2" "${kit_programs[@]}" || program=$kit/$2
-    [[ $1 != cuda || $2 == llama-bench ]] || die "only llama-bench runs on cuda"
+    [[ $1 != cuda || $2 == llama-bench || $2 == one_op ]] || die "only llama-bench and one_op run on cuda"
+    [[ $1 != vulkan || $2 != one_op ]] || die "one_op needs ggml 1.0, and Debian's Vulkan backend is for 0.27"
     choose_backend "$1"
 
     host=$(chosen_host)
@@ -42,9 +43,10 @@ run_from_kit() {
             exec "$cuda_host/build/bin/llama-bench" "${@:3}"
     fi
     local linker=$runtime/bin/ld.so libraries=$runtime/lib:$nvidia/lib64:/usr/lib/x86_64-linux-gnu
-    if [[ $2 == test-backend-ops && $1 != vulkan && $host == 1.0 ]]; then
+    if [[ $2 == one_op || ($2 == test-backend-ops && $1 != vulkan && $host == 1.0) ]]; then
         linker=$kit/ggml-1.0/ld.so program=$kit/ggml-1.0/$2 libraries=$kit/ggml-1.0:$libraries
     fi
+    [[ $1 != cuda ]] || libraries+=${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
     # Debian's ggml reports its own backend folder as missing, once for each kind of backend.
     exec "$linker" --library-path "$libraries" \
         "$program" "${@:3}" 2> >(sed -u '/ggml_backend_load_best: failed to enumerate/d' >&2)

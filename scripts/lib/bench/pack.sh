@@ -48,6 +48,7 @@ pack_newest_op_tests() {
     mkdir -p "$folder"
     cp "$(host_folder 1.0)"/{test-backend-ops,libggml.so.1,libggml-base.so.1,libggml-cpu.so} "$folder"
     cp "$sid_lib/ld-linux-x86-64.so.2" "$folder/ld.so"
+    GGML_HOST=1.0 "$scripts/host-cc" "$folder/one_op" "$root/ctest/one_op.c" -O2
     build_suite_libraries 1.0 "$folder"
 }
 
