@@ -175,6 +175,7 @@ typedef struct {
         float own, other;
     } one_k, one_v;
     bool needs_quantized;
+    bool ends_row; // whether that value is the row's last, which latent attention stages apart from V
 } Scene;
 
 static const Scene SCENES[] = {
@@ -188,6 +189,7 @@ static const Scene SCENES[] = {
     {"a K of 70,000", 1 / 7e4, 7e4, 1, .needs_quantized = true},
     {"a V of 70,000", 1, 1, 7e4, .needs_quantized = true},
     {"one K of 70,000", 1e-4, 1e3, 1, .one_k.own = 7e4, .needs_quantized = true},
+    {"one K of 70,000 at a row's end", 1e-4, 1e3, 1, .one_k.own = 7e4, .needs_quantized = true, .ends_row = true},
     {"one V of 70,000, and then a larger one", 1, 1, 1e3, .one_v = {7e4, 4e5}, .needs_quantized = true},
     {"another sequence's large K and V", 1, 1, 1, .one_k.other = 4e5, .one_v.other = 4e5, .needs_quantized = true},
 };
@@ -197,11 +199,11 @@ typedef struct {
     int tokens, heads, head, latent;
 } Shape;
 
-static void fill_cache(Tensor cache, float *values, float size, float own, float other) {
-    const int head = cache->ne[0];
+static void fill_cache(Tensor cache, float *values, float size, float own, float other, bool ends_row) {
+    const int head = cache->ne[0], place = ends_row ? head - 1 : 5;
     for (int i = 0; i < CELLS * head; i++) values[i] = noise() * size;
-    if (own) values[OWN_CELL * head + 5] = own;
-    if (other && isfinite(other)) values[(OTHER_CELL + 100) * head + 5] = other;
+    if (own) values[OWN_CELL * head + place] = own;
+    if (other && isfinite(other)) values[(OTHER_CELL + 100) * head + place] = other;
     store(cache, values);
     // The first two bytes of a row are a 16-bit float in every one of these types: a value, or a block's scale.
     const uint16_t infinity = cache->type == GGML_TYPE_BF16 ? 0x7f80 : 0x7c00;
@@ -224,8 +226,8 @@ static void attend(Scene scene, enum ggml_type type, Shape shape) {
     if (scene.sink) ggml_flash_attn_ext_add_sinks(attended, sinks);
     allocate(), store(queries, q), store(biases, *mask);
     store(sinks, (float[MOST_HEADS]){scene.sink, scene.sink, scene.sink, scene.sink});
-    fill_cache(keys, k, scene.k, scene.one_k.own, scene.one_k.other);
-    if (!shape.latent) fill_cache(values, own_v, scene.v, scene.one_v.own, scene.one_v.other);
+    fill_cache(keys, k, scene.k, scene.one_k.own, scene.one_k.other, scene.ends_row);
+    if (!shape.latent) fill_cache(values, own_v, scene.v, scene.one_v.own, scene.one_v.other, scene.ends_row);
     compute(attended, result);
 
     double worst = 0;

@@ -232,7 +232,7 @@ KERNEL KERNEL_NAME(FLASH_ATTN_PARAMETERS, ALIBI, local uint4 *k_squares, local u
     // For each key of a window: whether any of the group's queries sees it, and whether any has a bias for it.
     local uint visible[MAX_WINDOW_WORDS], biased[MAX_WINDOW_WORDS];
     local uint spoiled_in[RUN_KEYS + 1];
-    // Of K and of V: the largest bound that has overflowed F16.
+    // Of K and of V: the largest bound that has overflowed F16. Where V is in K, the first is for both.
     local uint overflows[2];
     local Parked parked;
     _Static_assert(
@@ -256,8 +256,11 @@ KERNEL KERNEL_NAME(FLASH_ATTN_PARAMETERS, ALIBI, local uint4 *k_squares, local u
     if (LOCAL_ID == 0) parked = (Parked){batch_mask, batch, own, sinks, dst, split_log_weights};
     Stage k_stage = {
         .cache = CACHE_OF(k, batch), .sub_group = sub_group, .n_keys = n_keys, .gain = 1, .overflow = overflows};
-    Stage v_stage = {
-        .cache = CACHE_OF(v, batch), .sub_group = sub_group, .n_keys = n_keys, .gain = 1, .overflow = overflows + 1};
+    Stage v_stage = {.cache = CACHE_OF(v, batch),
+                     .sub_group = sub_group,
+                     .n_keys = n_keys,
+                     .gain = 1,
+                     .overflow = overflows + !V_IS_K};
     uint2 known_bounds = 0;
 
     // Q is on its way while the mask is read, and the first stage while Q is.
@@ -319,8 +322,8 @@ KERNEL KERNEL_NAME(FLASH_ATTN_PARAMETERS, ALIBI, local uint4 *k_squares, local u
             }
             if ((bounds.x ^ known_bounds.x) | (bounds.y ^ known_bounds.y)) {
                 known_bounds = bounds;
-                const float k_gain = gain_for(V_IS_K ? bounds.y : bounds.x, K_TYPE),
-                            v_gain = gain_for(bounds.y, V_TYPE);
+                const float k_gain = gain_for(bounds.x, K_TYPE);
+                const float v_gain = V_IS_K ? k_gain : gain_for(bounds.y, V_TYPE);
                 // This stage has overflowed F16, and is done again with the new gains.
                 FOR_EACH(r, LANE_ROWS) queries[r].factor *= k_stage.gain * inverse_power(k_gain);
                 FOR_EACH(tile, SUMS_TILES) sums[tile] *= v_gain * inverse_power(v_stage.gain);

@@ -88,12 +88,16 @@ typedef struct {
     uint keys[MAX_BATCH], places[MAX_BATCH]; // in the stage, and among the row's chunks
 } Pieces;
 
-// A piece of K is a chunk. One of V is two neighbouring keys' chunks of floats, or one key's sub-block.
+// A piece of K is a chunk. One of V is two neighbouring keys' chunks of floats, or one key's sub-block. Where V is in
+// K, its pieces serve both, and those of K are only the rest of the row.
 #define STAGES_K_WITH_V (V_IS_K && !K_2D_LOADS)
-#define K_ROW_CHUNKS CHUNKS_IN(K_HEAD_SIZE, K_TYPE)
-#define V_ROW_CHUNKS CHUNKS_IN(STAGES_K_WITH_V ? K_HEAD_SIZE : V_HEAD_SIZE, V_TYPE)
+#define V_ROW_CHUNKS CHUNKS_IN(V_HEAD_SIZE, V_TYPE)
+#define K_FIRST_CHUNK (V_IS_K ? V_ROW_CHUNKS : 0)
+#define HAS_K_PIECES (!K_2D_LOADS && CHUNKS_IN(K_HEAD_SIZE, K_TYPE) > K_FIRST_CHUNK)
+// Never zero, since even code that does not run divides by it.
+#define K_ROW_CHUNKS (HAS_K_PIECES ? CHUNKS_IN(K_HEAD_SIZE, K_TYPE) - K_FIRST_CHUNK : 1)
 #define V_PIECE_KEYS (IS_FLOAT(V_TYPE) ? 2 : 1)
-#define K_PIECES (V_IS_K || K_2D_LOADS ? 0 : STAGE_KEYS * K_ROW_CHUNKS)
+#define K_PIECES (HAS_K_PIECES ? STAGE_KEYS * K_ROW_CHUNKS : 0)
 #define V_PIECES (STAGE_KEYS / V_PIECE_KEYS * V_ROW_CHUNKS)
 // A batch takes the registers that the sums and Q leave.
 #define STAGING_VECTORS (HAS_SPARE_REGISTERS ? 8 : 4)
@@ -144,8 +148,8 @@ INLINE void load_k(private Pieces *pieces, Stage k, uint round) {
     FOR_EACH(i, K_BATCH) {
         const uint2 at = piece_at(round, K_BATCH, i, k.sub_group * SUB_GROUP + lane_in(k), STAGE_KEYS, K_ROW_CHUNKS);
         pieces->keys[i] = at.x;
-        pieces->places[i] = at.y;
-        pieces->chunks[i] = load_chunk(stage_row(k, at.x), at.y, K_TYPE);
+        pieces->places[i] = K_FIRST_CHUNK + at.y;
+        pieces->chunks[i] = load_chunk(stage_row(k, at.x), pieces->places[i], K_TYPE);
     }
 }
 
@@ -212,10 +216,8 @@ INLINE void store_v(local uint4 *squares, local uint4 *k_squares, private const 
         local uint *words = (local uint *)(squares + v_tile_index(key / 16, vector)) + key % 16 / 2;
         local uint4 *k_vectors = k_squares + k_vector_index(key / 2 * 2, vector);
         FOR_EACH(n, IS_FLOAT(V_TYPE) ? 1 : 2) {
-            if (STAGES_K_WITH_V) {
-                FOR_EACH(odd, 2) k_vectors[k_vector_index(odd, n)] = vector_of(both, 2 * odd + n, V_TYPE, v.gain);
-                if (vector >= V_HEAD_SIZE / 8) continue;
-            }
+            FOR_EACH(odd, STAGES_K_WITH_V ? 2 : 0)
+                k_vectors[k_vector_index(odd, n)] = vector_of(both, 2 * odd + n, V_TYPE, v.gain);
             const uint8 pairs = transposed_vector(both, n, v.gain);
             FOR_EACH(value, 8) words[4 * v_tile_index(0, n) + 8 * value] = pairs[value];
         }
