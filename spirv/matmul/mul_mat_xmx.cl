@@ -125,11 +125,12 @@ KERNEL mul_mat_xmx(WEIGHTS(src0), SRC(src1), global float *dst, MUL_MAT_SHAPE, M
     RowTile rows[MAX_ROW_TILES];
     RowTileSums sums[MAX_ROW_TILES];
     FOR_EACH(t, ROW_TILES) {
-        rows[t] = (RowTile){.matrix = src0 + columns.operands.src0,
-                            .row_stride = src0_strides.y,
-                            .first = first_row + t * TILE_ROWS,
-                            .n_rows = n_rows,
-                            .k = k};
+        // With a compound literal NVIDIA's compiler keeps the tiles in memory, and tests their flags in the loop.
+        rows[t].matrix = src0 + columns.operands.src0;
+        rows[t].row_stride = src0_strides.y;
+        rows[t].first = first_row + t * TILE_ROWS;
+        rows[t].n_rows = n_rows;
+        rows[t].k = k;
         FOR_EACH(r, LANE_ROWS) {
             const uint row = min(rows[t].first + lane_row(r), n_rows - 1);
             rows[t].own[r] = matrix_row(rows[t].matrix, src0_strides, row, REORDERED);
