@@ -164,6 +164,7 @@ static void add_the_other_kernels(void) {
     };
     for (size_t i = 0; i < COUNT(nodes); i++) add(nodes[i], TIGHT);
     add(ggml_conv_2d_direct(c, ggml_new_tensor_4d(c, GGML_TYPE_F16, 2, 2, 4, 16), x, 1, 1, 0, 0, 1, 1), LOOSE);
+    add(ggml_conv_2d_direct(c, ggml_new_tensor_4d(c, GGML_TYPE_F16, 3, 3, 32, 16), floats(16, 8, 32), 1, 1, 1, 1, 1, 1), LOOSE);
     add_recurrent_layers();
     Tensor transformed = ggml_mul_mat(c, floats(64, 64, 1), floats(64, 4, 1));
     ggml_mul_mat_set_hint(transformed, GGML_HINT_SRC0_IS_HADAMARD);

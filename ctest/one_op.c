@@ -1,6 +1,6 @@
 // Runs one op with random inputs, for `scripts/kernel-report` and `scripts/bench attention`. Nothing is checked.
 //
-// usage: one_op mul_mat|mul_mat_id|flash_attn|delta_net TYPE [NAME=SIZE...] [device=SYCL0] [timed=COPIES]
+// usage: one_op mul_mat|mul_mat_id|flash_attn|delta_net|conv TYPE [NAME=SIZE...] [device=SYCL0] [timed=COPIES]
 //
 // With `timed`, it goes on to run graphs that have the op so many times, and prints the op's median time in µs.
 #include "check.h"
@@ -82,6 +82,15 @@ static Tensor delta_net(struct ggml_context *c, enum ggml_type type) {
     return ggml_gated_delta_net(c, qk[0], qk[1], v, gates[0], gates[1], state, 1);
 }
 
+// IM2COL and its matmul, as stable-diffusion.cpp has them. The sizes that are not given are of an image decoder's.
+static Tensor conv(struct ggml_context *c, enum ggml_type type) {
+    const int side = size("side", 256), channels = size("channels", 256), window = size("window", 3);
+    Tensor filters = ggml_new_tensor_4d(c, type, window, window, channels, size("filters", channels));
+    Tensor image = ggml_new_tensor_3d(c, GGML_TYPE_F32, side, side, channels);
+    // The sources of a graph's last node stay stored, so the CONT that follows the matmul is kept.
+    return ggml_conv_2d(c, filters, image, 1, 1, window / 2, window / 2, 1, 1);
+}
+
 // The tokens are the last of the keys, and each sees a window of those up to itself.
 static char *causal_mask(Tensor mask) {
     ggml_fp16_t *values = malloc(ggml_nbytes(mask));
@@ -133,6 +142,7 @@ int main(int argc, char **argv) {
     Tensor result = !strcmp(argv[1], "mul_mat")      ? mul_mat(c, type)
                     : !strcmp(argv[1], "mul_mat_id") ? mul_mat_id(c, type)
                     : !strcmp(argv[1], "delta_net")  ? delta_net(c, type)
+                    : !strcmp(argv[1], "conv")       ? conv(c, type)
                                                      : flash_attn(c, type);
     if (settings_used != argc - 3) errx(2, "%s does not have all of these sizes", argv[1]);
     if (!ggml_backend_supports_op(backend, result)) errx(2, "%s declines this op", device);

@@ -12,12 +12,22 @@ CONSTANT(Type, DST_TYPE);
 CONSTANT(uint, MATRIX_LANES);
 CONSTANT(uint, LANE_VALUES);
 CONSTANT(Bool, SORTED_BY_EXPERT);
+// Above 1, a column is a convolution's filter with so many pixels in each channel, and gets the order of xmx_patches.h.
+CONSTANT(uint, WINDOW_PIXELS);
 
 INLINE float8 column_values(ConstBytes src, Strides strides, const Chains *chains, uint4 at, uint first, uint k) {
     if (!HAS_ANY_CHAIN) return load8(src + row_offset(at, strides), strides.x, first, k, SRC_TYPE, VECTORIZED);
     float4 halves[2];
     FOR_EACH(side, 2) halves[side] = chain4_at(chains, 0, (uint4)(first + 4 * side, at.yzw), 0, true);
     return (float8)(halves[0], halves[1]);
+}
+
+// The same in the order in which they are stored.
+INLINE float8 ordered_values(ConstBytes src, Strides strides, const Chains *chains, uint4 at, uint first, uint k) {
+    if (WINDOW_PIXELS <= 1) return column_values(src, strides, chains, at, first, k);
+    const uint channels = k / max((uint)WINDOW_PIXELS, 1u), pixel = first / channels;
+    at.x = (first - pixel * channels) * WINDOW_PIXELS + pixel;
+    return load8(src + element_offset(at, strides), WINDOW_PIXELS * strides.x, 0, 8, SRC_TYPE, false);
 }
 
 KERNEL src1_to_f16(OPTIONAL_SRC(src),
@@ -52,7 +62,7 @@ KERNEL src1_to_f16(OPTIONAL_SRC(src),
     dst += (ulong)matrix * n_columns * padded / 4;
     for (uint first = 8 * LOCAL_ID; first < padded; first += 8 * GROUP_SIZE) {
         float8 values = 0;
-        if (first < k) values = column_values(src, src_strides, chains, at, first, k) * gain;
+        if (first < k) values = ordered_values(src, src_strides, chains, at, first, k) * gain;
         FOR_EACH(side, 2) store_src1(dst, layout, column, first + 4 * side, side ? values.hi : values.lo);
     }
 }

@@ -8,7 +8,7 @@ use crate::kernels::{self, MixedWeights};
 #[derive(Clone, Copy)]
 pub struct Weights {
     tensor: Tensor,
-    span: DeviceSpan,
+    pub span: DeviceSpan,
     /// How many of each matrix's first rows are reordered. The rest are as ggml wrote them.
     reordered_rows: u64,
 }

@@ -33,6 +33,8 @@ pub struct Binder<'a> {
     pub(super) wanted: Vec<Converted>,
     /// Where the current operation has said that a kernel may write what it reads.
     pub(super) overwrites: Vec<Overwrite>,
+    /// What [`Self::borrowed`] has given the current operation.
+    pub(super) borrowed: Vec<DeviceSpan>,
     /// The bytes outside scratch that the current operation's kernels have declared as written.
     pub(super) written: Vec<Range<Location>>,
     pub(super) conversions: Conversions,
@@ -63,6 +65,7 @@ impl<'a> Binder<'a> {
             is_trial: false,
             wanted: Vec::new(),
             overwrites: Vec::new(),
+            borrowed: Vec::new(),
             written: Vec::new(),
             conversions: Conversions::new(),
             converted_result: None,
@@ -155,6 +158,15 @@ impl<'a> Binder<'a> {
         let span = self.memory.scratch(area, bytes)?;
         if !self.is_scratch(span) {
             self.scratch_ranges.push(span.range());
+        }
+        Ok(span)
+    }
+
+    /// Bytes of a result that a fused step does not store, as its scratch. It must write them before it reads them.
+    pub(super) fn borrowed(&mut self, part: &Tensor) -> Result<DeviceSpan> {
+        let span = self.span(part)?;
+        if self.is_trial {
+            self.borrowed.push(span);
         }
         Ok(span)
     }

@@ -19,6 +19,8 @@ pub struct F16Form {
     pub kind: Type,
     pub lane_values: u64,
     pub is_sorted: bool,
+    /// Above 1, the columns are filters with so many pixels in each channel, and are stored pixel by pixel.
+    pub window_pixels: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -81,6 +81,7 @@ operations!(
     attention::Rope,
     attention::SoftMax,
     conv::Convolution,
+    conv::Im2col,
     copy::Concat,
     copy::Cpy,
     copy::GetRows,

@@ -4,6 +4,7 @@
 mod abi;
 mod architectures;
 mod attention;
+mod convolutions;
 mod devices;
 mod drivers;
 mod emulated;

@@ -32,7 +32,9 @@ def microseconds(backend: Backend, model: str, cache_type: str, tokens: int) -> 
     command = [str(BENCH), "run", backend.argument, "one_op", "flash_attn", cache_type]
     command += [*heads_of(SHAPES[model]), f"keys={KEYS}", f"tokens={tokens}"]
     command += [f"device={backend.device}", f"timed={COPIES[tokens]}"]
-    environment = os.environ | {"GGML_SYCL_PRECOMPILE": "0"}
+    # Averages of so many random values are too near zero to prove a kernel, so proofs would go on
+    # into the timed graphs.
+    environment = os.environ | {"GGML_SYCL_PRECOMPILE": "0", "GGML_SYCL_SELF_CHECK": "0"}
     run = subprocess.run(command, env=environment, capture_output=True, text=True)
     if run.returncode != 0:
         sys.exit(f"bench: {model}, {cache_type}, {tokens} tokens, {backend.title}:\n{run.stderr}")

@@ -9,7 +9,7 @@ from pathlib import Path
 import tables
 from launches import ROOT, run
 
-SHAPES = ["mul_mat", "mul_mat_id", "flash_attn", "delta_net"]
+SHAPES = ["mul_mat", "mul_mat_id", "flash_attn", "delta_net", "conv"]
 
 
 def read_options() -> argparse.Namespace:

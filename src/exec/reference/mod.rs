@@ -142,6 +142,7 @@ impl<'a> Reference<'a> {
         let estimate = match node.op {
             "MUL_MAT" | "MUL_MAT_ID" => self.mul_mat(node, at)?,
             "CONV_2D" | "CONV_3D" => self.convolution(node, at)?,
+            "IM2COL" | "IM2COL_3D" => self.im2col(node, at)?,
             "FLASH_ATTN_EXT" => self.in_result_row(index, at, Self::attention)?,
             "RMS_NORM" | "NORM" | "L2_NORM" => self.in_result_row(index, at, Self::norm)?,
             "CPY" | "DUP" | "CONT" => {

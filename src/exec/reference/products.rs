@@ -87,6 +87,15 @@ fn hadamard_row(index: u64, length: u64) -> Row {
     Row::new((0..length).map(entry).collect(), Vec::new())
 }
 
+/// Along one dimension of a node's image, the pixel under a tap of the window at `position`. Nothing in the padding. The
+/// parameters are strides, paddings and dilations, `n_dimensions` of each.
+fn pixel_under(node: &Node, n_dimensions: usize, dimension: usize, position: u64, tap: u64) -> Option<u64> {
+    let [stride, padding, dilation] =
+        [0, 1, 2].map(|list| i64::from(node.parameters[list * n_dimensions + dimension].cast_signed()));
+    let pixel = u64::try_from(position as i64 * stride - padding + tap as i64 * dilation).ok()?;
+    (pixel < source(node, 1).shape[dimension]).then_some(pixel)
+}
+
 impl Reference<'_> {
     fn rounding_beside(&self, weights: Type) -> Rounding {
         match weights {
@@ -135,15 +144,15 @@ impl Reference<'_> {
 
     pub(super) fn convolution(&mut self, node: &Node, at: Coordinates) -> Result<Estimate> {
         let (filters, images) = (source(node, 0), source(node, 1));
-        let word = |index: usize| i64::from(node.parameters[index].cast_signed());
-        // The parameters are the strides, the paddings and the dilations. CONV_3D then has its numbers of channels, and
-        // keeps channels together with filters or images in dimension 3.
+        let word = |index: usize| u64::from(node.parameters[index]);
+        // CONV_3D has its numbers of channels after the window's parameters, and keeps channels together with filters or
+        // images in dimension 3.
         let n_dimensions = if node.op == "CONV_3D" { 3 } else { 2 };
         let (mut taps, mut filter, mut image) = (filters.shape, at[2], at[3]);
         taps[3] = 1;
         if n_dimensions == 3 {
-            taps[3] = word(9) as u64;
-            (filter, image) = (at[3] % word(11) as u64, at[3] / word(11) as u64);
+            taps[3] = word(9);
+            (filter, image) = (at[3] % word(11), at[3] / word(11));
         }
 
         require_short(taps.iter().product())?;
@@ -152,13 +161,30 @@ impl Reference<'_> {
         let in_image = |tap: Coordinates| {
             let mut pixel = [tap[0], tap[1], tap[2], image * taps[3] + tap[3]];
             for d in 0..n_dimensions {
-                let position =
-                    at[d] as i64 * word(d) - word(n_dimensions + d) + tap[d] as i64 * word(2 * n_dimensions + d);
-                pixel[d] = u64::try_from(position).ok().filter(|position| *position < images.shape[d])?;
+                pixel[d] = pixel_under(node, n_dimensions, d, at[d], tap[d])?;
             }
             Some(pixel)
         };
         let filter = Column::new(Rc::new(self.gathered(&filters, all_taps().map(in_filter))?), Rounding::Bits(11));
         Ok(filter.dot(&self.gathered(&images, all_taps().map(in_image))?, true))
+    }
+
+    pub(super) fn im2col(&mut self, node: &Node, [tap, across, i2, i3]: Coordinates) -> Result<Estimate> {
+        let ([width, height, depth, _], images) = (source(node, 0).shape, source(node, 1));
+        let in_image = || {
+            Some(if node.op == "IM2COL_3D" {
+                let channels = u64::from(node.parameters[9]);
+                let layers = node.result.shape[3] / (images.shape[3] / channels);
+                let [x, y, z, channel] = coordinates_of(tap, [width, height, depth, channels]);
+                let (x, y) = (pixel_under(node, 3, 0, across, x)?, pixel_under(node, 3, 1, i2, y)?);
+                [x, y, pixel_under(node, 3, 2, i3 % layers, z)?, i3 / layers * channels + channel]
+            } else if node.parameters[6] != 0 {
+                let [x, y, channel, _] = coordinates_of(tap, [width, height, images.shape[2], 1]);
+                [pixel_under(node, 2, 0, across, x)?, pixel_under(node, 2, 1, i2, y)?, channel, i3]
+            } else {
+                [pixel_under(node, 2, 0, across, tap % width)?, tap / width, i2, 0]
+            })
+        };
+        in_image().map_or(Ok(Estimate::exact(0.0)), |pixel| self.element(&images, pixel))
     }
 }

@@ -138,10 +138,8 @@ impl Convolution {
 
     fn bind_with(&self, epilogue: &Chain, binder: &mut Binder) -> Result<()> {
         fits(self.dst.tensor.kind == Type::F32, "the result is not F32")?;
-        if let Some(units) = binder.device.matrix_units
-            && self.suits_matrix_units()
-        {
-            return self.bind_on_matrix_units(epilogue, binder, units);
+        if binder.device.matrix_units.is_some() && self.suits_matrix_units() {
+            return self.bind_on_matrix_units(epilogue, binder);
         }
         let Self { filter, image, dst, .. } = self;
         let shape = self.matmul_shape();

@@ -8,6 +8,7 @@ use crate::kernels::kernel::im2col::ITEM_PATCHES;
 
 const ITEM_WORK: Work = Work { operations: 16 * ITEM_PATCHES, matrix_operations: 0, bytes: 8 * ITEM_PATCHES };
 
+#[derive(Clone, Copy)]
 pub struct Im2col {
     pub image: Volume,
     /// Width, height, depth and channels.
@@ -41,16 +42,17 @@ fn select(image: Volume, [width, height, depth]: [u64; 3], sliding: Sliding, dst
     let patch = [width, height, depth, image.channels()];
     let [taps, _, _, layers] = dst.shape;
     require(patch.iter().product::<u64>() == taps && layers.is_multiple_of(image.count), "the shapes do not fit")?;
-
-    unfused(move |binder| {
-        let (image_data, dst_data) = (binder.span(&image.tensor)?, binder.span(&dst)?);
-        Im2col { image, patch, sliding, dst }.bind(binder, image_data, dst_data, None)
-    })
+    Ok(Operation::Im2col(Im2col { image, patch, sliding, dst }))
 }
 
 impl Im2col {
+    pub fn bind(&self, binder: &mut Binder) -> Result<()> {
+        let (image_data, dst_data) = (binder.span(&self.image.tensor)?, binder.span(&self.dst)?);
+        self.bind_to(binder, image_data, dst_data, None)
+    }
+
     /// Given the image's `abs_max`, the values get the gain that fits them into F16.
-    pub fn bind(
+    pub fn bind_to(
         &self,
         binder: &mut Binder,
         image_data: DeviceSpan,

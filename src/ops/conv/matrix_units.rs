@@ -1,18 +1,18 @@
-//! CONV_2D and CONV_3D with F16 filters, on the matrix units. `im2col` writes the patches for some lines of the result
-//! to scratch, and a matmul takes them as its weights. Patches are F16, and since the activations of image decoders
-//! overflow that, each image first gets a gain that suits its largest pixel.
+//! CONV_2D and CONV_3D with F16 filters, on the matrix units. For some lines of the result, `im2col` writes a padded
+//! copy of the image to scratch, or else the patches themselves, and a matmul takes the patches as its weights. They are
+//! F16, and since the activations of image decoders overflow that, each image first gets a gain that suits its largest
+//! pixel.
 
 use super::convolution::Convolution;
 use super::geometry::Volume;
 use super::im2col::Im2col;
 use super::*;
-use crate::driver::MatrixUnits;
 use crate::kernels::kernel::Sliding;
-use crate::memory::{Scratch, Weights};
-use crate::ops::matmul::bind_scratch_weights;
+use crate::memory::Scratch;
+use crate::ops::matmul::bind_patches_in_scratch;
 use crate::ops::reduce::abs_max;
 
-/// Of the patches and of the filters, which take two bytes of scratch each.
+/// Of the patches or the copy, and of the filters, which take two bytes of scratch each.
 const MAX_VALUES: u64 = 16 << 20;
 /// With fewer, most of a tile would be idle.
 const MIN_POSITIONS: u64 = 64;
@@ -36,11 +36,27 @@ impl Convolution {
         filter.kind == Type::F16 && is_matmul && fills_tiles && is_bounded
     }
 
-    /// The lines of the result are shared evenly among as few matmuls as scratch allows.
-    fn lines_a_matmul(&self) -> u64 {
-        let [across, down, ..] = self.dst.size;
-        let max_lines = MAX_VALUES / (self.taps() * across);
-        down.div_ceil(down.div_ceil(max_lines))
+    /// What writes the patches of some lines of one layer of one image.
+    fn im2col(&self, first_line: u64, lines: u64, layer: u64) -> Im2col {
+        Im2col {
+            image: Volume { count: 1, ..self.image },
+            patch: self.filter.size,
+            sliding: self.sliding_from(first_line, layer),
+            dst: Tensor::contiguous(Type::F16, [self.taps(), self.dst.size[0], lines, 1], 0),
+        }
+    }
+
+    /// The lines that a matmul takes, and whether it reads a copy of the image. They are shared evenly among as few
+    /// matmuls as scratch allows.
+    fn lines_a_matmul(&self) -> (u64, bool) {
+        let [across, down, _, n_filters] = self.dst.size;
+        let shared = |max_lines: u64| down.div_ceil(down.div_ceil(max_lines));
+        let with_patches = shared(MAX_VALUES / (self.taps() * across));
+        let copy_of = |lines| PaddedImage::if_it_pays(&self.im2col(0, lines, 0), n_filters);
+        let doubled = (0..).map(|doublings| with_patches << doublings).take_while(|lines| *lines < 2 * down);
+        let fits_scratch = |lines: &u64| copy_of(*lines).is_some_and(|image| image.bytes() <= 2 * MAX_VALUES);
+        let with_copy = doubled.map(shared).take_while(fits_scratch).last();
+        (with_copy.unwrap_or(with_patches), with_copy.is_some())
     }
 
     /// The windows from this line of this layer on. Less padding moves them there.
@@ -62,16 +78,21 @@ impl Convolution {
         Ok(Epilogue { chain: chain.unwrap_or(Chain::EMPTY), dst: self.dst.tensor.with_shape(shape) })
     }
 
-    pub(super) fn bind_on_matrix_units(&self, epilogue: &Chain, binder: &mut Binder, units: MatrixUnits) -> Result<()> {
-        let (taps, lines_a_matmul) = (self.taps(), self.lines_a_matmul());
+    pub(super) fn bind_on_matrix_units(&self, epilogue: &Chain, binder: &mut Binder) -> Result<()> {
+        let (lines_a_matmul, copies_image) = self.lines_a_matmul();
         let [across, down, layers, n_filters] = self.dst.size;
-        let (filters, matrices) = (self.filter.tensor.with_shape([taps, n_filters, 1, 1]), self.as_matrices(epilogue)?);
-        let one_image = Volume { count: 1, ..self.image };
-        let pixels = Tensor { shape: one_image.size, strides: one_image.strides, ..one_image.tensor };
+        let filters = self.filter.tensor.with_shape([self.taps(), n_filters, 1, 1]);
+        let matrices = self.as_matrices(epilogue)?;
+        let pixels = Tensor { shape: self.image.size, strides: self.image.strides, ..self.image.tensor };
+        let staging = |line, lines, layer| {
+            let im2col = self.im2col(line, lines, layer);
+            let padded = PaddedImage::of(&im2col).filter(|_| copies_image);
+            (padded.map_or(im2col, |padded| padded.copy), padded)
+        };
 
-        let scratch = binder.scratch(Scratch::Patches, abs_max::SCRATCH_BYTES + 2 * taps * across * lines_a_matmul)?;
-        let abs_max_scratch = scratch.part(0, abs_max::SCRATCH_BYTES);
-        let patch_data = scratch.after(abs_max::SCRATCH_BYTES);
+        let staged_bytes = 2 * staging(0, lines_a_matmul, 0).0.dst.elements();
+        let scratch = binder.scratch(Scratch::Patches, abs_max::SCRATCH_BYTES + staged_bytes)?;
+        let (abs_max_scratch, staged) = (scratch.part(0, abs_max::SCRATCH_BYTES), scratch.after(abs_max::SCRATCH_BYTES));
 
         for image in 0..self.dst.count {
             let image_data = binder.span(&self.image.tensor)?.after(image * self.image.outer_stride);
@@ -79,17 +100,10 @@ impl Convolution {
             for layer in 0..layers {
                 for line in (0..down).step_by(lines_a_matmul as usize) {
                     let lines = lines_a_matmul.min(down - line);
-                    let im2col = Im2col {
-                        image: one_image,
-                        patch: self.filter.size,
-                        sliding: self.sliding_from(line, layer),
-                        dst: Tensor::contiguous(Type::F16, [taps, across, lines, 1], 0),
-                    };
-                    im2col.bind(binder, image_data, patch_data, Some(abs_max))?;
-
-                    let patches = Tensor::contiguous(Type::F16, [taps, across * lines, 1, 1], 0);
+                    let (im2col, padded) = staging(line, lines, layer);
+                    im2col.bind_to(binder, image_data, staged, Some(abs_max))?;
                     let dst = matrices.part(2, image, 1).part(0, (layer * down + line) * across, lines * across);
-                    bind_scratch_weights(binder, units, Weights::plain(patches, patch_data), abs_max, filters, dst)?;
+                    bind_patches_in_scratch(binder, padded, staged, abs_max, filters, dst)?;
                 }
             }
         }

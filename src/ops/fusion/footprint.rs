@@ -70,6 +70,8 @@ struct Request {
     /// Of the imagined span that answered it.
     start: u64,
     tensor: Option<Tensor>,
+    /// Whether the operation reads only what it has written there itself.
+    is_borrowed: bool,
     /// The indices of launches.
     last_read: Option<usize>,
     first_write: Option<usize>,
@@ -87,7 +89,7 @@ impl Requests<'_> {
         let start = self.free;
         // With a gap, so that the end of one span is not the start of the next.
         self.free += bytes + 1;
-        self.list.push(Request { start, tensor, last_read: None, first_write: None });
+        self.list.push(Request { start, tensor, is_borrowed: false, last_read: None, first_write: None });
         DeviceSpan::imagined(start..start + bytes)
     }
 
@@ -135,7 +137,8 @@ impl Trial {
         let mut binder = Binder::new(&mut requests, device);
         binder.is_trial = true;
         operation.bind(&mut binder)?;
-        let (claims, calls) = (std::mem::take(&mut binder.overwrites), binder.into_calls());
+        let (claims, borrowed) = (std::mem::take(&mut binder.overwrites), std::mem::take(&mut binder.borrowed));
+        let calls = binder.into_calls();
 
         for (launch, call) in calls.iter().enumerate() {
             for span in call.read_spans().filter(|span| span.size() > 0) {
@@ -148,6 +151,11 @@ impl Trial {
             }
         }
         let mut overwrites = Vec::new();
+        for span in borrowed {
+            let index = requests.index_of(span);
+            requests.list[index].is_borrowed = true;
+            overwrites.push((index, index));
+        }
         for claim in claims {
             let (read, written) = (requests.index_of(claim.read), requests.index_of(claim.written));
             let tensors = requests.list[read].tensor.zip(requests.list[written].tensor);
@@ -175,7 +183,7 @@ impl Trial {
 
     fn footprint(&self) -> Footprint {
         Footprint {
-            reads: merged(self.requests.iter().filter(|request| request.last_read.is_some())),
+            reads: merged(self.requests.iter().filter(|request| request.last_read.is_some() && !request.is_borrowed)),
             writes: merged(self.requests.iter().filter(|request| request.first_write.is_some())),
         }
     }

@@ -68,7 +68,7 @@ impl Operation {
     pub(super) fn prologues(&mut self, device: &DeviceProfile) -> Vec<Prologue<'_>> {
         match self {
             Self::MoeReduce(anchor) => vec![Prologue { source: anchor.terms, chain: &mut anchor.prologue }],
-            Self::MulMat(anchor) if anchor.matrix_units_on(device).is_some() => {
+            Self::MulMat(anchor) if anchor.matrix_units_on(device).is_some() && anchor.image.is_none() => {
                 vec![Prologue { source: anchor.src1, chain: &mut anchor.prologue }]
             }
             Self::Recurrence(anchor) => {

@@ -31,6 +31,7 @@ impl MulMat {
                 } else {
                     self.src0
                 },
+                image: self.image.clone(),
                 src1: self.src1.part(dimension, start, length),
                 prologue: self.prologue.as_ref().map(|chain| chain.part(dimension, start, length)),
                 ids: self.ids.map(|ids| ids.part(1, start, length)),

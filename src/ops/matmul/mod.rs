@@ -11,6 +11,7 @@ mod mul_mat_q;
 mod mul_mat_vec_q;
 mod mul_mat_xmx;
 mod out_prod;
+mod patches;
 mod solve_tri;
 mod split_k;
 mod src1_to_f16;
@@ -19,10 +20,11 @@ mod tiles;
 pub use hadamard::Hadamard;
 pub use merged::MergedMulMat;
 pub use mul_mat_vec_q::MoeDown;
-pub use mul_mat_xmx::bind_scratch_weights;
+pub use patches::bind_patches_in_scratch;
 pub use out_prod::out_prod;
 pub use solve_tri::solve_tri;
 
+use super::conv::PaddedImage;
 use super::moe::ExpertSort;
 use super::*;
 use crate::driver::{DeviceProfile, MatrixUnits};
@@ -52,6 +54,9 @@ pub struct MulMat {
     /// In decode, second weights of the same shape, whose product is the epilogue's second input. `src0` is then the
     /// gate of a feed-forward layer.
     pub(super) up: Option<Tensor>,
+    /// On the matrix units, the image whose patches are the rows of `src0`. They are then not stored, and the last of
+    /// their bytes hold the copy of the image instead.
+    pub(super) image: Option<Rc<PaddedImage>>,
     pub(super) src1: Tensor,
     /// On the matrix units, computes `src1`, which is then not stored.
     pub(super) prologue: Option<Chain>,
@@ -114,10 +119,13 @@ impl MulMat {
         require(batches_fit && [ne10, ne0, ne1, ne3] == [k, rows, columns, ne13], "the shapes do not fit")?;
         require(ne2 * ne3 <= MAX_ITEMS && rows <= MAX_ITEMS / 32, "the result is too large")?;
         let (epilogue, src1_precision) = (Epilogue::plain(dst), node.parameters[3]);
-        Ok(Self { src0, up: None, src1, prologue: None, ids, epilogue, src1_precision })
+        Ok(Self { src0, up: None, image: None, src1, prologue: None, ids, epilogue, src1_precision })
     }
 
     pub fn bind(&self, binder: &mut Binder) -> Result<()> {
+        if let Some(image) = &self.image {
+            return self.bind_with_image(image, binder);
+        }
         // This reorders the weights. It comes first, since halves of them could not be reordered.
         let weights = binder.memory.weights_for_matmul(&self.src0)?;
         if let Some(halves) = self.halves() {

@@ -31,42 +31,60 @@ impl MulMat {
         let row_work = self.row_work(Arithmetic::MatrixUnits, tile_columns, sorted);
         for (part, work) in launches(weights, row_work, binder.device) {
             let problem = self.problem(part, sorted, binder.device);
-            let src0_2d_loads = units.attention.has_2d_loads && part.suits_2d_loads();
+            let suits_2d_loads = match &self.image {
+                Some(image) => image.suits_2d_loads(units.tile_rows),
+                None => part.suits_2d_loads(),
+            };
+            let src0_2d_loads = units.attention.has_2d_loads && suits_2d_loads;
             let tiles = tiles::mul_mat_xmx(&problem, units, tile_columns, src0_2d_loads);
             let k_splits = tiles::k_splits(&problem, units, tiles[0]);
             let SplitK { output: Output { chains, dst }, shape, reduction } =
                 SplitK::bind(k_splits, output.starting_at(part.first_row), self.shape_argument(part.rows), binder)?;
-            let arguments = kernel::MulMatXmx {
-                src0: part.argument(),
-                src1: src1.values,
-                dst,
-                chains,
-                shape,
-                batch: self.batch_argument(binder)?,
-                sorted: ExpertSort::argument(sorted),
-                src1_scales: src1.scales,
-                row_gains: kernel::OptionalStrided {
-                    data: gains.map(|gains| gains.span.after(part.first_row)),
-                    strides: gains.map_or([0; 4], |gains| gains.strides),
-                },
-                src0_abs_max,
-                k_splits,
-            };
-
-            let mut choices = Vec::new();
-            for tile in tiles {
-                let consts = kernel::MulMatXmxConsts {
-                    src0_type: self.src0.kind,
-                    src0_vectorized: is_vectorizable(&self.src0, 8),
-                    sorted_by_expert: sorted.is_some(),
-                    sub_group_rows: tile.sub_group_rows,
-                    columns: tile.columns,
-                    read_ahead: tile.reads_ahead,
-                    src0_2d_loads: tile.src0_2d_loads,
-                };
-                choices.push((consts, tile.grid(&problem, units, k_splits)));
+            let batch = self.batch_argument(binder)?;
+            // The two kernels share most parameters and constants, but each has generated structs of its own.
+            macro_rules! launched {
+                ($kernel:ident { $($arguments:tt)* }, $consts:ident { $($constants:tt)* }) => {{
+                    let arguments = kernel::$kernel {
+                        src1: src1.values,
+                        dst,
+                        chains,
+                        shape,
+                        batch,
+                        sorted: ExpertSort::argument(sorted),
+                        src1_scales: src1.scales,
+                        row_gains: kernel::OptionalStrided {
+                            data: gains.map(|gains| gains.span.after(part.first_row)),
+                            strides: gains.map_or([0; 4], |gains| gains.strides),
+                        },
+                        src0_abs_max,
+                        k_splits,
+                        $($arguments)*
+                    };
+                    let choice = |tile: &tiles::XmxTile| {
+                        let consts = kernel::$consts {
+                            sorted_by_expert: sorted.is_some(),
+                            sub_group_rows: tile.sub_group_rows,
+                            columns: tile.columns,
+                            read_ahead: tile.reads_ahead,
+                            src0_2d_loads: tile.src0_2d_loads,
+                            $($constants)*
+                        };
+                        (consts, tile.grid(&problem, units, k_splits))
+                    };
+                    binder.tunable(arguments, problem, &tiles.iter().map(choice).collect::<Vec<_>>())
+                }};
             }
-            binder.push(binder.tunable(arguments, problem, &choices).costing(work))?;
+            let call = match &self.image {
+                Some(image) => launched!(
+                    MulMatXmxPatches { src0: kernel::Strided { data: weights.span, strides: [0; 4] }, layout: image.layout, first_patch: part.first_row },
+                    MulMatXmxPatchesConsts {}
+                ),
+                None => launched!(
+                    MulMatXmx { src0: part.argument() },
+                    MulMatXmxConsts { src0_type: self.src0.kind, src0_vectorized: is_vectorizable(&self.src0, 8) }
+                ),
+            };
+            binder.push(call.costing(work))?;
             if let Some(reduction) = reduction {
                 binder.push(reduction)?;
             }
@@ -83,23 +101,4 @@ impl MulMat {
         binder.push(call)?;
         Ok(gains)
     }
-}
-
-/// A matmul whose `src0` is no tensor of the graph, but F16 rows that an op has just written to scratch, multiplied by
-/// the gain for `abs_max`. The result has contiguous rows, and may be a part of a wider matrix.
-pub fn bind_scratch_weights(
-    binder: &mut Binder,
-    units: MatrixUnits,
-    weights: Weights,
-    abs_max: DeviceSpan,
-    src1: Tensor,
-    epilogue: Epilogue,
-) -> Result<()> {
-    // A matmul takes the distance between the columns of `dst` from the number of rows that `src0` claims to have.
-    let src0 = Tensor::contiguous(Type::F16, [src1.shape[0], epilogue.dst.strides[1] / 4, 1, 1], 0);
-    let chains = binder.chains(&[&epilogue.chain])?;
-    let output = Output { chains, dst: binder.result_of(&chains, 0, &epilogue.dst)? };
-    let matmul =
-        MulMat { src0, up: None, src1, prologue: None, ids: None, epilogue, src1_precision: PRECISION_DEFAULT };
-    matmul.bind_xmx(units, weights, output, Some(abs_max), binder)
 }

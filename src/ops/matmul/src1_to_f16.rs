@@ -21,6 +21,7 @@ impl MulMat {
             // A lane reads a sub-block of quantized weights at once, or 16 bytes of floats.
             lane_values: if self.src0.kind.is_quantized() { kernel::sub_block::SUB_BLOCK_VALUES } else { 8 },
             is_sorted: self.sorts_by_expert(),
+            window_pixels: self.image.as_ref().map_or(0, |image| image.window_pixels()),
         }
     }
 
@@ -30,7 +31,7 @@ impl MulMat {
             self.can_quantize_src1().then_some(Form::Q8_1)
         } else {
             let is_one_matrix = self.ids.is_none() && self.matrices() == 1 && self.halves().is_none();
-            (is_one_matrix && self.prologue.is_none()).then(|| Form::F16(self.f16_form()))
+            (is_one_matrix && self.prologue.is_none() && self.image.is_none()).then(|| Form::F16(self.f16_form()))
         };
         Some(Converted { tensor: self.src1, form: form? })
     }
@@ -66,6 +67,7 @@ impl MulMat {
                 matrix_lanes: units.lanes,
                 lane_values: form.lane_values,
                 sorted_by_expert: sorted.is_some(),
+                window_pixels: form.window_pixels,
             };
             let group_size = if self.k() <= SHORT_COLUMN { 32 } else { MAX_GROUP_SIZE };
             binder.push(arguments.launch(consts, Grid::linear(all_columns, group_size)))?;

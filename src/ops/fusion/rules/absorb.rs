@@ -1,5 +1,6 @@
 //! Absorb: a chain becomes the epilogue of the anchor whose result it reads, or the prologue of the one that reads its
-//! result. So do a norm before a norm or a recurrence, and the sum of the experts after their matmul.
+//! result. So do a norm before a norm or a recurrence, the sum of the experts after their matmul, and IM2COL before
+//! its own.
 
 use super::*;
 use crate::kernels::kernel::Function;
@@ -74,6 +75,13 @@ pub fn chain_into_prologue(schedule: &mut Schedule, position: usize) -> Option<u
         *fused.prologues(&device)[index].chain = Some(chain);
         schedule.try_to_fuse(&[earlier, position], fused)
     })
+}
+
+pub fn im2col_into_matmul(schedule: &mut Schedule, position: usize) -> Option<usize> {
+    let Operation::MulMat(matmul) = schedule.operation(position)? else { return None };
+    let (earlier, Operation::Im2col(im2col)) = schedule.producer_only_for(&matmul.src0, position)? else { return None };
+    let fused = matmul.with_patches_of(im2col, &schedule.device)?;
+    schedule.try_to_fuse(&[earlier, position], Operation::MulMat(fused))
 }
 
 /// Before any other anchor can take them, the experts' biases and weights go to their sum.

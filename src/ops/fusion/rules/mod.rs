@@ -21,7 +21,7 @@ use crate::ops::{Chain, Epilogue, Operation};
 type Rule = fn(&mut Schedule, usize) -> Option<usize>;
 
 /// Each runs over the whole graph before the next. Where two could take the same map, the earlier one gets it.
-const RULES: [Rule; 15] = [
+const RULES: [Rule; 16] = [
     // These match nodes that chaining would hide.
     routing::topk_moe,
     experts_sum::moe_reduce,
@@ -30,6 +30,7 @@ const RULES: [Rule; 15] = [
     redirect::load_of_state,
     redirect::copy_of_source,
     chain::maps,
+    absorb::im2col_into_matmul,
     absorb::terms_into_moe_reduce,
     absorb::moe_reduce_into_matmul,
     merge::gate_and_up,
