@@ -282,7 +282,9 @@ INLINE void stage_keys(local uint4 *k_squares, local uint4 *v_squares, Stage k, 
     const uint rounds = K_ROUNDS > V_ROUNDS ? K_ROUNDS : V_ROUNDS;
     if (!HAS_SPARE_REGISTERS) barrier(CLK_LOCAL_MEM_FENCE);
     NO_UNROLL for (uint round = 0; round < rounds; round++) {
-        const bool has_k = has_pieces(round, K_BATCH, k.sub_group, K_PIECES);
+        // Were the ends of a latent cache's rows to come first, Q8_0 would spill on Xe2.
+        const bool has_k_pieces = has_pieces(round, K_BATCH, k.sub_group, K_PIECES);
+        const bool has_last_k = has_k_pieces && V_IS_K && !HAS_SPARE_REGISTERS, has_k = has_k_pieces && !has_last_k;
         const bool has_v = has_pieces(round, V_BATCH, rank_from_last(v), V_PIECES);
         Pieces k_pieces, v_pieces;
         if (has_k) load_k(&k_pieces, k, round);
@@ -294,6 +296,10 @@ INLINE void stage_keys(local uint4 *k_squares, local uint4 *v_squares, Stage k, 
         if (has_k) store_k(k_squares, &k_pieces, k);
         if (!HAS_SPARE_REGISTERS && has_v) load_v(&v_pieces, v, round);
         if (has_v) store_v(v_squares, k_squares, &v_pieces, v);
+        if (has_last_k) {
+            load_k(&k_pieces, k, round);
+            store_k(k_squares, &k_pieces, k);
+        }
     }
     if (!HAS_SPARE_REGISTERS && has_next) prefetch_stages(k, v, next);
 }

@@ -22,7 +22,7 @@ fn weights_of_any_size_are_multiplied_rightly() {
 
 #[test]
 fn attention_takes_any_size_and_sink_and_ignores_hidden_cells() {
-    extremes("attention", 152, &["flash_attn_xmx", "flash_attn_vec"]);
+    extremes("attention", 160, &["flash_attn_xmx", "flash_attn_vec"]);
 }
 
 #[test]
@@ -31,8 +31,8 @@ fn so_does_attention_whose_heads_have_slices() {
     let chips = [("bmg", "flash_attn_xmx"), ("dg2", "flash_attn_xmx"), ("mtl", "flash_attn_tile")];
     for (chip, kernel) in chips.into_iter().take(if is_long() { 3 } else { 1 }) {
         let outcome = on(&format!("emu:{chip}"), NEWEST).with([&program, "long_heads"]).succeeds();
-        assert_eq!(outcome.stdout, "57 cases passed and 0 failed\n");
-        assert!(outcome.emulated().launches().iter().filter(|launch| launch.kernel == kernel).count() >= 57);
+        assert_eq!(outcome.stdout, "60 cases passed and 0 failed\n");
+        assert!(outcome.emulated().launches().iter().filter(|launch| launch.kernel == kernel).count() >= 60);
     }
 }
 
