@@ -19,7 +19,8 @@ EXPORT(RUN_CHANNELS, 32);
 // The strides are in bytes.
 //   positions   of the patches: (across, down, in depth, images)
 //   runs        of one patch: (in a pixel, across, down, in depth)
-#define PATCH_LAYOUT GROUP(PatchLayout, layout, Extent positions, uint4 position_strides, Extent runs, uint4 run_strides)
+#define PATCH_LAYOUT \
+    GROUP(PatchLayout, layout, Extent positions, uint4 position_strides, Extent runs, uint4 run_strides)
 
 #define IS_BF16 false
 #define STAGE_STEPS (STAGE_VALUES / RUN_CHANNELS / ROW_LANES)
@@ -89,7 +90,8 @@ INLINE Fragment fragment_of(const StepWeights *weights, const float *gains, uint
     return fragment;
 }
 
-// Neighbouring patches bring most pixels to the caches for each other, so only 2D prefetches pay for their instructions.
+// Neighbouring patches bring most pixels to the caches for each other, so only 2D prefetches pay for their
+// instructions.
 #define STEPS_AHEAD 3
 
 INLINE void prefetch_step(const RowTile *rows, uint step) {

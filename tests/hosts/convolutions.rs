@@ -20,7 +20,8 @@ fn assert_patches_are_not_written(place: &str, form: &str) {
 
 #[test]
 fn im2col_joins_its_matmul() {
-    let places: &[&str] = if is_long() { &["sim:bmg", "sim:dg2", "emu:bmg", "emu:dg2"] } else { &["emu:bmg", "sim:dg2"] };
+    let places: &[&str] =
+        if is_long() { &["sim:bmg", "sim:dg2", "emu:bmg", "emu:dg2"] } else { &["emu:bmg", "sim:dg2"] };
     places.iter().for_each(|place| assert_patches_are_not_written(place, "im2col"));
 }
 

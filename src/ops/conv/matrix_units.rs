@@ -92,7 +92,8 @@ impl Convolution {
 
         let staged_bytes = 2 * staging(0, lines_a_matmul, 0).0.dst.elements();
         let scratch = binder.scratch(Scratch::Patches, abs_max::SCRATCH_BYTES + staged_bytes)?;
-        let (abs_max_scratch, staged) = (scratch.part(0, abs_max::SCRATCH_BYTES), scratch.after(abs_max::SCRATCH_BYTES));
+        let (abs_max_scratch, staged) =
+            (scratch.part(0, abs_max::SCRATCH_BYTES), scratch.after(abs_max::SCRATCH_BYTES));
 
         for image in 0..self.dst.count {
             let image_data = binder.span(&self.image.tensor)?.after(image * self.image.outer_stride);

@@ -22,7 +22,8 @@ impl PaddedImage {
         let ([_, across, down, layers], channels) = (dst.shape, image.channels());
         let positions = [across, down, layers / image.count, image.count];
         let [stride, dilation] = [sliding.stride, sliding.dilation].map(|steps| steps.map(|step| step as u64));
-        let [width, height, depth] = [0, 1, 2].map(|d| (positions[d] - 1) * stride[d] + (patch[d] - 1) * dilation[d] + 1);
+        let [width, height, depth] =
+            [0, 1, 2].map(|d| (positions[d] - 1) * stride[d] + (patch[d] - 1) * dilation[d] + 1);
         let bytes = cost::product_of([2, channels, width, height, depth, image.count]);
         if dst.kind != Type::F16 || !channels.is_multiple_of(RUN_CHANNELS) || bytes > MAX_ITEMS {
             return None;

@@ -20,8 +20,8 @@ mod tiles;
 pub use hadamard::Hadamard;
 pub use merged::MergedMulMat;
 pub use mul_mat_vec_q::MoeDown;
-pub use patches::bind_patches_in_scratch;
 pub use out_prod::out_prod;
+pub use patches::bind_patches_in_scratch;
 pub use solve_tri::solve_tri;
 
 use super::conv::PaddedImage;

@@ -76,7 +76,11 @@ impl MulMat {
             }
             let call = match &self.image {
                 Some(image) => launched!(
-                    MulMatXmxPatches { src0: kernel::Strided { data: weights.span, strides: [0; 4] }, layout: image.layout, first_patch: part.first_row },
+                    MulMatXmxPatches {
+                        src0: kernel::Strided { data: weights.span, strides: [0; 4] },
+                        layout: image.layout,
+                        first_patch: part.first_row
+                    },
                     MulMatXmxPatchesConsts {}
                 ),
                 None => launched!(

@@ -10,7 +10,8 @@ impl MulMat {
     /// This matmul and the IM2COL of its `src0` as one operation, if that spares memory traffic.
     pub(in crate::ops) fn with_patches_of(&self, im2col: &Im2col, device: &DeviceProfile) -> Option<Self> {
         let is_one_matrix = self.ids.is_none() && self.matrices() == 1 && self.prologue.is_none();
-        let has_those_rows = self.src0.is_contiguous() && self.src0.has_same_elements(&im2col.dst) && self.k() == im2col.dst.shape[0];
+        let has_those_rows =
+            self.src0.is_contiguous() && self.src0.has_same_elements(&im2col.dst) && self.k() == im2col.dst.shape[0];
         let suits = is_one_matrix && has_those_rows && self.matrix_units_on(device).is_some();
         let image = PaddedImage::if_it_pays(im2col, self.columns()).filter(|_| suits)?;
         Some(Self { image: Some(Rc::new(image)), ..self.clone() })
@@ -27,7 +28,13 @@ impl MulMat {
     }
 
     /// `data` has the copy of the image if there is one, and otherwise the patches themselves.
-    fn bind_patches(&self, data: DeviceSpan, count: u64, abs_max: Option<DeviceSpan>, binder: &mut Binder) -> Result<()> {
+    fn bind_patches(
+        &self,
+        data: DeviceSpan,
+        count: u64,
+        abs_max: Option<DeviceSpan>,
+        binder: &mut Binder,
+    ) -> Result<()> {
         if let Some(halves) = self.halves() {
             return halves.iter().try_for_each(|half| half.bind_patches(data, count, abs_max, binder));
         }
