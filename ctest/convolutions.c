@@ -1,7 +1,7 @@
 // Runs convolutions as hosts write them, each with a bias and an activation, and compares the results with the CPU's.
 // ggml's allocator makes the results share addresses. It prints a line for each, in the order of their graphs.
 //
-// usage: convolutions im2col|direct
+// usage: convolutions im2col|direct|large
 #include "check.h"
 
 typedef struct ggml_tensor *Tensor;
@@ -25,6 +25,9 @@ static const Case CASES[] = {
     {"written out: patches that do not overlap", 2, {32, 16, 1}, {2, 2, 1}, {2, 2, 1}, {0}, {1, 1, 1}, 32, 16, 1},
 };
 
+// Scratch cannot hold its copy at once.
+static const Case LARGE = {"a large image", 2, {752, 701, 1}, {3, 3, 1}, {1, 1, 1}, {1, 1}, {1, 1, 1}, 32, 16, 1};
+
 static Tensor convolved(struct ggml_context *c, struct ggml_context *weights, Case k, bool is_direct) {
     const int *w = k.window, *x = k.image, *s = k.stride, *p = k.padding, *d = k.dilation;
     const bool is_volume = k.dimensions == 3;
@@ -44,7 +47,14 @@ static Tensor convolved(struct ggml_context *c, struct ggml_context *weights, Ca
     return ggml_conv_1d(c, filter, ggml_reshape_3d(c, image, x[0], k.channels, k.images), s[0], p[0], d[0]);
 }
 
-static Tensor computed_on(ggml_backend_t backend, Case shape, bool is_direct) {
+typedef struct {
+    struct ggml_context *weights, *c;
+    ggml_backend_buffer_t buffer;
+    ggml_gallocr_t allocator;
+    Tensor result;
+} Computed;
+
+static Computed computed_on(ggml_backend_t backend, Case shape, bool is_direct) {
     struct ggml_context *weights = new_context(), *c = new_context();
     Tensor result = convolved(c, weights, shape, is_direct);
     Tensor bias = ggml_new_tensor_4d(weights, GGML_TYPE_F32, 1, 1, result->ne[2], result->ne[3]);
@@ -52,8 +62,9 @@ static Tensor computed_on(ggml_backend_t backend, Case shape, bool is_direct) {
     result = ggml_neg(c, ggml_silu_inplace(c, ggml_add_inplace(c, result, bias)));
     struct ggml_cgraph *graph = ggml_new_graph(c);
     ggml_build_forward_expand(graph, result);
-    CHECK(ggml_backend_alloc_ctx_tensors(weights, backend));
-    CHECK(ggml_gallocr_alloc_graph(ggml_gallocr_new(ggml_backend_get_default_buffer_type(backend)), graph));
+    ggml_backend_buffer_t buffer = ggml_backend_alloc_ctx_tensors(weights, backend);
+    ggml_gallocr_t allocator = ggml_gallocr_new(ggml_backend_get_default_buffer_type(backend));
+    CHECK(buffer && ggml_gallocr_alloc_graph(allocator, graph));
 
     random_state = 0;
     for (Tensor tensor = ggml_get_first_tensor(weights); tensor; tensor = ggml_get_next_tensor(weights, tensor)) {
@@ -62,18 +73,29 @@ static Tensor computed_on(ggml_backend_t backend, Case shape, bool is_direct) {
         free(bytes);
     }
     CHECK(ggml_backend_graph_compute(backend, graph) == GGML_STATUS_SUCCESS);
-    return result;
+    return (Computed){weights, c, buffer, allocator, result};
+}
+
+static void compare(ggml_backend_t backends[2], Case shape, bool is_direct) {
+    puts(shape.name);
+    fflush(stdout);
+    const Computed both[] = {computed_on(backends[0], shape, is_direct), computed_on(backends[1], shape, is_direct)};
+    CHECK(agree(both[0].result, both[1].result, 1e-6));
+    for (size_t i = 0; i < COUNT(both); i++) {
+        ggml_gallocr_free(both[i].allocator);
+        ggml_backend_buffer_free(both[i].buffer);
+        ggml_free(both[i].c);
+        ggml_free(both[i].weights);
+    }
 }
 
 int main(int argc, char **argv) {
     CHECK(argc == 2);
     ggml_backend_load_all();
-    ggml_backend_t ours = ggml_backend_init_by_name("SYCL0", NULL), cpu = ggml_backend_init_by_name("CPU", NULL);
-    CHECK(ours && cpu);
-    const bool is_direct = !strcmp(argv[1], "direct");
-    for (size_t i = 0; i < COUNT(CASES); i++) {
-        puts(CASES[i].name);
-        fflush(stdout);
-        CHECK(agree(computed_on(ours, CASES[i], is_direct), computed_on(cpu, CASES[i], is_direct), 1e-6));
-    }
+    ggml_backend_t backends[] = {ggml_backend_init_by_name("SYCL0", NULL), ggml_backend_init_by_name("CPU", NULL)};
+    CHECK(backends[0] && backends[1]);
+    if (!strcmp(argv[1], "large")) compare(backends, LARGE, true);
+    else
+        for (size_t i = 0; i < COUNT(CASES); i++) compare(backends, CASES[i], !strcmp(argv[1], "direct"));
+    for (size_t i = 0; i < COUNT(backends); i++) ggml_backend_free(backends[i]);
 }

@@ -32,6 +32,12 @@ fn a_direct_convolution_copies_only_its_image() {
 }
 
 #[test]
+fn a_large_image_is_copied_some_lines_at_a_time() {
+    let outcome = convolutions("sim:bmg", "large", &[]);
+    assert_eq!(["im2col", "mul_mat_xmx_patches"].map(|kernel| outcome.log().launches_of(kernel).len()), [2, 2]);
+}
+
+#[test]
 fn a_wrong_variant_gives_way_to_patches_that_are_written_out() {
     let cache = TempDir::new().unwrap();
     let folder = format!("SYCL_CACHE_DIR={}", cache.path().display());

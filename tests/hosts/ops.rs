@@ -60,12 +60,12 @@ fn every_op_is_right_on_the_views_that_it_takes() {
 
 #[test]
 fn convolutions_pass_on_the_matrix_units() {
-    // The 256 x 256 image goes in several pieces.
     let cases = r"^(ne_input=.(19,17|256,256,192)|N=2,IC=8,ID=5,IH=11).*type_kernel=f16(?!.*cwhn=1)";
     let program = ["test-backend-ops", "-b", "SYCL0", "-o", "CONV_2D,CONV_3D", "-p", cases];
     let outcome = on("sim:dg2", NEWEST).with(program).succeeds();
     assert_eq!(outcome.cases().passed.len(), 5, "{}", outcome.stdout);
-    assert!(outcome.sim().launches_of("im2col") > 20 && outcome.sim().launches_of("conv") == 0);
+    outcome.sim().assert_ran(&["mul_mat_xmx", "mul_mat_xmx_patches"]);
+    assert_eq!(outcome.sim().launches_of("conv"), 0);
 }
 
 /// The lines that `ctest/random_nodes.c` prints, one for each node.

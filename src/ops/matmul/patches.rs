@@ -18,6 +18,7 @@ impl MulMat {
     }
 
     pub(super) fn bind_with_image(&self, image: &PaddedImage, binder: &mut Binder) -> Result<()> {
+        self.epilogue.require_contiguous_f32()?;
         // ggml tends to put the next result where the patches start, and that one should be able to join the epilogue.
         let start = (self.src0.range().end - image.bytes()) / IMAGE_ALIGNMENT * IMAGE_ALIGNMENT;
         fits(start >= self.src0.location, "the patches have no room for the image")?;
@@ -40,7 +41,9 @@ impl MulMat {
         }
         let units = binder.device.matrix_units.expect("only the matrix units take patches");
         let patches = Tensor::contiguous(Type::F16, [self.k(), count, 1, 1], 0);
-        self.bind_xmx(units, Weights::plain(patches, data), Output::of(&self.epilogue, binder)?, abs_max, binder)
+        let chains = binder.chains(&[&self.epilogue.chain])?;
+        let output = Output { chains, dst: binder.result_of(&chains, 0, &self.epilogue.dst)? };
+        self.bind_xmx(units, Weights::plain(patches, data), output, abs_max, binder)
     }
 }
 
