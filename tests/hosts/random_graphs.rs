@@ -36,7 +36,7 @@ const WITH_MATRIX_UNITS: &[Expectation] = &[
     ("two_long_norms 1x1", "norm_resident+HAS_EARLIER_NORM=1+GROUP_SIZE=512"),
     ("group_norm 12x1", "norm+HAS_CHANNELS=1+SILU"),
     ("convolution 12x1", "conv+ADD"),
-    ("f16_convolution 1x1", "mul_mat_xmx+ADD"),
+    ("f16_convolution 1x1", "mul_mat_xmx_patches+ADD"),
     ("transposed_convolution 12x1", "conv+TRANSPOSED=1+ADD"),
     // Matmuls.
     ("quantized_matmul 1x1", "mul_mat_vec_q+0:"),
