@@ -89,9 +89,11 @@ typedef struct {
 } Pieces;
 
 // A piece of K is a chunk. One of V is two neighbouring keys' chunks of floats, or one key's sub-block. Where V is in
-// K, its pieces serve both, and those of K are only the rest of the row.
+// K, its pieces serve both, and those of K are only the rest of the row, which saves a round. But quantized pieces of
+// both kinds spill unless there are registers to spare, so without those V's pieces go on to the row's end.
 #define STAGES_K_WITH_V (V_IS_K && !K_2D_LOADS)
-#define V_ROW_CHUNKS CHUNKS_IN(V_HEAD_SIZE, V_TYPE)
+#define V_TAKES_WHOLE_ROWS (STAGES_K_WITH_V && !IS_FLOAT(V_TYPE) && !HAS_SPARE_REGISTERS)
+#define V_ROW_CHUNKS CHUNKS_IN(V_TAKES_WHOLE_ROWS ? K_HEAD_SIZE : V_HEAD_SIZE, V_TYPE)
 #define K_FIRST_CHUNK (V_IS_K ? V_ROW_CHUNKS : 0)
 #define HAS_K_PIECES (!K_2D_LOADS && CHUNKS_IN(K_HEAD_SIZE, K_TYPE) > K_FIRST_CHUNK)
 // Never zero, since even code that does not run divides by it.
@@ -218,6 +220,7 @@ INLINE void store_v(local uint4 *squares, local uint4 *k_squares, private const 
         FOR_EACH(n, IS_FLOAT(V_TYPE) ? 1 : 2) {
             FOR_EACH(odd, STAGES_K_WITH_V ? 2 : 0)
                 k_vectors[k_vector_index(odd, n)] = vector_of(both, 2 * odd + n, V_TYPE, v.gain);
+            if (V_TAKES_WHOLE_ROWS && vector >= V_HEAD_SIZE / 8) continue;
             const uint8 pairs = transposed_vector(both, n, v.gain);
             FOR_EACH(value, 8) words[4 * v_tile_index(0, n) + 8 * value] = pairs[value];
         }
@@ -282,9 +285,7 @@ INLINE void stage_keys(local uint4 *k_squares, local uint4 *v_squares, Stage k, 
     const uint rounds = K_ROUNDS > V_ROUNDS ? K_ROUNDS : V_ROUNDS;
     if (!HAS_SPARE_REGISTERS) barrier(CLK_LOCAL_MEM_FENCE);
     NO_UNROLL for (uint round = 0; round < rounds; round++) {
-        // Were the ends of a latent cache's rows to come first, Q8_0 would spill on Xe2.
-        const bool has_k_pieces = has_pieces(round, K_BATCH, k.sub_group, K_PIECES);
-        const bool has_last_k = has_k_pieces && V_IS_K && !HAS_SPARE_REGISTERS, has_k = has_k_pieces && !has_last_k;
+        const bool has_k = has_pieces(round, K_BATCH, k.sub_group, K_PIECES);
         const bool has_v = has_pieces(round, V_BATCH, rank_from_last(v), V_PIECES);
         Pieces k_pieces, v_pieces;
         if (has_k) load_k(&k_pieces, k, round);
@@ -296,10 +297,6 @@ INLINE void stage_keys(local uint4 *k_squares, local uint4 *v_squares, Stage k, 
         if (has_k) store_k(k_squares, &k_pieces, k);
         if (!HAS_SPARE_REGISTERS && has_v) load_v(&v_pieces, v, round);
         if (has_v) store_v(v_squares, k_squares, &v_pieces, v);
-        if (has_last_k) {
-            load_k(&k_pieces, k, round);
-            store_k(k_squares, &k_pieces, k);
-        }
     }
     if (!HAS_SPARE_REGISTERS && has_next) prefetch_stages(k, v, next);
 }
