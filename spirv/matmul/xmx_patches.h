@@ -6,6 +6,7 @@
 #define XMX_PATCHES_H
 #include "common/matrix.h"
 #include "matmul/src1_f16.h"
+#include "matmul/xmx_floats.h"
 #include "quant/dequantize.h"
 #ifndef NVIDIA
 #include "common/intel/inline_visa.h"
@@ -24,7 +25,6 @@ EXPORT(RUN_CHANNELS, 32);
 
 #define IS_BF16 false
 #define STAGE_STEPS (STAGE_VALUES / RUN_CHANNELS / ROW_LANES)
-typedef uint16 StepWeights;
 
 // TILE_ROWS patches. Those past the last are that one again, or zeros.
 typedef struct {
@@ -81,13 +81,6 @@ INLINE StepWeights load_step(const RowTile *rows, uint r, uint step, bool is_ahe
         vectors[i] &= run < rows->n_runs ? ~0u : 0;
     }
     return (uint16)(vectors[0], vectors[1], vectors[2], vectors[3]);
-}
-
-INLINE Fragment fragment_of(const StepWeights *weights, const float *gains, uint index) {
-    Fragment fragment;
-    FOR_EACH(r, LANE_ROWS)
-        FOR_EACH(i, PART) fragment[r * PART + i] = weights[r][index * PART + i];
-    return fragment;
 }
 
 // Neighbouring patches bring most pixels to the caches for each other, so only 2D prefetches pay for their

@@ -68,11 +68,11 @@ INLINE Fragment fragment_of(const StepWeights *weights, const float *gains, uint
 }
 
 #else
+#include "matmul/xmx_floats.h"
 
 #define IS_BF16 (SRC0_TYPE == TYPE_BF16)
 // Only for prefetching, which strided rows go without.
 #define ROW_BYTES(values) (SRC0_VECTORIZED ? 2 * (values) : 0)
-typedef uint16 StepWeights;
 
 INLINE StepWeights load_step(const RowTile *rows, uint r, uint step, bool is_ahead) {
     const Row row = rows->own[r];
@@ -95,14 +95,6 @@ INLINE StepWeights load_step(const RowTile *rows, uint r, uint step, bool is_ahe
         }
     }
     return (uint16)(vectors[0], vectors[1], vectors[2], vectors[3]);
-}
-
-// Floats are multiplied as they are.
-INLINE Fragment fragment_of(const StepWeights *weights, const float *gains, uint index) {
-    Fragment fragment;
-    FOR_EACH(r, LANE_ROWS)
-        FOR_EACH(i, PART) fragment[r * PART + i] = weights[r][index * PART + i];
-    return fragment;
 }
 
 #endif
