@@ -4,6 +4,7 @@
 mod context;
 mod nvidia;
 mod program;
+mod ptx;
 mod queue;
 
 use super::profile::{IntelGpu, IpVersion};

@@ -5,9 +5,9 @@
 
 use super::program::{Compiler, Kernel, OwnedProgram};
 use super::queue::{Queue, enqueued};
-use super::{Handle, failure};
+use super::{Handle, failure, ptx};
 use crate::driver::{Code, DeviceProfile, DeviceSpan};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use cl3::{command_queue, device, memory};
 use parking_lot::Mutex;
 use std::collections::BTreeMap;
@@ -36,24 +36,15 @@ pub fn profile(id: *mut c_void) -> Option<DeviceProfile> {
     Some(if capability >= AMPERE { DeviceProfile::NVIDIA } else { DeviceProfile::NVIDIA.without_matrix_units() })
 }
 
-/// Builds a kernel that takes its pointers as numbers. Source goes by way of PTX, which is this driver's native code.
+/// Builds a kernel with [packed parameters](ptx). Source goes by way of PTX, which is this driver's native code.
 pub fn compile(compiler: &Compiler, name: &str, code: Code) -> Result<OwnedProgram> {
-    let ptx = match code {
-        Code::Native(ptx) => without_pointer_marks(ptx),
-        source => without_pointer_marks(&compiler.compile(name, source)?.binary()?),
+    let binary = match code {
+        Code::Native(ptx) => ptx,
+        source => &compiler.compile(name, source)?.binary()?,
     };
-    compiler.compile(name, Code::Native(ptx.as_bytes()))
-}
-
-/// The driver spends 0.7 µs of each launch on looking up each parameter that the PTX marks as a pointer.
-fn without_pointer_marks(ptx: &[u8]) -> String {
-    let ptx = String::from_utf8_lossy(ptx);
-    let mut pieces = ptx.split(".ptr .global .align ");
-    let mut unmarked = pieces.next().unwrap_or_default().to_owned();
-    for piece in pieces {
-        unmarked += piece.trim_start_matches(char::is_numeric);
-    }
-    unmarked
+    let packed = ptx::pack_parameters(&String::from_utf8_lossy(binary), name)
+        .ok_or_else(|| Error::Build { kernel: name.into(), log: "its PTX has parameters of an unknown form".into() })?;
+    compiler.compile(name, Code::Native(packed.as_bytes()))
 }
 
 /// Builds a kernel that takes buffer objects.
@@ -148,19 +139,5 @@ impl Buffers {
         fill.set_value(3, &[byte])?;
         let groups = (end.div_ceil(16) - start / 16).div_ceil(FILL_GROUP.into());
         queue.launch(&fill, [groups.try_into().expect("fills come in pieces"), 1, 1], FILL_GROUP, null_mut())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_the_marks_of_pointers_leave_the_ptx() {
-        let marked =
-            ".param .u64 .ptr .global .align 16 k_0,\n.param .align 32 .b8 k_1[32]\nld.global.f32 %f1, [%rd2];";
-        let plain = ".param .u64  k_0,\n.param .align 32 .b8 k_1[32]\nld.global.f32 %f1, [%rd2];";
-        assert_eq!(without_pointer_marks(marked.as_bytes()), plain);
-        assert_eq!(without_pointer_marks(plain.as_bytes()), plain);
     }
 }

@@ -1,6 +1,6 @@
 //! OpenCL programs and kernels.
 
-use super::{Handle, failure, nvidia};
+use super::{Handle, failure, nvidia, ptx};
 use crate::driver::toolchain::OPENCL_OPTIONS;
 use crate::driver::{Argument, Code, DeviceSpan, Program};
 use crate::error::{Error, Result};
@@ -63,7 +63,7 @@ impl Compiler {
         let program = if self.is_nvidia { nvidia::compile(self, name, code)? } else { self.compile(name, code)? };
         let name = CString::new(name).expect("kernel names are file names");
         let shared_kernel = Mutex::new(Kernel::new(&program, &name)?);
-        Ok(ClProgram { shared_kernel, program, name, pointers_are_numbers: self.is_nvidia })
+        Ok(ClProgram { shared_kernel, program, name, has_packed_parameters: self.is_nvidia })
     }
 
     pub fn compile(&self, name: &str, code: Code) -> Result<OwnedProgram> {
@@ -124,7 +124,7 @@ pub struct ClProgram {
     shared_kernel: Mutex<Kernel>,
     program: OwnedProgram,
     name: CString,
-    pointers_are_numbers: bool,
+    has_packed_parameters: bool,
 }
 
 impl ClProgram {
@@ -142,13 +142,17 @@ impl ClProgram {
     }
 
     fn set_arguments(&self, kernel: &mut Kernel, arguments: &[Argument]) -> Result<()> {
+        let packed;
+        let arguments = if self.has_packed_parameters {
+            packed = ptx::pack_arguments(arguments);
+            &packed
+        } else {
+            arguments
+        };
         for (index, argument) in (0..).zip(arguments) {
             match argument {
                 Argument::Value(bytes) => kernel.set_value(index, bytes)?,
                 Argument::Local(bytes) => kernel.set_local(index, *bytes)?,
-                Argument::Pointer(span) if self.pointers_are_numbers => {
-                    kernel.set_value(index, &span.map_or(0, |span| span.address).to_ne_bytes())?
-                }
                 Argument::Pointer(Some(span)) => kernel.set_svm(index, *span)?,
                 Argument::Pointer(None) => kernel.set_buffer(index, Handle(ptr::null_mut()))?,
             }
