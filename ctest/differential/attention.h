@@ -121,3 +121,26 @@ static void attention_of_few_keys(Graph *g) { attention_without_cache(g, 32); }
 
 // The keys are split among groups, and the launch that combines those has the epilogue.
 static void attention_of_many_keys(Graph *g) { attention_without_cache(g, 1024); }
+
+// Each head of Q, and the one of K, is a latent part and a rotated one. V is the start of K.
+static void latent_attention(Graph *g) {
+    enum { ROTATED = 32, LATENT_HEAD = HEAD + ROTATED };
+    struct ggml_context *c = g->c;
+    const int tokens = g->recipe->tokens, mode = rope_mode(g);
+    Tensor x = rms_normed(g, take(g, NARROW)), positions = random_positions(g);
+    Tensor q = in_heads(g, product(g, GGML_TYPE_Q8_0, x, HEADS * LATENT_HEAD), LATENT_HEAD);
+    Tensor q_rotated = ggml_rope(c, slice(g, q, HEAD, ROTATED), positions, ROTATED, mode);
+    q = ggml_concat(c, ggml_tanh(c, ggml_cont(c, slice(g, q, 0, HEAD))), q_rotated, 0);
+
+    Tensor k = product(g, GGML_TYPE_Q8_0, x, LATENT_HEAD);
+    Tensor k_rotated = ggml_rope(c, slice(g, in_heads(g, k, LATENT_HEAD), HEAD, ROTATED), positions, ROTATED, mode);
+    k = ggml_concat(c, in_heads(g, rms_normed(g, slice(g, k, 0, HEAD)), HEAD), k_rotated, 0);
+    if (one_in(4)) compare_later(g, emit(g, fenced(g, k)));
+
+    Tensor cache = state(g, PICK(g, GGML_TYPE_F16, GGML_TYPE_Q8_0), LATENT_HEAD, CACHE_CELLS);
+    emit(g, q);
+    emit(g, ggml_set_rows(c, cache, ggml_reshape_2d(c, k, LATENT_HEAD, tokens), input(g, CELLS, GGML_TYPE_I64, tokens, 1)));
+    Tensor v = ggml_view_2d(c, cache, HEAD, CACHE_CELLS, cache->nb[1], 0);
+    Tensor mask = input(g, MASK, GGML_TYPE_F16, CACHE_CELLS, tokens);
+    offer(g, ggml_flash_attn_ext(c, ggml_permute(c, q, 0, 2, 1, 3), cache, v, mask, 0.125f, 0, 0));
+}

@@ -201,3 +201,24 @@ static void experts_weighed_first(Graph *g) { expert_layer(g, (Experts){GGML_TYP
 static void experts_with_a_shared_one(Graph *g) {
     expert_layer(g, (Experts){GGML_TYPE_Q8_0, GGML_TYPE_Q8_0, .has_shared_expert = true});
 }
+
+// The shared expert has the others' source, and its own formats and width.
+static void experts_beside_a_shared_one(Graph *g) {
+    struct ggml_context *c = g->c;
+    const int tokens = g->recipe->tokens, shared_width = PICK(g, NARROW, 2 * NARROW, NARROW + 32);
+    const Routed route = routed(g, (Routing){EXPERTS, .used = tokens <= 8 ? PICK(g, 2, 3) : 2, .gating = SIGMOID});
+    const Experts layer = {PICK(g, GGML_TYPE_Q4_K, GGML_TYPE_IQ3_S)};
+    const enum ggml_type shared_type = PICK(g, layer.type, GGML_TYPE_Q8_0, GGML_TYPE_IQ3_XXS);
+    Tensor residual = take(g, NARROW), x = rms_normed(g, residual), pairs = in_heads(g, x, NARROW);
+
+    Tensor gates = expert_product(g, layer, layer.type, pairs, NARROW, route.ids);
+    Tensor hidden = ggml_swiglu_split(c, gates, expert_product(g, layer, layer.type, pairs, NARROW, route.ids));
+    Tensor sum = sum_of_terms(g, times(g, expert_product(g, layer, layer.type, hidden, NARROW, route.ids), route.shares));
+
+    gates = product(g, shared_type, x, shared_width);
+    hidden = ggml_geglu_split(c, gates, product(g, pick(g, 2) ? shared_type : rare_type(g), x, shared_width));
+    Tensor shared = product(g, shared_type, hidden, NARROW);
+    if (pick(g, 2)) shared = ggml_mul(c, shared, ggml_sigmoid(c, product(g, GGML_TYPE_F32, x, 1)));
+    // At full size, a graph of many such layers would magnify its rounding errors up to the tolerance.
+    offer(g, plus(g, ggml_scale(c, one_in(2) ? ggml_sub(c, sum, shared) : ggml_sub(c, shared, sum), 0.5f), residual));
+}

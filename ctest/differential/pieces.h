@@ -101,4 +101,6 @@ static const struct {
     RECURRENT_PIECE(gated_linear_attention),
     {.name = "delta_net_of_wide_heads", .build = delta_net_of_wide_heads, .has_sequences = true, .needs_long_prompt = true},
     PROMPT_PIECE(short_f32_matmul),
+    PIECE(experts_beside_a_shared_one),
+    PIECE(latent_attention),
 };

@@ -19,8 +19,8 @@ pub struct BoundStep {
     pub step: Step,
     /// Indices of [`Binding::calls`].
     pub calls: Range<usize>,
-    /// A result that the step also writes in Q8_1, and where.
-    pub quantized: Option<(Tensor, DeviceSpan)>,
+    /// The results that the step also writes in Q8_1, and where.
+    pub quantized: Vec<(Tensor, DeviceSpan)>,
 }
 
 impl Binding {
@@ -36,7 +36,7 @@ impl Binding {
         let mut nodes = graph.to_vec();
         let steps = ops::schedule(&mut nodes, fallbacks, &settings, device, memory, ring.as_ref())?;
         let mut steps: Vec<_> =
-            steps.into_iter().map(|step| BoundStep { step, calls: 0..0, quantized: None }).collect();
+            steps.into_iter().map(|step| BoundStep { step, calls: 0..0, quantized: Vec::new() }).collect();
 
         // Binding a step may change a layout or grow the scratch under the steps before it, so binding repeats until it
         // changes nothing. That ends: scratch only grows, and a tensor goes from plain to reordered to plain for good.
@@ -47,7 +47,7 @@ impl Binding {
                 let first_call = binder.calls().len();
                 bound.step.bind(&mut binder)?;
                 bound.calls = first_call..binder.calls().len();
-                bound.quantized = binder.take_quantized_result();
+                bound.quantized = binder.take_quantized_results();
             }
             let calls = binder.into_calls();
             if memory.epoch() == epoch {

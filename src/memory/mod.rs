@@ -42,6 +42,8 @@ pub enum Scratch {
     /// Matmuls' quantized inputs.
     Activations,
     OtherActivations,
+    /// That of a shared expert's down matmul, beside the other experts'.
+    SharedActivations,
     /// What one kernel of an op hands to the next.
     Partials,
     /// A convolution's patches, on their way to the matrix units.

@@ -40,8 +40,8 @@ pub struct Binder<'a> {
     pub(super) conversions: Conversions,
     /// The area that [`Self::quantized_output`] or [`Self::f16_output`] gave last.
     converted_result: Option<DeviceSpan>,
-    /// What [`Self::quantized_output`] took and gave last.
-    quantized_result: Option<(Tensor, DeviceSpan)>,
+    /// The results that are written in Q8_1 too, and where.
+    quantized_results: Vec<(Tensor, DeviceSpan)>,
     scratch_ranges: Vec<Range<Location>>,
     /// The tensors whose address on the device is not where ggml has them, as in a copy of a mapped file.
     displaced: Vec<(DeviceSpan, Location)>,
@@ -69,7 +69,7 @@ impl<'a> Binder<'a> {
             written: Vec::new(),
             conversions: Conversions::new(),
             converted_result: None,
-            quantized_result: None,
+            quantized_results: Vec::new(),
             scratch_ranges: Vec::new(),
             displaced: Vec::new(),
             calls: Vec::new(),
@@ -88,9 +88,9 @@ impl<'a> Binder<'a> {
         &mut self.calls
     }
 
-    /// The result that was last bound to be written in Q8_1 too, and where. Each is given once.
-    pub fn take_quantized_result(&mut self) -> Option<(Tensor, DeviceSpan)> {
-        self.quantized_result.take()
+    /// The results that were bound to be written in Q8_1 too, and where. Each is given once.
+    pub fn take_quantized_results(&mut self) -> Vec<(Tensor, DeviceSpan)> {
+        std::mem::take(&mut self.quantized_results)
     }
 
     /// The tensor's bytes, in ggml's layout. Whether a launch reads or writes them is for its kernel to declare.
@@ -191,10 +191,7 @@ impl<'a> Binder<'a> {
     }
 
     fn quantized_area(&mut self, tensor: &Tensor) -> Result<(DeviceSpan, bool)> {
-        // Contiguous tensors with the same bytes have the same quantized form, whatever their shapes.
-        let flat = Tensor::contiguous(tensor.kind, [tensor.elements(), 1, 1, 1], tensor.location);
-        let key = if tensor.is_contiguous() { flat } else { *tensor };
-        self.area_for(key, Form::Q8_1, tensor.elements() / Q8_1_VALUES * Q8_1_BYTES)
+        self.area_for(q8_1_key(tensor), Form::Q8_1, q8_1_bytes(tensor))
     }
 
     /// The src1 of a MUL_MAT or MUL_MAT_ID as blocks of `spirv/quant/q8_1.h`, with their strides. It is quantized now
@@ -229,8 +226,27 @@ impl<'a> Binder<'a> {
         self.conversions.invalidate(&result.range());
         let (area, _) = self.quantized_area(result)?;
         self.converted_result = Some(area);
-        self.quantized_result = Some((*result, area));
+        self.quantized_results.push((*result, area));
         Ok(Some(area))
+    }
+
+    /// Binds and pushes a launch with a second result. `bind` is given the [`Self::quantized_output`] of that.
+    pub(super) fn push_with_second_result(
+        &mut self,
+        result: &Tensor,
+        bind: impl FnOnce(&mut Self, Option<DeviceSpan>) -> Result<Call>,
+    ) -> Result<()> {
+        // The launch must not find its own source in that area.
+        self.conversions.set_second_result(None);
+        let is_wanted = self.wants_quantized(result);
+        let area = is_wanted.then(|| self.scratch(Scratch::SharedActivations, q8_1_bytes(result))).transpose()?;
+        let call = bind(self, area)?;
+        self.push(call)?;
+        if let Some(area) = area {
+            self.conversions.set_second_result(Some(Converted { tensor: q8_1_key(result), form: Form::Q8_1 }));
+            self.quantized_results.push((*result, area));
+        }
+        Ok(())
     }
 
     /// The scratch for `n_columns` of this length in an [`F16Form`], and whether they are there already.
@@ -282,6 +298,16 @@ impl<'a> Binder<'a> {
         self.calls.push(call);
         Ok(())
     }
+}
+
+/// Contiguous tensors with the same bytes have the same quantized form, whatever their shapes.
+fn q8_1_key(tensor: &Tensor) -> Tensor {
+    let flat = Tensor::contiguous(tensor.kind, [tensor.elements(), 1, 1, 1], tensor.location);
+    if tensor.is_contiguous() { flat } else { *tensor }
+}
+
+fn q8_1_bytes(tensor: &Tensor) -> u64 {
+    tensor.elements() / Q8_1_VALUES * Q8_1_BYTES
 }
 
 fn contains(addresses: &Range<u64>, span: DeviceSpan) -> bool {

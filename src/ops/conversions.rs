@@ -46,6 +46,8 @@ struct Area {
 pub struct Conversions {
     newer: Area,
     older: Area,
+    /// What [`Scratch::SharedActivations`] holds. Only a launch with two results writes there.
+    second_result: Option<Converted>,
     sorted: Option<Sorted>,
 }
 
@@ -53,17 +55,25 @@ impl Conversions {
     pub fn new() -> Self {
         let [newer, older] =
             [Scratch::Activations, Scratch::OtherActivations].map(|scratch| Area { scratch, holds: None });
-        Self { newer, older, sorted: None }
+        Self { newer, older, second_result: None, sorted: None }
     }
 
     /// The area for `wanted`, and whether it is there already. If not, the caller must have it written.
     pub fn claim(&mut self, wanted: Converted) -> (Scratch, bool) {
+        if self.second_result == Some(wanted) {
+            return (Scratch::SharedActivations, true);
+        }
         if self.newer.holds != Some(wanted) {
             std::mem::swap(&mut self.newer, &mut self.older);
         }
         let is_there = self.newer.holds == Some(wanted);
         self.newer.holds = Some(wanted);
         (self.newer.scratch, is_there)
+    }
+
+    /// Says what [`Scratch::SharedActivations`] holds.
+    pub fn set_second_result(&mut self, converted: Option<Converted>) {
+        self.second_result = converted;
     }
 
     /// Whether the caller must sort these ids now. Columns in an earlier order are then of no more use.
@@ -87,6 +97,7 @@ impl Conversions {
     /// For a launch that writes these bytes, and with them their converted form in the area that was claimed last.
     pub fn invalidate_all_but_newest(&mut self, bytes: &Range<Location>) {
         self.older.holds.take_if(|held| overlaps(&held.tensor, bytes));
+        self.second_result.take_if(|held| overlaps(&held.tensor, bytes));
         self.sorted.take_if(|sorted| overlaps(&sorted.ids, bytes));
     }
 }

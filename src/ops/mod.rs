@@ -93,6 +93,7 @@ operations!(
     matmul::MergedMulMat,
     matmul::MoeDown,
     matmul::MulMat,
+    matmul::SharedGlu,
     moe::AddId,
     moe::MoeReduce,
     moe::TopkMoe,

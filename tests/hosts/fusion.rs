@@ -18,7 +18,7 @@ fn assert_launches_a_layer(name: &str, weights: &str, layers: u64, arguments: &[
 
 #[test]
 fn a_token_takes_few_launches_in_hybrid_models() {
-    assert_launches_a_layer("qwen3.5-35b", "q4_k_m", 4, &[], 14);
+    assert_launches_a_layer("qwen3.5-35b", "q4_k_m", 4, &[], 10);
     assert_launches_a_layer("qwen3.5-9b", "q4_k_m", 4, &[], 11);
     assert_launches_a_layer("qwen3.5-9b", "mixed", 4, &[], 11);
 }
@@ -27,6 +27,11 @@ fn a_token_takes_few_launches_in_hybrid_models() {
 fn a_token_takes_few_launches_in_gpt_oss_and_gemma() {
     assert_launches_a_layer("gpt-oss-20b", "mxfp4", 2, &[], 10);
     assert_launches_a_layer("gemma3-12b", "q4_k_m", 2, &[], 9);
+}
+
+#[test]
+fn a_token_takes_few_launches_with_latent_attention() {
+    assert_launches_a_layer("glm-4.7-flash", "q4_k_m", 4, &[], 15);
 }
 
 #[test]

@@ -69,6 +69,7 @@ const WITH_MATRIX_UNITS: &[Expectation] = &[
     ("attention_with_quantized_cache 1x1", "qkv_norm_rope+FIRST_QUANTIZED_TYPE=q8_0 hadamard !set_rows"),
     ("attention_with_quantized_cache 12x1", "qkv_norm_rope+FIRST_QUANTIZED_TYPE=q8_0 hadamard !mul_mat_f"),
     ("attention_of_many_keys 1x1", "flash_attn_combine+0:"),
+    ("latent_attention 1x1", "qkv_norm_rope+HEAD_SIZE=32 qkv_norm_rope+HEAD_SIZE=64+MUL !rearrange+HAS_BASE=1"),
     // Experts.
     ("soft_max_routing 12x1", "topk_moe+SOFT_MAX_FIRST=1+NORMALIZES=1 moe_reduce+[id]"),
     ("sigmoid_routing 12x1", "topk_moe+SIGMOID+1:ADD+2:SCALE"),
@@ -84,6 +85,10 @@ const WITH_MATRIX_UNITS: &[Expectation] = &[
     ("experts_with_scales 1x1", "mul_mat_vec_q_glu+[id] mul_mat_vec_q_moe_down+[id] !get_rows"),
     ("experts_of_one_matrix 1x1", "mul_mat_vec_q_glu"),
     ("experts_with_a_shared_one 12x1", "norm_resident+3:SIGMOID moe_reduce+1:MUL"),
+    (
+        "experts_beside_a_shared_one 1x1",
+        "mul_mat_vec_q_shared_glu+1:GEGLU mul_mat_vec_q_shared_down+in1 !mul_mat_vec_q_glu !quantize_q8_1",
+    ),
     // Recurrent layers. The one CPY with snapshots is the cast of their order.
     ("short_convolution 1x1", "ssm_conv_state+0: !get_rows !cpy"),
     ("lagging_convolution 12x1", "ssm_conv+0: !ssm_conv_state"),

@@ -110,7 +110,7 @@ impl Sample {
                     break;
                 }
             }
-            let quantized = step.quantized.filter(|(own, _)| own.has_same_elements(&tensor)).map(|(_, area)| area);
+            let quantized = step.quantized.iter().find(|(own, _)| own.has_same_elements(&tensor)).map(|own| own.1);
             results.push(Expected { op, tensor, quantized, elements });
         }
 

@@ -1,4 +1,5 @@
-//! All that happens to up to three of Q, K and V between their matmuls and attention, in one launch.
+//! All that happens to up to three of Q, K and V between their matmuls and attention, in one launch for each size
+//! of head.
 
 use super::rope::Rotation;
 use crate::driver::Work;
@@ -6,6 +7,7 @@ use crate::kernels::kernel::qkv_norm_rope::{MAX_HEAD_SIZE, MAX_PROJECTIONS};
 use crate::kernels::kernel::{QkvDstRow, RopeType, WrittenCacheType};
 use crate::kernels::{Chains, Word};
 use crate::ops::*;
+use std::collections::BTreeSet;
 
 /// Where the groups are more than the device runs at once.
 const MAX_PREFILL_GROUP_SIZE: u64 = 64;
@@ -121,6 +123,10 @@ impl QkvNormRope {
         self.projections[0].src.shape[2]
     }
 
+    pub fn head_sizes(&self) -> BTreeSet<u64> {
+        self.projections.iter().map(|projection| projection.src.shape[0]).collect()
+    }
+
     fn consts(&self) -> Result<kernel::QkvNormRopeConsts> {
         let mut quantized: Vec<_> = self.projections.iter().map(|projection| projection.epilogue.dst.kind).collect();
         quantized.retain(|kind| kind.is_quantized());
@@ -137,13 +143,22 @@ impl QkvNormRope {
     }
 
     pub fn bind(&self, binder: &mut Binder) -> Result<()> {
+        self.head_sizes().into_iter().try_for_each(|head_size| {
+            let projections: Vec<_> =
+                self.projections.iter().filter(|projection| projection.src.shape[0] == head_size).cloned().collect();
+            let rotation = self.rotation.clone().filter(|_| projections.iter().any(|projection| projection.has_rope));
+            Self { projections, rotation }.bind_one_head_size(binder)
+        })
+    }
+
+    fn bind_one_head_size(&self, binder: &mut Binder) -> Result<()> {
         let (projections, head_size, n_tokens) = (&self.projections, self.head_size(), self.n_tokens());
         fits(projections.len() as u64 <= MAX_PROJECTIONS, "there are too many projections")?;
         let empty = Chain::EMPTY;
         let mut list = [&empty; 2 * MAX_PROJECTIONS as usize];
         for (index, projection) in projections.iter().enumerate() {
             projection.check()?;
-            fits(projection.src.shape[0] == head_size && projection.src.shape[2] == n_tokens, "the heads differ")?;
+            fits(projection.src.shape[2] == n_tokens, "the tokens differ")?;
             list[index] = &projection.after_norm;
             list[MAX_PROJECTIONS as usize + index] = &projection.epilogue.chain;
         }

@@ -161,12 +161,14 @@ impl Schedule<'_> {
 
     fn note_converted_sources(&mut self) {
         for position in 0..self.steps.len() {
-            if let Some(source) = self.operation(position).and_then(|reader| reader.converted_source(&self.device))
-                && let Some(node) = self.flow.producer(&source.tensor)
-                && let Some(step) = &mut self.steps[self.positions[node]]
-                && step.wanted.last() != Some(&source)
-            {
-                step.wanted.push(source);
+            let sources = self.operation(position).map(|reader| reader.converted_sources(&self.device));
+            for source in sources.into_iter().flatten() {
+                if let Some(node) = self.flow.producer(&source.tensor)
+                    && let Some(step) = &mut self.steps[self.positions[node]]
+                    && step.wanted.last() != Some(&source)
+                {
+                    step.wanted.push(source);
+                }
             }
         }
     }

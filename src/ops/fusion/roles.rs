@@ -9,6 +9,7 @@ use crate::kernels::kernel::RecurrenceRule;
 use crate::ops::attention::{DstIndexing, Projection, QkvNormRope};
 use crate::ops::conversions::Converted;
 use crate::ops::{Chain, Epilogue, Operation};
+use smallvec::SmallVec;
 
 /// A source that an anchor can compute for itself.
 pub struct Prologue<'a> {
@@ -95,14 +96,15 @@ impl Operation {
         }
     }
 
-    /// The source that it takes in another form, which that source's kernel may be able to write.
-    pub(super) fn converted_source(&self, device: &DeviceProfile) -> Option<Converted> {
-        let matmul = match self {
-            Self::MergedMulMat(merged) => &merged.members[0],
-            Self::MoeDown(fused) => &fused.down,
-            Self::MulMat(matmul) => matmul,
-            _ => return None,
+    /// The sources that it takes in another form, which their kernels may be able to write.
+    pub(super) fn converted_sources(&self, device: &DeviceProfile) -> SmallVec<[Converted; 2]> {
+        let matmuls = match self {
+            Self::MergedMulMat(merged) => [merged.members.first(), None],
+            Self::MoeDown(fused) => [Some(&fused.down), fused.shared.as_deref()],
+            Self::MulMat(matmul) => [Some(matmul), None],
+            Self::SharedGlu(fused) => [Some(&fused.routed), None],
+            _ => [None; 2],
         };
-        matmul.converted_src1(device)
+        matmuls.into_iter().flatten().filter_map(|matmul| matmul.converted_src1(device)).collect()
     }
 }

@@ -6,6 +6,7 @@ mod cost;
 mod hadamard;
 mod halving;
 mod merged;
+mod moe;
 mod mul_mat_f;
 mod mul_mat_q;
 mod mul_mat_vec_q;
@@ -19,7 +20,7 @@ mod tiles;
 
 pub use hadamard::Hadamard;
 pub use merged::MergedMulMat;
-pub use mul_mat_vec_q::MoeDown;
+pub use moe::{MoeDown, SharedGlu};
 pub use out_prod::out_prod;
 pub use patches::bind_patches_in_scratch;
 pub use solve_tri::solve_tri;

@@ -1,7 +1,6 @@
-//! MUL_MAT and MUL_MAT_ID of quantized weights in decode: alone, as gate and up, and with the sum over experts.
+//! MUL_MAT and MUL_MAT_ID of quantized weights in decode: alone, and as gate and up.
 
 use super::cost::{Arithmetic, launches};
-use super::tiles::VecTile;
 use super::*;
 use crate::driver::Work;
 use crate::kernels::Word;
@@ -57,9 +56,7 @@ impl MulMat {
 
     pub(super) fn bind_vec_q_glu(&self, up: Tensor, binder: &mut Binder) -> Result<()> {
         let (gate, types) = (self.src0, [self.src0.kind, up.kind]);
-        fits(gate.kind != up.kind || gate.strides == up.strides, "the strides of gate and up differ")?;
-        fits(self.rows().is_multiple_of(GLU_ROWS), "the rows are not whole blocks")?;
-        self.epilogue.require_vectorizable_operands()?;
+        self.check_glu(up)?;
         let parts = whole_weights([gate, up], binder)?;
         let problem = with_mixed_formats(self.problem(parts[0], None, binder.device), &types)?;
         let (chains, dst) = binder.epilogue(&self.epilogue)?;
@@ -77,8 +74,15 @@ impl MulMat {
         binder.push(call.costing(self.vec_q_work(2 * self.rows())))
     }
 
+    pub(super) fn check_glu(&self, up: Tensor) -> Result<()> {
+        fits(self.src0.kind != up.kind || self.src0.strides == up.strides, "the strides of gate and up differ")?;
+        fits(self.rows().is_multiple_of(GLU_ROWS), "the rows are not whole blocks")?;
+        self.epilogue.require_contiguous_f32()?;
+        self.epilogue.require_vectorizable_operands()
+    }
+
     /// For this many rows, of this matmul's weights or of others like them.
-    fn vec_q_work(&self, rows: u64) -> Work {
+    pub(super) fn vec_q_work(&self, rows: u64) -> Work {
         repeated(self.row_work(Arithmetic::Dp4a, self.columns(), None), rows)
     }
 }
@@ -99,45 +103,4 @@ pub(super) fn with_mixed_formats(problem: Problem, types: &[Type]) -> Result<Pro
     fits(types.iter().all(|kind| kernel::MixableFormat::from_word(kind.0).is_some()), "a format has no kernel")?;
     let limiting = types.iter().max_by_key(|kind| (**kind == Type::Q3_K, kind.block_values()));
     Ok(Problem { format: *limiting.expect("there is a matmul"), ..problem })
-}
-
-/// The down matmul of an MoE layer with the sum of each token's experts.
-#[derive(Clone)]
-pub struct MoeDown {
-    /// Its epilogue is not used.
-    pub(in crate::ops) down: MulMat,
-    /// From the matmul's result to an expert's term, at (row, slot, token).
-    pub(in crate::ops) terms: Chain,
-    pub(in crate::ops) epilogue: Epilogue,
-}
-
-impl MoeDown {
-    /// More would not leave each expert two slices of a work-group.
-    const MAX_USED_EXPERTS: u64 = 16;
-
-    pub fn bind(&self, binder: &mut Binder) -> Result<()> {
-        let Self { down, terms, epilogue } = self;
-        let [_, _, used_experts, tokens] = down.epilogue.dst.shape;
-        fits(down.ids.is_some() && down.up.is_none() && down.suits_mul_mat_vec_q(), "the matmul has another kernel")?;
-        fits(used_experts <= Self::MAX_USED_EXPERTS, "too many experts are used")?;
-        let part = whole_weights([down.src0], binder)?[0];
-        fits(part.is_reordered, "the weights are not reordered")?;
-        epilogue.require_contiguous_f32()?;
-        let chains = binder.chains(&[terms, &epilogue.chain])?;
-        let arguments = kernel::MulMatVecQMoeDown {
-            src0: part.argument(),
-            src1: binder.quantized(&down.src1)?,
-            dst: binder.result_of(&chains, 1, &epilogue.dst)?,
-            shape: down.shape_argument(part.rows),
-            batch: down.batch_argument(binder)?,
-            chains,
-        };
-
-        let (problem, mut choices) = (down.problem(part, None, binder.device), Vec::new());
-        for tile @ VecTile { rows, loads, float_dot, .. } in tiles::mul_mat_vec_q_moe_down(&problem, used_experts) {
-            let consts = kernel::MulMatVecQMoeDownConsts { used_experts, columns: 1, rows, loads, float_dot };
-            choices.push((consts, tile.grid([part.rows.div_ceil(rows), 1, tokens])));
-        }
-        binder.push(binder.tunable(arguments, problem, &choices).costing(down.vec_q_work(part.rows)))
-    }
 }

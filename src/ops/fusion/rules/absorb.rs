@@ -97,7 +97,8 @@ pub fn moe_reduce_into_matmul(schedule: &mut Schedule, position: usize) -> Optio
         let (earlier, Operation::MulMat(down)) = schedule.producer_only_for(&view, position)? else { return None };
         only_if(down.ids.is_some() && down.suits_mul_mat_vec_q() && down.epilogue.chain.is_empty())?;
         let by_slot = Epilogue::plain(down.epilogue.dst.permuted([0, 2, 3, 1]));
-        let fused = MoeDown { down: down.clone(), terms: followed_by(&by_slot, &terms)?, epilogue: epilogue.clone() };
+        let terms = followed_by(&by_slot, &terms)?;
+        let fused = MoeDown { down: down.clone(), terms, shared: None, epilogue: epilogue.clone() };
         schedule.try_to_fuse(&[earlier, position], Operation::MoeDown(fused))
     })
 }

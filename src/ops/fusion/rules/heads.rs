@@ -90,6 +90,46 @@ pub fn projection(schedule: &mut Schedule, position: usize) -> Option<usize> {
     schedule.try_to_fuse(&[earlier_position, position], Operation::QkvNormRope(fused))
 }
 
+/// A CONCAT of the two parts of each head, as latent attention has for Q and K. The norm or ROPE before each part
+/// writes that to its place, which is in the cache if the heads go there next.
+pub fn concat(schedule: &mut Schedule, position: usize) -> Option<usize> {
+    let Operation::Concat(concat) = schedule.operation(position)? else { return None };
+    only_if(concat.dim == 0 && is_contiguous_f32(&concat.dst) && !concat.src0.is_empty() && !concat.src1.is_empty())?;
+    let (mut members, mut whole, mut indexing) = (vec![position], concat.dst, DstIndexing::Direct);
+    if let Some((reader, Operation::SetRows(write))) = schedule.sole_reader(&whole)
+        && let Some(Projection { indexing: by_token @ DstIndexing::ByToken { .. }, .. }) = cache_write(write)
+        && write.src.has_same_elements(&whole)
+        && write.src.shape[0] == whole.shape[0]
+    {
+        members.push(reader);
+        (whole, indexing) = (write.dst, by_token);
+    }
+    only_if(concat.src0.shape[0].is_multiple_of(whole.kind.block_values()))?;
+    let blocks_of_first = concat.src0.shape[0] / whole.kind.block_values();
+
+    let mut fused = QkvNormRope { projections: Vec::new(), rotation: None };
+    for (first_block, src) in [(0, concat.src0), (blocks_of_first, concat.src1)] {
+        let mut part = Projection::copy(src, whole.part(0, first_block, src.shape[0]), indexing);
+        match schedule.producer_only_for(&src, position) {
+            Some((earlier, Operation::Norm(norm))) if norm.kind == NormKind::Rms => {
+                only_if(norm.epilogue.dst.kind == Type::F32 && norm.epilogue.dst.has_same_elements(&src))?;
+                let reshaped = |tensor: &Tensor| tensor.reshaped(src.shape).filter(|_| tensor.shape[0] == src.shape[0]);
+                part.after_norm = norm.epilogue.chain.with_views(reshaped)?;
+                (part.src, part.norm_eps) = (reshaped(&norm.src0)?, Some(norm.eps));
+                members.push(earlier);
+            }
+            Some((earlier, Operation::Rope(rope))) if fused.rotation.is_none() && rope.dst.is_same_view(&src) => {
+                (part.src, part.has_rope, fused.rotation) = (rope.src, true, Some(rope.rotation.clone()));
+                members.push(earlier);
+            }
+            _ => {}
+        }
+        fused.projections.push(part);
+    }
+    only_if(fused.rotation.is_some())?;
+    schedule.try_to_fuse(&members, Operation::QkvNormRope(fused))
+}
+
 /// Projections with the same angles, or with none, share a launch.
 pub fn merge_projections(schedule: &mut Schedule, position: usize) -> Option<usize> {
     let own = as_heads(schedule.operation(position)?)?;
@@ -101,7 +141,11 @@ pub fn merge_projections(schedule: &mut Schedule, position: usize) -> Option<usi
             let all = own.projections.iter().chain(&other.projections);
             all.map(|projection| with_heads(projection, model.head_size(), model.n_tokens())).collect()
         };
-        let projections = with_heads_of(&own).or_else(|| with_heads_of(&other))?;
+        let projections = if own.head_sizes() == other.head_sizes() && own.head_sizes().len() > 1 {
+            [own.projections.clone(), other.projections.clone()].concat()
+        } else {
+            with_heads_of(&own).or_else(|| with_heads_of(&other))?
+        };
         let rotation = own.rotation.clone().or(other.rotation.clone());
         Some(Operation::QkvNormRope(QkvNormRope { projections, rotation }))
     })

@@ -3,8 +3,9 @@
 use super::*;
 use crate::driver::DeviceProfile;
 use crate::kernels::kernel::block::STRIP_ROWS;
-use crate::ops::matmul::{MergedMulMat, MulMat};
+use crate::ops::matmul::{MergedMulMat, MoeDown, MulMat, SharedGlu};
 use crate::ops::norm::ResidentNorm;
+use std::rc::Rc;
 
 /// How many positions ahead an anchor looks for another with its source.
 const LOOKAHEAD: usize = 48;
@@ -79,16 +80,53 @@ pub fn gate_and_up(schedule: &mut Schedule, position: usize) -> Option<usize> {
     let result = gate.epilogue.dst;
     let reshaped = |tensor: &Tensor| tensor.reshaped(result.shape);
     only_if(reshaped(gate_view)?.is_same_view(&result))?;
-    let chain = glu.chain.with_views(reshaped)?.substituted(|chain, operand| {
-        let is_result_of =
-            |matmul: &MulMat| operand.table.is_none() && operand.view.has_same_elements(&matmul.epilogue.dst);
-        Some(match [gate, up].into_iter().position(is_result_of) {
-            Some(input) => Value::Input(input),
-            None => chain.add_operand(operand),
-        })
-    })?;
+    let chain = with_inputs(&glu.chain.with_views(reshaped)?, [result, up.epilogue.dst], Tensor::has_same_elements)?;
     let fused = MulMat { up: Some(up.src0), epilogue: Epilogue { chain, dst: reshaped(&glu.dst)? }, ..gate.clone() };
     schedule.try_to_fuse(&[*gate_position, *up_position, position], Operation::MulMat(fused))
+}
+
+/// The gate and up of one token's experts, and those of a shared expert with the same source.
+pub fn shared_expert_into_glu(schedule: &mut Schedule, position: usize) -> Option<usize> {
+    fn as_glu(operation: &Operation) -> Option<&MulMat> {
+        let Operation::MulMat(matmul) = operation else { return None };
+        matmul.up.is_some().then_some(matmul)
+    }
+    let own = as_glu(schedule.operation(position)?)?.clone();
+    with_a_later_step(schedule, position, |later| {
+        let other = as_glu(later)?;
+        let (routed, shared) = if own.ids.is_some() { (&own, other) } else { (other, &own) };
+        only_if(shared.suits_shared_expert_of(routed) && shared.src1.has_same_elements(&routed.src1))?;
+        Some(Operation::SharedGlu(SharedGlu { routed: routed.clone(), shared: Rc::new(shared.clone()) }))
+    })
+}
+
+/// The sum of one token's experts and a matmul, whose results meet in one chain.
+pub fn shared_expert_into_down(schedule: &mut Schedule, position: usize) -> Option<usize> {
+    let Epilogue { chain, dst } = schedule.operation(position)?.as_chain()?;
+    let producers = || direct_operands(&chain).filter_map(|view| schedule.producer_only_for(&view, position));
+    let is_plain = |epilogue: &Epilogue| epilogue.chain.is_empty() && epilogue.dst.shape == dst.shape;
+    let (down_position, down) = producers().find_map(|(earlier, producer)| match producer {
+        Operation::MoeDown(down) if down.shared.is_none() && is_plain(&down.epilogue) => Some((earlier, down)),
+        _ => None,
+    })?;
+    let (shared_position, shared) = producers().find_map(|(earlier, producer)| {
+        let Operation::MulMat(shared) = producer else { return None };
+        let suits = shared.suits_shared_expert_of(&down.down) && shared.up.is_none() && is_plain(&shared.epilogue);
+        suits.then_some((earlier, shared))
+    })?;
+    let chain = with_inputs(&chain, [down.epilogue.dst, shared.epilogue.dst], Tensor::is_same_view)?;
+    let fused = MoeDown { shared: Some(Rc::new(shared.clone())), epilogue: Epilogue { chain, dst }, ..down.clone() };
+    schedule.try_to_fuse(&[down_position, shared_position, position], Operation::MoeDown(fused))
+}
+
+/// The chain with a kernel's two inputs in place of the loads of these results.
+fn with_inputs(chain: &Chain, results: [Tensor; 2], is_load_of: fn(&Tensor, &Tensor) -> bool) -> Option<Chain> {
+    chain.substituted(|chain, operand| {
+        let is_loaded = |result: &Tensor| {
+            operand.table.is_none() && operand.view.producer == result.producer && is_load_of(&operand.view, result)
+        };
+        Some(results.iter().position(is_loaded).map_or_else(|| chain.add_operand(operand), Value::Input))
+    })
 }
 
 /// The matmul of only those rows whose results are in `view`: all of them, or one half.

@@ -21,7 +21,7 @@ use crate::ops::{Chain, Epilogue, Operation};
 type Rule = fn(&mut Schedule, usize) -> Option<usize>;
 
 /// Each runs over the whole graph before the next. Where two could take the same map, the earlier one gets it.
-const RULES: [Rule; 16] = [
+const RULES: [Rule; 18] = [
     // These match nodes that chaining would hide.
     routing::topk_moe,
     experts_sum::moe_reduce,
@@ -34,15 +34,17 @@ const RULES: [Rule; 16] = [
     absorb::terms_into_moe_reduce,
     absorb::moe_reduce_into_matmul,
     merge::gate_and_up,
+    merge::shared_expert_into_down,
     absorb::chain_into_an_anchor,
     absorb::chain_into_prologue,
     absorb::norms_into_recurrence,
+    heads::concat,
     heads::projection,
     absorb::source_into_norm,
 ];
 
 /// These come last, since an anchor that shares its launch takes in no more maps.
-const MERGING_RULES: [Rule; 3] = [merge::matmuls, merge::routers_into_norm, heads::merge_projections];
+const MERGING_RULES: [Rule; 4] = [merge::shared_expert_into_glu, merge::matmuls, merge::routers_into_norm, heads::merge_projections];
 
 pub fn apply_all(schedule: &mut Schedule) {
     for rule in RULES.into_iter().chain(MERGING_RULES) {

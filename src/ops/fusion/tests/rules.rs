@@ -212,6 +212,43 @@ fn the_sum_of_the_experts_takes_their_biases_their_weights_and_a_residual() {
     assert_eq!(launches(&graph), ["moe_reduce ADD MUL ADD"]);
 }
 
+/// The down matmuls fuse only with reordered weights, so the random graphs show those.
+#[test]
+fn one_tokens_shared_expert_joins_the_gates_and_ups_of_the_others() {
+    let launches_for = |tokens| {
+        let mut graph = Builder::default();
+        let (x, ids) = (in_slot(1, [256, tokens, 1, 1]), graph.leaf(Type::I32, [3, tokens, 1, 1]));
+        let halves = [Q4_0; 2].map(|kind| {
+            let weights = graph.leaf(kind, [256, 256, 8, 1]);
+            graph.add("MUL_MAT_ID", [256, 3, tokens, 1], &[weights, x.with_shape([256, 1, tokens, 1]), ids])
+        });
+        graph.map("SWIGLU", &halves);
+        let halves = [Q8_0, Q6_K].map(|kind| graph.matmul(kind, 512, x));
+        graph.map("GEGLU", &halves);
+        launches(&graph)
+    };
+    assert_eq!(launches_for(1), ["quantize_q8_1", "mul_mat_vec_q_shared_glu SWIGLU GEGLU"]);
+    assert_eq!(launches_for(2), ["quantize_q8_1", "mul_mat_vec_q_glu SWIGLU", "mul_mat_vec_q_glu GEGLU"]);
+}
+
+#[test]
+fn the_parts_of_latent_heads_go_straight_to_their_places() {
+    let mut graph = Builder::default();
+    let (positions, rows) = (graph.leaf(Type::I32, [2, 1, 1, 1]), graph.leaf(Type::I64, [2, 1, 1, 1]));
+    let joined = |graph: &mut Builder, latent: Tensor| {
+        let unrotated = graph.floats([64, latent.shape[1], 2, 1]);
+        let rotated = graph.map("ROPE", &[unrotated, positions]);
+        graph.set_word(1, 64);
+        graph.add("CONCAT", [576, latent.shape[1], 2, 1], &[latent, rotated])
+    };
+    joined(&mut graph, in_slot(1, [512, 20, 2, 1]));
+    let norm = graph.map("RMS_NORM", &[in_slot(2, [512, 2, 1, 1])]);
+    let weighted = graph.with_row("MUL", norm);
+    let (k, cache) = (joined(&mut graph, weighted.with_shape([512, 1, 2, 1])), graph.leaf(Q8_0, [576, 256, 1, 1]));
+    graph.add_into("SET_ROWS", cache, &[k.with_shape([576, 2, 1, 1]), rows, cache]);
+    assert_eq!(launches(&graph), ["qkv_norm_rope", "qkv_norm_rope MUL"]);
+}
+
 #[test]
 fn attention_reads_q_before_its_copy_and_takes_a_gate() {
     let mut graph = Builder::default();
