@@ -44,7 +44,8 @@ const RULES: [Rule; 18] = [
 ];
 
 /// These come last, since an anchor that shares its launch takes in no more maps.
-const MERGING_RULES: [Rule; 4] = [merge::shared_expert_into_glu, merge::matmuls, merge::routers_into_norm, heads::merge_projections];
+const MERGING_RULES: [Rule; 4] =
+    [merge::shared_expert_into_glu, merge::matmuls, merge::routers_into_norm, heads::merge_projections];
 
 pub fn apply_all(schedule: &mut Schedule) {
     for rule in RULES.into_iter().chain(MERGING_RULES) {
