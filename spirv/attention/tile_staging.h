@@ -165,11 +165,14 @@ INLINE void store_k(local uint4 *squares, private const Pieces *pieces, Stage k)
 
 // The second key's floats go to `high`.
 INLINE void load_v(private Pieces *pieces, Stage v, uint round) {
-    // This many neighbouring lanes take the same chunk of different keys.
+    // This many lanes take the same chunk of different keys. Neighbours do, so that their stores meet in no bank. But
+    // where a load costs a turn for each line that eight neighbours touch, those take one line of floats.
     const uint lanes = IS_FLOAT(V_TYPE) ? 8 : 4, item = rank_from_last(v) * SUB_GROUP + lane_in(v);
+    const uint run = LOADS_BY_EIGHT_LANES && IS_FLOAT(V_TYPE) && V_ROW_CHUNKS % 8 == 0 ? 8 : 1;
     FOR_EACH(i, V_BATCH) {
         const uint2 at = piece_at(round, V_BATCH, i, item, STAGE_KEYS / V_PIECE_KEYS / lanes, lanes * V_ROW_CHUNKS);
-        const uint key = (lanes * at.x + at.y % lanes) * V_PIECE_KEYS, place = at.y / lanes;
+        const uint key = (lanes * at.x + at.y / run % lanes) * V_PIECE_KEYS;
+        const uint place = at.y / (lanes * run) * run + at.y % run;
         pieces->keys[i] = key;
         pieces->places[i] = place;
         pieces->chunks[i] = load_chunk(stage_row(v, key), place, V_TYPE);

@@ -34,8 +34,27 @@ INLINE bool cache_has_offset(Type type) {
     return false;
 }
 
+#ifdef NVIDIA
+// There each load costs a turn for every line that its lanes touch, and a vector must be aligned. So a block comes from
+// the three vectors that hold it, rather than from eleven words.
+INLINE SubBlock q8_0_from_vectors(ConstBytes block) {
+    const uint skew = (size_t)block % 16;
+    global const uint4 *vectors = (global const uint4 *)(block - skew);
+    // These are vectors, since the compiler would keep an array in memory to index it by the skew.
+    uint16 words = (uint16)(vectors[0], vectors[1], vectors[2], (uint4)0);
+    if (skew & 8) words = (uint16)(words.s23456789, words.sab, (uint2)0, (uint4)0);
+    if (skew & 4) words = (uint16)(words.s12345678, words.s9, 0, (uint2)0, (uint4)0);
+    uint8 quants;
+    FOR_EACH(i, 8) quants[i] = permute_bytes(words[i], words[i + 1], skew & 2 ? 0x7654 : 0x5432);
+    return (SubBlock){quants.lo, quants.hi, (float2)half_to_float(words.s0 >> 8 * (skew & 2)), (float2)0};
+}
+#endif
+
 // `index` counts from the row's start. The type must be a quantized one.
 INLINE SubBlock cache_sub_block(ConstBytes row, uint index, Type type) {
+#ifdef NVIDIA
+    if (type == CACHE_q8_0) return q8_0_from_vectors(row + index * q8_0_BLOCK_BYTES);
+#endif
     const Block first = first_block(row, 0, 0, false);
 #define RETURN_SUB_BLOCK(format, number) \
     if (type == number) { \

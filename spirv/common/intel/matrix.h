@@ -1,6 +1,7 @@
 // The binding of ../matrix.h to Intel's GPUs, at sub-groups of 8 and of 16.
 #define LANE_ROWS 1
 #define ROW_LANES 1
+#define LOADS_BY_EIGHT_LANES 0
 typedef uint8 Fragment;
 typedef float8 Sums;
 

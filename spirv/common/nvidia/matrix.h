@@ -2,6 +2,7 @@
 #define LANE_ROWS 2
 #define ROW_LANES 4
 #define HAS_2D_LOADS 0
+#define LOADS_BY_EIGHT_LANES 1
 typedef uint4 Fragment;
 typedef float4 Sums;
 typedef uint2 Tile;
