@@ -18,6 +18,9 @@ enum { STYLES = 2, SEEDS_PER_STYLES = 10000 };
 // The bound on the normalized squared error. Each quantized matmul adds about 1e-4 on the CPU and a graph has dozens,
 // while a step that reads or writes the wrong bytes gives about 1.
 static const double TOLERANCE = 1e-2;
+// The CPU rounds a matmul's source to blocks whose scale is a half float, which loses up to 4e-6 of each value however
+// small they are. So it is no reference for smaller values than this, and their errors count as if they had this size.
+static const double SMALLEST_SIZE = 5e-5;
 
 static ggml_backend_t device, cpu;
 static Weights device_weights, cpu_weights;
@@ -163,8 +166,7 @@ static void compare(Way way, Tensor ours, Tensor reference) {
     for (int64_t first = 0; first < count && !isnan(worst); first += length) {
         double error = 0, size = 0;
         for (int64_t i = first; i < first + length; i++) error += (double)(a[i] - b[i]) * (a[i] - b[i]), size += (double)b[i] * b[i];
-        // A state that was zeroed has no size.
-        if (error != 0) error /= fmax(size, mean_size);
+        error /= fmax(fmax(size, mean_size), length * SMALLEST_SIZE * SMALLEST_SIZE);
         if (!(error <= worst)) worst = error;
     }
     if (worst <= TOLERANCE) largest_error = fmax(largest_error, worst);

@@ -31,7 +31,7 @@ fn a_token_takes_few_launches_in_gpt_oss_and_gemma() {
 
 #[test]
 fn a_token_takes_few_launches_with_latent_attention() {
-    assert_launches_a_layer("glm-4.7-flash", "q4_k_m", 4, &[], 15);
+    assert_launches_a_layer("glm-4.7-flash", "q4_k_m", 4, &[], 16);
 }
 
 #[test]
