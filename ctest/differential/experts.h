@@ -218,7 +218,8 @@ static void experts_beside_a_shared_one(Graph *g) {
     gates = product(g, shared_type, x, shared_width);
     hidden = ggml_geglu_split(c, gates, product(g, pick(g, 2) ? shared_type : rare_type(g), x, shared_width));
     Tensor shared = product(g, shared_type, hidden, NARROW);
-    if (pick(g, 2)) shared = ggml_mul(c, shared, ggml_sigmoid(c, product(g, GGML_TYPE_F32, x, 1)));
+    // A single logit may be near zero, so it is comparable only if its source has no rounding errors, as the router's.
+    if (pick(g, 2)) shared = ggml_mul(c, shared, ggml_sigmoid(c, product(g, GGML_TYPE_F32, route.x, 1)));
     // At full size, a graph of many such layers would magnify its rounding errors up to the tolerance.
     offer(g, plus(g, ggml_scale(c, one_in(2) ? ggml_sub(c, sum, shared) : ggml_sub(c, shared, sum), 0.5f), residual));
 }
