@@ -207,7 +207,7 @@ static void experts_beside_a_shared_one(Graph *g) {
     struct ggml_context *c = g->c;
     const int tokens = g->recipe->tokens, shared_width = PICK(g, NARROW, 2 * NARROW, NARROW + 32);
     const Routed route = routed(g, (Routing){EXPERTS, .used = tokens <= 8 ? PICK(g, 2, 3) : 2, .gating = SIGMOID});
-    const Experts layer = {PICK(g, GGML_TYPE_Q4_K, GGML_TYPE_IQ3_S)};
+    const Experts layer = {.type = PICK(g, GGML_TYPE_Q4_K, GGML_TYPE_IQ3_S)};
     const enum ggml_type shared_type = PICK(g, layer.type, GGML_TYPE_Q8_0, GGML_TYPE_IQ3_XXS);
     Tensor residual = take(g, NARROW), x = rms_normed(g, residual), pairs = in_heads(g, x, NARROW);
 
