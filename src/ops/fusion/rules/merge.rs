@@ -85,12 +85,13 @@ pub fn gate_and_up(schedule: &mut Schedule, position: usize) -> Option<usize> {
     schedule.try_to_fuse(&[*gate_position, *up_position, position], Operation::MulMat(fused))
 }
 
+fn as_glu(operation: &Operation) -> Option<&MulMat> {
+    let Operation::MulMat(matmul) = operation else { return None };
+    matmul.up.is_some().then_some(matmul)
+}
+
 /// The gate and up of one token's experts, and those of a shared expert with the same source.
 pub fn shared_expert_into_glu(schedule: &mut Schedule, position: usize) -> Option<usize> {
-    fn as_glu(operation: &Operation) -> Option<&MulMat> {
-        let Operation::MulMat(matmul) = operation else { return None };
-        matmul.up.is_some().then_some(matmul)
-    }
     let own = as_glu(schedule.operation(position)?)?.clone();
     with_a_later_step(schedule, position, |later| {
         let other = as_glu(later)?;
@@ -100,7 +101,7 @@ pub fn shared_expert_into_glu(schedule: &mut Schedule, position: usize) -> Optio
     })
 }
 
-/// The sum of one token's experts and a matmul, whose results meet in one chain.
+/// The sum of one token's experts and the down matmul after another gate and up, whose results meet in one chain.
 pub fn shared_expert_into_down(schedule: &mut Schedule, position: usize) -> Option<usize> {
     let Epilogue { chain, dst } = schedule.operation(position)?.as_chain()?;
     let producers = || direct_operands(&chain).filter_map(|view| schedule.producer_only_for(&view, position));
@@ -112,6 +113,7 @@ pub fn shared_expert_into_down(schedule: &mut Schedule, position: usize) -> Opti
     let (shared_position, shared) = producers().find_map(|(earlier, producer)| {
         let Operation::MulMat(shared) = producer else { return None };
         let suits = shared.suits_shared_expert_of(&down.down) && shared.up.is_none() && is_plain(&shared.epilogue);
+        as_glu(schedule.producer(&shared.src1)?.1)?;
         suits.then_some((earlier, shared))
     })?;
     let chain = with_inputs(&chain, [down.epilogue.dst, shared.epilogue.dst], Tensor::is_same_view)?;
