@@ -3,6 +3,7 @@
 #include "common/matrix.h"
 
 #define MAX_STEP_KEYS 16
+#define KEEPS_ADDRESSES 0
 #define HAS_SPARE_REGISTERS 0
 
 #define KERNEL_NAME flash_attn_tile

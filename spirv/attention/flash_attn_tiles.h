@@ -191,7 +191,8 @@ INLINE void add_weighted_values(private Sums *sums, private Query *queries, priv
             queries[r].total += each[0];
         }
         FOR_EACH(square, V_SLICE_SQUARES)
-            multiply_add_two_tiles(weights, v_squares + v_tile_index(row, 2 * square), sums + 2 * square);
+            multiply_add_v_square(weights, v_squares + square_offset(row * V_ROW_SQUARES + square, V_TYPE),
+                                  sums + 2 * square);
     }
 }
 
@@ -240,6 +241,8 @@ KERNEL KERNEL_NAME(FLASH_ATTN_PARAMETERS, ALIBI, local uint4 *k_squares, local u
     if (LOCAL_ID < 2) overflows[LOCAL_ID] = 0;
     NO_UNROLL for (uint key = LOCAL_ID; key <= STAGE_KEYS; key += GROUP_SIZE) spoiled_in[key] = UINT_MAX;
     if (!K_2D_LOADS) clear_k_padding(k_squares);
+    // `remove_infinities` then changes K too, but only of keys whose scores are replaced.
+    if (V_IS_K && HAS_TRANSPOSING_LOADS) v_squares = k_squares;
 
     const Batch batch = batch_of_group(first_batch, n_tokens, n_kv_heads, gqa_ratio);
     const Queries own = queries_of_group(batch, first_tile + (uint)get_group_id(0));
@@ -354,7 +357,7 @@ KERNEL KERNEL_NAME(FLASH_ATTN_PARAMETERS, ALIBI, local uint4 *k_squares, local u
                 raise_bases(queries, sums, scores);
                 add_weighted_values(sums, queries, scores,
                                     v_squares + zero +
-                                        square_offset(step / 16 * V_SQUARES + slice * V_SLICE_SQUARES, V_TYPE));
+                                        square_offset(step / 16 * V_ROW_SQUARES + slice * V_SLICE_SQUARES, V_TYPE));
             }
         }
         first += WORD_KEYS;

@@ -48,7 +48,7 @@ INLINE uint own_sub_group(void) {
 
 // The compiler cannot see that no key has its highest bit set, and so computes nothing that depends on this before the
 // loop over the keys. It would keep all of that in registers, and the sums and Q leave few.
-INLINE uint opaque_zero(uint key) { return key >> 31; }
+INLINE uint opaque_zero(uint key) { return KEEPS_ADDRESSES ? 0 : key >> 31; }
 
 // The number among all keys of the split's key `index`.
 INLINE uint key_of_split(uint index) {

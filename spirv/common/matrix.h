@@ -5,7 +5,8 @@
 // - The rows belong to the lanes. A lane has LANE_ROWS of them, and shares each with ROW_LANES neighbours in all.
 // - Of each of its rows, lane part `p` holds the values from `2 * PART * p` on, and the sums from column `PART * p` on.
 // - The columns come as a `Tile`, which in memory is 8 x 16 halves, one column after the other.
-// `multiply_add_two_tiles` does that for two neighbouring tiles of F16 in SLM.
+// `multiply_add_two_tiles` does that for two neighbouring tiles of F16 in SLM. There a column for which
+// `has_swapped_halves` has its last 8 values first.
 #ifndef MATRIX_H
 #define MATRIX_H
 #include "common/device.h"

@@ -135,6 +135,8 @@ pub struct AttentionTiles {
     /// Whether the kernel asks for twice the registers, at the price of half the threads.
     pub large_registers: bool,
     pub has_2d_loads: bool,
+    /// Whether V can be read from SLM in the layout of K.
+    pub has_transposing_loads: bool,
     /// The values of a head for which a sub-group can keep Q and the sums without spilling.
     pub slice_values: u64,
     /// The same with registers to spare, which makes staging faster.
@@ -156,6 +158,7 @@ impl AttentionTiles {
         tile_rows: 8,
         large_registers: true,
         has_2d_loads: false,
+        has_transposing_loads: false,
         slice_values: 64,
         decode_slice_values: 64,
         group_queries: 128,
@@ -183,6 +186,7 @@ impl AttentionTiles {
         tile_rows: 16,
         large_registers: false,
         has_2d_loads: false,
+        has_transposing_loads: true,
         slice_values: 256,
         decode_slice_values: 128,
         group_queries: 128,

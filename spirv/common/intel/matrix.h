@@ -1,7 +1,7 @@
 // The binding of ../matrix.h to Intel's GPUs, at sub-groups of 8 and of 16.
 #define LANE_ROWS 1
 #define ROW_LANES 1
-#define LOADS_BY_EIGHT_LANES 0
+#define HAS_TRANSPOSING_LOADS 0
 typedef uint8 Fragment;
 typedef float8 Sums;
 
@@ -10,6 +10,8 @@ typedef float8 Sums;
 #else
 #include "common/intel/xmx.h"
 #endif
+
+INLINE bool has_swapped_halves(uint column) { return false; }
 
 // The low half of each word in one word, and the same for the high halves.
 INLINE uint low_halves(uint a, uint b) { return as_uint((ushort2)(as_ushort2(a).x, as_ushort2(b).x)); }

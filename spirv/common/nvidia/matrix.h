@@ -2,7 +2,7 @@
 #define LANE_ROWS 2
 #define ROW_LANES 4
 #define HAS_2D_LOADS 0
-#define LOADS_BY_EIGHT_LANES 1
+#define HAS_TRANSPOSING_LOADS 1
 typedef uint4 Fragment;
 typedef float4 Sums;
 typedef uint2 Tile;
@@ -22,15 +22,27 @@ INLINE Sums multiply_add(Fragment rows, Tile columns, Sums sums, bool bf16) {
 
 INLINE Tile load_tile(local const uint4 *tile) { return ((local const uint2 *)tile)[LANE]; }
 
+// A transposing load reads the same half of a tile's eight columns at once, and they would meet in the banks of SLM.
+INLINE bool has_swapped_halves(uint column) { return column / 4; }
+
 INLINE void multiply_add_two_tiles(Fragment rows, local const uint4 *tiles, private Sums *sums) {
-    FOR_EACH(tile, 2) sums[tile] = multiply_add(rows, load_tile(tiles + tile * TILE_VECTORS), sums[tile], false);
+    local const Tile *own = (local const Tile *)tiles + (LANE ^ 2 * has_swapped_halves(LANE / ROW_LANES));
+    FOR_EACH(tile, 2) sums[tile] = multiply_add(rows, own[2 * TILE_VECTORS * tile], sums[tile], false);
+}
+
+// The same with the square that both tiles make transposed. Their columns take turns at giving two of the 16 values.
+INLINE void multiply_add_two_tiles_transposed(Fragment rows, local const uint4 *tiles, private Sums *sums) {
+    const uint tile = LANE / 8 % 2, column = LANE % 8;
+    local const uint4 *own = tiles + tile * TILE_VECTORS + 2 * column + (LANE / 16 ^ has_swapped_halves(column));
+    uint words[4];
+    __asm__ volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                     : "r"((uint)(size_t)own));
+    FOR_EACH(i, 2) sums[i] = multiply_add(rows, (Tile)(words[2 * i], words[2 * i + 1]), sums[i], false);
 }
 
 INLINE Sums read_sums(local const float *from) { return ((local const Sums *)from)[LANE]; }
 INLINE void write_sums(local float *to, Sums sums) { ((local Sums *)to)[LANE] = sums; }
-
-INLINE uint low_halves(uint a, uint b) { return permute_bytes(a, b, 0x5410); }
-INLINE uint high_halves(uint a, uint b) { return permute_bytes(a, b, 0x7632); }
 
 // A byte under the exponent of 8 is that half float plus the byte / 128.
 INLINE uint scale_two_bytes(uint biased, uint selector, uint scale, uint offset) {
@@ -50,16 +62,6 @@ INLINE uint2 scale_bytes(uint bytes, float scale, float offset) {
 
 INLINE uint4 multiply_bytes(uint2 bytes, float scale) {
     return (uint4)(scale_bytes(bytes.x, scale, 0), scale_bytes(bytes.y, scale, 0));
-}
-
-INLINE uint4 multiply_byte_pairs(uint2 bytes, float2 scales) {
-    const uint both = pack_halves(128 * scales.x, 128 * scales.y);
-    uint4 words;
-    FOR_EACH(i, 4) {
-        const uint biased = permute_bytes(bytes.x, bytes.y, i < 2 ? 0x5140 : 0x7362) ^ 0x80808080;
-        words[i] = scale_two_bytes(biased, i % 2 ? 0x4342 : 0x4140, both, 0);
-    }
-    return words;
 }
 
 INLINE bool any_in_sub_group(bool condition) {

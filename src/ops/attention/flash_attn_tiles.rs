@@ -5,8 +5,8 @@ use super::flash_attn::{FlashAttn, FlashAttnKernel, MAX_SPLITS, Tiling};
 use crate::driver::{AttentionTiles, DeviceProfile, Work};
 use crate::ggml::{Tensor, Type};
 use crate::kernels::kernel::flash_attn_tiles::{MASK_ROW_BYTES, OWN_SLM_BYTES};
+use crate::kernels::kernel::tile_pieces::SQUARE_PITCH;
 use crate::kernels::kernel::tile_shape::{MAX_Q_SLICE_VALUES, MAX_SLICE_VALUES, MAX_TILED_GROUP_SIZE, RUN_KEYS};
-use crate::kernels::kernel::tile_staging::SQUARE_PITCH;
 use crate::kernels::kernel::{FlashAttnMaskLoads, FlashAttnTileConsts, FlashAttnXmxConsts};
 use crate::kernels::{Grid, MAX_SLM_OFFSET};
 use crate::ops::{cost, is_vectorizable};
@@ -213,7 +213,7 @@ impl Problem<'_> {
         let queries = self.queries(tile).min(self.query_tiles() * self.limits.tile_rows);
         [
             if tile.k_2d_loads { 0 } else { staged(self.attention.k.shape[0].div_ceil(slices)) },
-            staged(tile.slice_values),
+            if self.limits.has_transposing_loads && self.attention.is_v_in_k() { 0 } else { staged(tile.slice_values) },
             if slices > 1 { 4 * slices * queries * tile.stage_keys } else { 0 },
             MASK_ROW_BYTES * queries,
         ]
