@@ -238,6 +238,7 @@ KERNEL KERNEL_NAME(FLASH_ATTN_PARAMETERS, ALIBI, local uint4 *k_squares, local u
     local Parked parked;
     _Static_assert(
         sizeof visible + sizeof biased + sizeof spoiled_in + sizeof overflows + sizeof parked <= OWN_SLM_BYTES, "");
+    if (SLICE_VALUES <= 64 && K_SLICE_SQUARES <= 4 && GROUP_SIZE == 256) keep_room_for_two_groups();
     if (LOCAL_ID < 2) overflows[LOCAL_ID] = 0;
     NO_UNROLL for (uint key = LOCAL_ID; key <= STAGE_KEYS; key += GROUP_SIZE) spoiled_in[key] = UINT_MAX;
     if (!K_2D_LOADS) clear_k_padding(k_squares);

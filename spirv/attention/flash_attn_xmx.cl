@@ -8,7 +8,7 @@ USES_MATRIX_UNITS;
 #ifdef NVIDIA
 #define MAX_STEP_KEYS 32
 #define HAS_SPARE_REGISTERS (SLICE_VALUES <= 128)
-// Narrower slices would lose a core's second group by it.
+// Narrower slices share a core's registers with a second group.
 #define KEEPS_ADDRESSES (HAS_SPARE_REGISTERS && SLICE_VALUES > 64)
 #else
 #define MAX_STEP_KEYS 16

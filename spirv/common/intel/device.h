@@ -25,6 +25,9 @@ uint4 BUILTIN intel_sub_group_block_read4(global const uint *from);
 // Unlike a quotient of LOCAL_ID, this tells the compiler that all lanes agree: loads that depend on it are done once.
 INLINE uint sub_group_id(void) { return get_sub_group_id(); }
 
+// Asks the compiler to leave a core the registers for a second group. An Intel thread's registers are its own.
+INLINE void keep_room_for_two_groups(void) {}
+
 // For a value that all lanes agree on. Before Xe2 the compiler does not always see that of `sub_group_id`.
 INLINE uint as_uniform(uint value) { return sub_group_broadcast(value, 0); }
 

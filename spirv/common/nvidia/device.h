@@ -5,6 +5,9 @@
 
 INLINE uint sub_group_id(void) { return get_local_id(0) / SUB_GROUP; }
 
+// OpenCL C cannot say this, so src/driver/opencl/ptx.rs looks for the comment.
+INLINE void keep_room_for_two_groups(void) { __asm__ volatile("// two groups a core"); }
+
 INLINE uint as_uniform(uint value) { return value; }
 
 INLINE uint shuffle_xor_bits(uint value, uint mask) {

@@ -2,11 +2,15 @@
 //!
 //! That driver spends time on each parameter of each launch, and most on those that the PTX marks as pointers. With 30
 //! or so, the CPU would set the pace of a small model. Arrays in SLM stay parameters of their own, after the first.
+//! The same rewriting passes on a kernel's wish for two groups a core.
 
 use crate::driver::Argument;
 
 /// The widest load from a parameter.
 const MAX_ALIGNMENT: usize = 16;
+
+/// What `keep_room_for_two_groups` in `spirv/common/nvidia/device.h` leaves in a kernel's body.
+const TWO_GROUPS_COMMENT: &str = "// two groups a core";
 
 /// Where a value of this size goes in a block that has `length` bytes so far.
 fn offset_after(length: usize, size: usize) -> usize {
@@ -62,7 +66,8 @@ pub fn pack_parameters(ptx: &str, kernel: &str) -> Option<String> {
 
     let mut pieces = body.split(&prefix);
     let block = format!(".param .align {MAX_ALIGNMENT} .b8 {kernel}_block[{length}]");
-    let mut packed = format!("{head}{entry}\n{block}{slm_arrays}\n){}", pieces.next()?);
+    let occupancy = if body.contains(TWO_GROUPS_COMMENT) { " .minnctapersm 2" } else { "" };
+    let mut packed = format!("{head}{entry}\n{block}{slm_arrays}\n){occupancy}{}", pieces.next()?);
     for piece in pieces {
         let (index, rest) = piece.split_at(piece.find(|character: char| !character.is_ascii_digit())?);
         packed += new_names.get(index.parse::<usize>().ok()?)?;
@@ -103,6 +108,13 @@ mod tests {
             [value(1, 4), Argument::Pointer(None), Argument::Local(48), value(3, 4), value(4, 32), value(5, 1)];
         let block = [&[1; 4][..], &[0; 12], &[3; 4], &[0; 12], &[4; 32], &[5]].concat();
         assert_eq!(pack_arguments(&arguments), [Argument::Value(block.into()), Argument::Local(48)]);
+    }
+
+    #[test]
+    fn a_wish_for_two_groups_becomes_one_directive() {
+        let packed = pack_parameters(&PTX.replace('{', "{ // two groups a core\n"), "k").unwrap();
+        assert!(packed.contains(") .minnctapersm 2\n{"), "{packed}");
+        assert_eq!(pack_parameters(&packed, "k").unwrap(), packed);
     }
 
     #[test]
