@@ -59,6 +59,18 @@ fn zeros_prove_nothing_and_are_tried_ever_more_rarely() {
 }
 
 #[test]
+fn the_first_retries_give_up_early_on_zeros_but_not_on_values() {
+    let run = |zero_runs: &str| {
+        let arguments = [&c_program("proofs", NEWEST, &[]), zero_runs, "1", "32"];
+        let outcome = with_cache("sim:bmg", NEWEST, &TempDir::new().unwrap(), &[]).with(arguments).succeeds();
+        (outcome.log().messages_with("a proof is given up").len(), count(&outcome, "passed", "mul_mat_xmx"))
+    };
+    assert_eq!(run("1"), (0, 1));
+    // Runs 0 and 4 take the whole sample.
+    assert_eq!(run("8"), (3, 1));
+}
+
+#[test]
 fn a_graph_starts_again_without_a_wrong_variant_and_a_second_start_remembers_it() {
     let cache = TempDir::new().unwrap();
     let [first, second] = [(); 2].map(|()| matmul_with(&cache, &["ZE_SIM_WRONG_KERNEL=mul_mat_vec_q"], 0, 1));

@@ -8,6 +8,7 @@ use crate::ggml::{Node, Tensor};
 use crate::kernels::Kernel;
 use crate::kernels::kernel::q8_1::{Q8_1_BYTES, Q8_1_VALUES};
 use crate::memory::Memory;
+use tracing::debug;
 
 /// Of each result. A smaller one is compared whole.
 const MAX_ELEMENTS: usize = 2048;
@@ -26,6 +27,8 @@ const POISON: u8 = 0xfe;
 const NEGLIGIBLE: f64 = 1e-6;
 /// An input proves a step if at least one in so many elements of a result would show a wrong product.
 const TELLING_ONE_IN: usize = 8;
+/// A brief sample ends after this many columns if none of their elements would.
+const BRIEF_COLUMNS: usize = 8;
 
 pub enum Finding {
     Right,
@@ -46,6 +49,10 @@ struct Expected {
     /// Where the step also writes it in Q8_1.
     quantized: Option<DeviceSpan>,
     elements: Vec<(Coordinates, Estimate)>,
+}
+
+fn is_telling(estimate: &Estimate) -> bool {
+    !estimate.allows(estimate.without_products)
 }
 
 fn candidate_rows(n_rows: u64) -> Vec<u64> {
@@ -85,7 +92,7 @@ fn columns_to_compare(shape: [u64; 4]) -> Vec<Vec<Coordinates>> {
 
 impl Sample {
     /// All steps before this one must be queued, and this one not yet, since it may overwrite its sources.
-    pub fn before(step: &BoundStep, binding: &Binding, memory: &mut Memory) -> Result<Self> {
+    pub fn before(step: &BoundStep, binding: &Binding, is_brief: bool, memory: &mut Memory) -> Result<Self> {
         let nodes: Vec<&Node> = step.step.nodes().iter().map(|node| &binding.nodes[*node]).collect();
         let stored: Vec<_> = (0..nodes.len()).filter(|index| step.step.stores(&nodes[*index].result)).collect();
         let calls = binding.calls_of(step);
@@ -102,11 +109,15 @@ impl Sample {
         for &index in &stored {
             let Node { op, result: tensor, .. } = *nodes[index];
             let (limit, mut elements) = (reference.inputs.cost + BUDGET / stored.len() as u64, Vec::new());
-            for column in columns_to_compare(tensor.shape) {
+            for (count, column) in (1..).zip(columns_to_compare(tensor.shape)) {
                 for at in column {
                     elements.push((at, reference.result(index, at)?));
                 }
                 if reference.inputs.cost > limit {
+                    break;
+                }
+                if is_brief && count == BRIEF_COLUMNS && !elements.iter().any(|(_, estimate)| is_telling(estimate)) {
+                    debug!("a proof is given up after {count} columns");
                     break;
                 }
             }
@@ -157,7 +168,7 @@ impl Expected {
                 let (op, value, expected) = (self.op, *value as f32, estimate.value as f32);
                 return Finding::Wrong(format!("{value:?} instead of {expected:?} at {at:?} of {op}"));
             }
-            telling += usize::from(!estimate.allows(estimate.without_products));
+            telling += usize::from(is_telling(&estimate));
         }
         if telling * TELLING_ONE_IN >= computed.len() { Finding::Right } else { Finding::Inconclusive }
     }
