@@ -74,6 +74,9 @@ INLINE void prefetch_stages(Stage k, Stage v, uint start) {
     if (!V_IS_K) prefetch_stage(v, start, V_HEAD_SIZE, V_TYPE);
 }
 
+// A report of overflows branches. After V's stores, it lets NVIDIA's compiler mix the unpacking of K and V.
+#define REPORTS_K_LAST (HAS_TRANSPOSING_LOADS && HAS_SPARE_REGISTERS)
+
 // Waits until the group has finished with the stage before, and replaces it. It also prefetches the stage that starts
 // at `next`, if there is one. Where the registers allow, all those reads are under way while it waits.
 INLINE void stage_keys(local uint4 *k_squares, local uint4 *v_squares, Stage k, Stage v, bool has_next, uint next) {
@@ -90,11 +93,10 @@ INLINE void stage_keys(local uint4 *k_squares, local uint4 *v_squares, Stage k, 
             barrier(CLK_LOCAL_MEM_FENCE);
         }
         if (has_k) store_chunks(k_squares, &k_pieces, k, K_BATCH, K_SQUARES, K_TYPE);
-        // The reports branch, which would keep the unpacking of K and V apart. But until then they take registers.
-        if (!HAS_SPARE_REGISTERS && has_k) report_overflows(k, &k_pieces, K_BATCH, K_TYPE);
+        if (!REPORTS_K_LAST && has_k) report_overflows(k, &k_pieces, K_BATCH, K_TYPE);
         if (!HAS_SPARE_REGISTERS && has_v) load_v(&v_pieces, v, round);
         if (has_v) store_v(v_squares, k_squares, &v_pieces, v);
-        if (HAS_SPARE_REGISTERS && has_k) report_overflows(k, &k_pieces, K_BATCH, K_TYPE);
+        if (REPORTS_K_LAST && has_k) report_overflows(k, &k_pieces, K_BATCH, K_TYPE);
         if (has_v) report_overflows(v, &v_pieces, V_BATCH, V_TYPE);
     }
     if (!HAS_SPARE_REGISTERS && has_next) prefetch_stages(k, v, next);
