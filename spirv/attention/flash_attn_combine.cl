@@ -13,7 +13,7 @@ CONSTANT(uint, HEAD_PARTS);
 
 KERNEL flash_attn_combine(global const float4 *restrict split_means, global const float *restrict split_log_weights,
                           global float *dst,
-                          NULLABLE global BlockQ8_1 *dst_q8_1, // the result once more, for the matmul that follows
+                          Q8_1_OUTPUT,
                           uint n_splits,                       // at most GROUP_SIZE
                           Extent rows,                         // (1, dst's other three sizes)
                           CHAINS) {
@@ -47,5 +47,5 @@ KERNEL flash_attn_combine(global const float4 *restrict split_means, global cons
     for (uint slice = 0; slice < SLICES; slice++) sum += slice_sums[slice * PART_VECTORS + LOCAL_ID % PART_VECTORS];
     const uint4 at = (uint4)(4 * vector, unravel(row, rows).yzw);
     const float4 values = chain4_at(chains, 0, at, total == 0 ? 0 : sum / total, true);
-    store4_and_quantize(dst, dst_q8_1, row * row_vectors + vector, values, LOCAL_ID < PART_VECTORS);
+    store4_and_quantize(dst, DST_Q8_1, row * row_vectors + vector, values, LOCAL_ID < PART_VECTORS);
 }

@@ -120,7 +120,7 @@ INLINE void add_weighted_values(private float8 *sums, local const float *weights
 }
 
 KERNEL flash_attn_vec(FLASH_ATTN_PARAMETERS, ALIBI,
-                      NULLABLE global BlockQ8_1 *dst_q8_1, // the result once more, for the matmul that follows
+                      Q8_1_OUTPUT,
                       CHAINS                               // the epilogue, unless the keys are split
 ) {
     DECLARE_CHAINS;
@@ -214,7 +214,7 @@ KERNEL flash_attn_vec(FLASH_ATTN_PARAMETERS, ALIBI,
             const uint4 at = (uint4)(vector % row_vectors * 4, head_of(batch, kept_query), token_of(batch, kept_query),
                                      batch.sequence);
             const float4 values = chain4_at(chains, 0, at, mean, true);
-            store4_and_quantize(dst, dst_q8_1, row * row_vectors + vector % row_vectors, values, is_wanted);
+            store4_and_quantize(dst, DST_Q8_1, row * row_vectors + vector % row_vectors, values, is_wanted);
             if (split_log_weights && is_wanted && vector % row_vectors == 0)
                 split_log_weights[row] = maxima[query] + log(totals[query]);
         }

@@ -8,7 +8,7 @@ CONSTANT(Bool, VECTORIZED);
 
 KERNEL map_chain(DST(dst),
                  Extent extent,                       // of dst, in vectors
-                 NULLABLE global BlockQ8_1 *dst_q8_1, // gets the result too, for a matmul; only if VECTORIZED
+                 Q8_1_OUTPUT, // only if VECTORIZED
                  CHAINS) {
     DECLARE_CHAINS;
     // Items past the end cannot return, since every lane takes part in quantizing.
@@ -17,5 +17,5 @@ KERNEL map_chain(DST(dst),
     if (VECTORIZED) at.x *= 4;
     const float4 values = chain4_at(chains, 0, at, 0, VECTORIZED);
     if (is_inside) store_vector(dst + element_offset(at, dst_strides), DST_TYPE, VECTORIZED, values);
-    if (VECTORIZED && dst_q8_1) store_q8_1(dst_q8_1 + global_id() / 8, values, is_inside);
+    if (VECTORIZED && dst_q8_1) store_q8_1(DST_Q8_1, global_id() / 8, values, is_inside);
 }

@@ -19,7 +19,7 @@ INLINE float4 butterfly(float4 own, float4 partner, bool is_second) {
 
 KERNEL hadamard(INPLACE_SRC(src),
                 global float *dst,                   // contiguous
-                NULLABLE global BlockQ8_1 *dst_q8_1, // gets the result too, for a matmul
+                Q8_1_OUTPUT,
                 Extent extent,                       // of both, in vectors
                 float scale, CHAINS) {
     DECLARE_CHAINS;
@@ -65,6 +65,6 @@ KERNEL hadamard(INPLACE_SRC(src),
         const uint vector = first_vector + i * GROUP_SIZE;
         uint4 at = unravel(min(vector, last_vector), extent);
         at.x *= 4;
-        store4_and_quantize(dst, dst_q8_1, vector, chain4_at(chains, 0, at, values[i], true), vector <= last_vector);
+        store4_and_quantize(dst, DST_Q8_1, vector, chain4_at(chains, 0, at, values[i], true), vector <= last_vector);
     }
 }

@@ -58,6 +58,15 @@ INLINE Operands locate_operands(uint matrix, Batch batch, Strides src0_strides, 
 #define LOCATE_OPERANDS(matrix, src0_strides) \
     locate_operands(matrix, BATCH, src0_strides, src1_strides, n_columns, dst_stride)
 
+// A decode group's tile of rows, and its matrix. Groups start in the order of their ids. With several tokens, those go
+// across the matrices before they go down the rows, so that tokens with the same expert find its weights in L2.
+INLINE uint2 tile_and_matrix(bool has_several_tokens) {
+    const uint tile = get_group_id(0), matrix = get_group_id(2), n_matrices = get_num_groups(2);
+    if (!has_several_tokens) return (uint2)(tile, matrix);
+    const uint index = matrix * (uint)get_num_groups(0) + tile, own_tile = index / n_matrices;
+    return (uint2)(own_tile, index - own_tile * n_matrices);
+}
+
 INLINE uint4 dst_coordinates(uint row, uint column, uint matrix, uint ne2) {
     return (uint4)(row, column, matrix % ne2, matrix / ne2);
 }

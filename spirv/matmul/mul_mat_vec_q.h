@@ -29,6 +29,9 @@ EXPORT(MAX_XMX_COLUMNS, 16);
 #define PRESENT_COLUMNS(n_columns) (USES_XMX ? n_columns : COLUMNS)
 #define LANES_ARE_ROWS (REORDERED || USES_XMX)
 
+// Of a MUL_MAT_ID, with the kernel's own parameters.
+#define HAS_SEVERAL_TOKENS (COLUMNS == 1 && ids && get_num_groups(2) > ne2)
+
 #define SLICES (GROUP_SIZE / ROWS)
 #define LANES (SUB_GROUP_OVERRIDE ? SUB_GROUP_OVERRIDE : SUB_GROUP)
 
@@ -59,29 +62,25 @@ INLINE uint clamped_row(uint first_row, uint n_rows) { return first_row + min(ow
 INLINE uint own_slice(void) {
     if (!LANES_ARE_ROWS) return LOCAL_ID % SLICES;
     // Where a whole sub-group has one slice, the compiler must see that, or each lane would load src1 for itself.
-    return ROWS < LANES ? LOCAL_ID / ROWS : sub_group_id() * LANES / ROWS;
+    if (ROWS < LANES) return LOCAL_ID / ROWS;
+    return (USES_XMX ? as_uniform(sub_group_id()) : sub_group_id()) * LANES / ROWS;
 }
 
-typedef struct {
-    ConstBytes blocks;
-    uint n_columns;
-} Src1;
-
 // Sets `sums` to the dot products of slice number `slice` of `n_slices` with each column of src1.
-INLINE void dot_slice(float *sums, Block row, uint slice, uint n_slices, uint k, Src1 src1, Type type, uint loads) {
+INLINE void dot_slice(float *sums, Block row, uint slice, uint n_slices, uint k, ConstBytes src1, Type type, uint loads) {
     const Slicing slicing = {.type = type,
                              .n_columns = COLUMNS,
                              .n_slices = n_slices,
                              .unroll = loads,
-                             .float_dot = FLOAT_DOT,
-                             .n_present_columns = src1.n_columns};
+                             .float_dot = FLOAT_DOT};
+    if (USES_XMX && GROUP_SIZE <= MAX_GROUP_SIZE) keep_room_for_two_groups();
     FOR_EACH(column, COLUMNS) sums[column] = 0;
     row.is_streamed = true;
-    add_slice(slicing, sums, row, slice, k, (global const BlockQ8_1 *)src1.blocks);
+    add_slice(slicing, sums, row, slice, k, (global const BlockQ8_1 *)src1);
 }
 
 // The same for a whole group with one format, whose grid borrows the SLM in which the sums will meet.
-INLINE void dot_slices(float *sums, local float4 *slm, Block row, uint slice, uint n_slices, uint k, Src1 src1,
+INLINE void dot_slices(float *sums, local float4 *slm, Block row, uint slice, uint n_slices, uint k, ConstBytes src1,
                        Type type, uint loads) {
     _Static_assert(MAX_GRID_WORDS <= 4 * SLM_VECTORS, "");
     stage_grid((local uint4 *)slm, grid_of(type));
@@ -105,6 +104,9 @@ INLINE void share_sums(local float4 *slm, const float *sums, uint pass) {
     barrier(CLK_LOCAL_MEM_FENCE);
 }
 
+#define IS_IN_PASS(column, pass) (PASSES == 1 || (column) / PASS_COLUMNS == (pass))
+#define COLUMN_IN_PASS(column) (PASSES == 1 ? (column) : (column) % PASS_COLUMNS)
+
 // The group's part of a matrix of dst.
 typedef struct {
     global float *dst;
@@ -115,19 +117,23 @@ typedef struct {
 
 // Adds up the slices, runs the epilogue and writes dst. Every item must take part.
 INLINE void reduce_and_store(local float4 *slm, const float *sums, Output output, const Chains *chains) {
-    FOR_EACH(pass, PASSES) {
-        const uint4 at = output.corner + (uint4)(LOCAL_ID % ROWS, pass * PASS_COLUMNS + LOCAL_ID / ROWS, 0, 0);
-        const bool finishes =
-            LOCAL_ID < PASS_COLUMNS * ROWS && at.x < output.n_rows && at.y < PRESENT_COLUMNS(output.n_columns);
+    // In a round each item finishes one element, so that they wait for the epilogue's operands together.
+    FOR_EACH(round, (COLUMNS + SLICES - 1) / SLICES) {
+        const uint column = round * SLICES + LOCAL_ID / ROWS;
+        const uint4 at = output.corner + (uint4)(LOCAL_ID % ROWS, column, 0, 0);
+        const bool finishes = column < PRESENT_COLUMNS(output.n_columns) && at.x < output.n_rows;
         Loaded loaded;
         if (finishes) load_operands(&loaded, chains, output.chain, at, false);
-        share_sums(slm, sums, pass);
-        if (!finishes) continue;
 
-        local const float *slice_sums = (local const float *)slm + LOCAL_ID / ROWS * GROUP_SIZE + LOCAL_ID % ROWS;
+        local const float *slice_sums = (local const float *)slm + COLUMN_IN_PASS(column) * GROUP_SIZE + LOCAL_ID % ROWS;
         float sum = 0;
-        FOR_EACH(slice, SHARED_SLICES) sum += slice_sums[slice * ROWS];
-        output.dst[(ulong)at.y * output.dst_stride + at.x] = run_chain(chains, output.chain, &loaded, sum);
+        FOR_EACH(pass, PASSES) {
+            if (pass * PASS_COLUMNS / SLICES != round) continue;
+            share_sums(slm, sums, pass);
+            if (!finishes || !IS_IN_PASS(column, pass)) continue;
+            FOR_EACH(slice, SHARED_SLICES) sum += slice_sums[slice * ROWS];
+        }
+        if (finishes) output.dst[(ulong)at.y * output.dst_stride + at.x] = run_chain(chains, output.chain, &loaded, sum);
     }
 }
 

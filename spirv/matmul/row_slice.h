@@ -3,10 +3,14 @@
 #define ROW_SLICE_H
 #include "matmul/vec_dot.h"
 
-// Only Intel's chips get the kernels that define IN_INTEGER_XMX.
-#if defined(IN_INTEGER_XMX) && !defined(NVIDIA)
+#ifdef IN_INTEGER_XMX
 #define USES_XMX 1
+BUILT_PER_MATRIX_WIDTH;
+#ifdef NVIDIA
+#include "matmul/mma_dot.h"
+#else
 #include "matmul/xmx_dot.h"
+#endif
 #else
 #define USES_XMX 0
 #endif
@@ -28,40 +32,46 @@ INLINE SubBlock unpack_in_row(Type type, Block row, uint block, uint sub_block) 
 
 EXPORT(MAX_LOADS, 8);
 
-// All but the last of these must be known when the kernel is compiled.
+// These must be known when the kernel is compiled.
 typedef struct {
     Type type;
     uint n_columns;
     uint n_slices; // of the row
     uint unroll;   // sub-blocks in one iteration
     bool float_dot;
-    uint n_present_columns; // with XMX, which takes whole eights of them
 } Slicing;
 
-// `column_stride` counts blocks of `src1`.
-INLINE void add_block(Slicing slicing, float *sums, Block row, uint block, global const BlockQ8_1 *src1,
-                      uint column_stride) {
+// Adds `count` of the slice's blocks. `column_stride` counts blocks of `src1`. With XMX, that is in tiles.
+INLINE void add_blocks(Slicing slicing, float *sums, Block row, uint first_block, uint count,
+                       global const BlockQ8_1 *src1, uint column_stride) {
     const Format format = format_of(slicing.type);
     const uint sub_blocks = format.block_values / SUB_BLOCK_VALUES, batch = CONST_MIN(sub_blocks, slicing.unroll);
     NO_UNROLL for (uint turn = 0; turn < sub_blocks / batch; turn++) {
 #if USES_XMX
-        // Neighbouring sub-blocks share most of their loads, which the compiler sees only if no 2D load lies between.
-        BlocksQ8_1 blocks[MAX_LOADS];
-        FOR_EACH(step, batch) {
-            const uint sub_block = block * sub_blocks + turn * batch + step;
-            blocks[step] = load_blocks(src1, column_stride, slicing.n_present_columns, sub_block, slicing.n_columns);
+        // Intel's compiler neither starts nor merges loads of weights across a block read, so those all come first.
+        LoadedTile tiles[MAX_LOADS][2];
+        FOR_EACH(i, count) {
+            const uint first = (first_block + i * slicing.n_slices) * sub_blocks + turn * batch;
+            FOR_EACH(step, batch)
+                FOR_EACH(t, slicing.n_columns / 8) {
+                    global const TileQ8_1 *own = (global const TileQ8_1 *)src1 + (t * column_stride + first);
+                    tiles[i * batch + step][t] = load_q8_1_tile(own + step);
+                }
         }
 #endif
-        FOR_EACH(step, batch) {
-            const SubBlock weights = unpack_in_row(slicing.type, row, block, turn * batch + step);
+        FOR_EACH(i, count) {
+            const uint block = first_block + i * slicing.n_slices;
+            FOR_EACH(step, batch) {
+                const SubBlock weights = unpack_in_row(slicing.type, row, block, turn * batch + step);
 #if USES_XMX
-            add_xmx_dots(format, weights, blocks[step], sums, slicing.n_columns);
+                add_xmx_dots(format, weights, tiles[i * batch + step], sums, slicing.n_columns / 8);
 #else
-            FOR_EACH(column, slicing.n_columns) {
-                global const BlockQ8_1 *own = src1 + (column * column_stride + block * sub_blocks + turn * batch);
-                sums[column] = add_vec_dot(format, weights, own[step], sums[column], slicing.float_dot);
-            }
+                FOR_EACH(column, slicing.n_columns) {
+                    global const BlockQ8_1 *own = src1 + (column * column_stride + block * sub_blocks + turn * batch);
+                    sums[column] = add_vec_dot(format, weights, own[step], sums[column], slicing.float_dot);
+                }
 #endif
+            }
         }
     }
 }
@@ -72,9 +82,12 @@ INLINE void add_slice(Slicing slicing, float *sums, Block row, uint block, uint 
     const uint n_blocks = length / block_values, column_stride = length / SUB_BLOCK_VALUES;
     const uint at_once = slicing.unroll / (block_values / SUB_BLOCK_VALUES);
     NO_UNROLL for (; at_once > 1 && block + (at_once - 1) * stride < n_blocks; block += at_once * stride) {
-        FOR_EACH(step, at_once) add_block(slicing, sums, row, block + step * stride, src1, column_stride);
+        add_blocks(slicing, sums, row, block, at_once, src1, column_stride);
     }
-    NO_UNROLL for (; block < n_blocks; block += stride) add_block(slicing, sums, row, block, src1, column_stride);
+    NO_UNROLL for (; block < n_blocks; block += stride) add_blocks(slicing, sums, row, block, 1, src1, column_stride);
+#if USES_XMX && defined NVIDIA
+    return_sums_to_rows(sums, slicing.n_columns / 8);
+#endif
 }
 
 #endif

@@ -23,7 +23,7 @@ EXPORT(GLU_ROWS, 32);
 #define GLU_VECTORS (GLU_ROWS / 4)
 
 KERNEL KERNEL_NAME(WEIGHTS(gate), WEIGHTS(up), // with the same strides if they have the same type
-                   SRC(src1), global float *dst, NULLABLE global BlockQ8_1 *dst_q8_1, MUL_MAT_SHAPE, MUL_MAT_BATCH,
+                   SRC(src1), global float *dst, Q8_1_OUTPUT, MUL_MAT_SHAPE, MUL_MAT_BATCH,
 #ifdef HAS_SHARED_EXPERT
                    WEIGHTS(shared_gate), WEIGHTS(shared_up), global float *shared_dst,
                    NULLABLE global BlockQ8_1 *shared_dst_q8_1, uint shared_n_rows,
@@ -32,7 +32,12 @@ KERNEL KERNEL_NAME(WEIGHTS(gate), WEIGHTS(up), // with the same strides if they 
     DECLARE_CHAINS;
     local float4 slm[SLM_VECTORS];
 
-    uint first_row = (uint)get_group_id(0) * GLU_ROWS, matrix = get_group_id(2), chain = 0;
+#ifdef HAS_SHARED_EXPERT
+    const uint2 group = tile_and_matrix(false);
+#else
+    const uint2 group = tile_and_matrix(HAS_SEVERAL_TOKENS);
+#endif
+    uint first_row = group.x * GLU_ROWS, matrix = group.y, chain = 0;
     const bool is_up = own_row() >= GLU_ROWS;
     ConstBytes weights = is_up ? up : gate;
     Strides strides = GATE_TYPE != UP_TYPE && is_up ? up_strides : gate_strides;
@@ -48,6 +53,7 @@ KERNEL KERNEL_NAME(WEIGHTS(gate), WEIGHTS(up), // with the same strides if they 
         n_rows = shared_n_rows;
         dst = shared_dst;
         dst_q8_1 = shared_dst_q8_1;
+        dst_q8_1_column_blocks = 0;
         chain = 1;
         matrix = 0;
         batch.ids = 0;
@@ -63,7 +69,7 @@ KERNEL KERNEL_NAME(WEIGHTS(gate), WEIGHTS(up), // with the same strides if they 
     // Two grids may not fit, so the others stay where they are unless they are the gate's.
     stage_grid((local uint4 *)slm, grid_of(GATE_TYPE));
 #define DOT_SLICE(row, type) \
-    dot_slice(sums, row, own_slice(), SLICES, length, (Src1){src1 + operands.src1, n_columns}, type, loads_of(type))
+    dot_slice(sums, row, own_slice(), SLICES, length, src1 + operands.src1, type, loads_of(type))
     // There is one copy of the code for each type that occurs.
 #define IS_NEW(type) (type != GATE_TYPE && type != UP_TYPE)
     if (IS_NEW(SHARED_UP_TYPE) && SHARED_UP_TYPE != SHARED_GATE_TYPE && type == SHARED_UP_TYPE)
@@ -74,25 +80,24 @@ KERNEL KERNEL_NAME(WEIGHTS(gate), WEIGHTS(up), // with the same strides if they 
     if (grid_of(GATE_TYPE).n_words) barrier(CLK_LOCAL_MEM_FENCE);
 
     // Each of the first items finishes four rows of one column. All lanes of their sub-groups take part in quantizing.
-    const bool sub_group_finishes = LOCAL_ID - LOCAL_ID % LANES < PASS_COLUMNS * GLU_VECTORS;
-    const uint vector = LOCAL_ID % GLU_VECTORS, column_in_pass = min(LOCAL_ID / GLU_VECTORS, PASS_COLUMNS - 1);
-    FOR_EACH(pass, PASSES) {
-        const uint column = pass * PASS_COLUMNS + column_in_pass;
-        const uint4 at =
-            dst_coordinates(first_row + 4 * vector, min(column, PRESENT_COLUMNS(n_columns) - 1), matrix, ne2);
-        Loaded loaded;
-        if (sub_group_finishes) load_operands(&loaded, chains, chain, at, true);
-        share_sums(slm, sums, pass);
-        if (!sub_group_finishes) continue;
+    const bool sub_group_finishes = LOCAL_ID - LOCAL_ID % LANES < COLUMNS * GLU_VECTORS;
+    const uint vector = LOCAL_ID % GLU_VECTORS, column = min(LOCAL_ID / GLU_VECTORS, PRESENT_COLUMNS(n_columns) - 1);
+    const uint4 at = dst_coordinates(first_row + 4 * vector, column, matrix, ne2);
+    Loaded loaded;
+    if (sub_group_finishes) load_operands(&loaded, chains, chain, at, true);
 
-        local const float4 *slice_sums = slm + column_in_pass * GROUP_SIZE / 4 + vector;
-        float4 gates = 0, ups = 0;
+    local const float4 *slice_sums = slm + COLUMN_IN_PASS(column) * GROUP_SIZE / 4 + vector;
+    float4 gates = 0, ups = 0;
+    FOR_EACH(pass, PASSES) {
+        share_sums(slm, sums, pass);
+        if (!sub_group_finishes || !IS_IN_PASS(column, pass)) continue;
         FOR_EACH(slice, SHARED_SLICES) {
             gates += slice_sums[slice * ROWS / 4];
             ups += slice_sums[slice * ROWS / 4 + GLU_VECTORS];
         }
-        const ulong offset = operands.dst + (ulong)column * dst_stride + at.x;
-        const bool is_wanted = LOCAL_ID < PASS_COLUMNS * GLU_VECTORS && column < PRESENT_COLUMNS(n_columns);
-        store4_and_quantize(dst, dst_q8_1, offset / 4, run_chain4(chains, chain, &loaded, gates, ups, true), is_wanted);
     }
+    if (!sub_group_finishes) return;
+    const ulong offset = operands.dst + (ulong)column * dst_stride + at.x;
+    const bool is_wanted = LOCAL_ID < PRESENT_COLUMNS(n_columns) * GLU_VECTORS;
+    store4_and_quantize(dst, DST_Q8_1, offset / 4, run_chain4(chains, chain, &loaded, gates, ups, true), is_wanted);
 }

@@ -13,7 +13,7 @@ KERNEL KERNEL_NAME(MEMBERS, ConstBytes restrict src1, uint k, uint n_columns, CH
 
     float sums[MAX_COLUMNS];
 #define DOT_SLICE(type) \
-    dot_slices(sums, slm, row, own_slice(), SLICES, k, (Src1){src1, n_columns}, type, loads_of(type))
+    dot_slices(sums, slm, row, own_slice(), SLICES, k, src1, type, loads_of(type))
     WITH_TYPE_OF(member, DOT_SLICE);
 
     const Output output = {.dst = DST_OF(member),

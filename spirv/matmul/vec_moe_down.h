@@ -33,11 +33,12 @@ KERNEL KERNEL_NAME(WEIGHTS(src0), SRC(src1),
     local float4 slm[SLM_VECTORS];
     local float *slice_sums = (local float *)slm;
 
-    const uint row_index = (uint)get_group_id(0) * ROWS + own_row(), last_row = min(row_index, n_rows - 1);
-    const uint token = get_group_id(2), slot = own_slice() % USED_EXPERTS;
+    const uint2 group = tile_and_matrix(!SHARED_SLOTS && get_num_groups(2) > 1);
+    const uint row_index = group.x * ROWS + own_row(), last_row = min(row_index, n_rows - 1);
+    const uint token = group.y, slot = own_slice() % USED_EXPERTS;
     const Operands operands = LOCATE_OPERANDS(token * USED_EXPERTS + slot, src0_strides);
     Block row = first_block(src0 + operands.src0, src0_strides.y, last_row, REORDERED);
-    Src1 column = {src1 + operands.src1, 1};
+    ConstBytes column = src1 + operands.src1;
     uint slice = own_slice() / USED_EXPERTS, n_slices = EXPERT_SLICES, length = operands.has_expert ? k : 0;
 
     float sums[MAX_VEC_COLUMNS];
@@ -45,7 +46,7 @@ KERNEL KERNEL_NAME(WEIGHTS(src0), SRC(src1),
     const bool is_shared = own_slice() >= ROUTED_SLICES;
     if (is_shared) {
         row = first_block(shared_src0, shared_src0_strides.y, last_row, REORDERED);
-        column.blocks = shared_src1;
+        column = shared_src1;
         slice = own_slice() - ROUTED_SLICES;
         n_slices = SHARED_SLOTS * EXPERT_SLICES;
         length = shared_k;

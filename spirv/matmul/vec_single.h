@@ -7,13 +7,14 @@ KERNEL KERNEL_NAME(WEIGHTS(src0), SRC(src1), global float *dst, MUL_MAT_SHAPE, M
     DECLARE_CHAINS;
     local float4 slm[SLM_VECTORS];
 
-    const uint first_row = (uint)get_group_id(0) * ROWS, matrix = get_group_id(2);
+    const uint2 group = tile_and_matrix(HAS_SEVERAL_TOKENS);
+    const uint first_row = group.x * ROWS, matrix = group.y;
     const Operands operands = LOCATE_OPERANDS(matrix, src0_strides);
     const Block row = first_block(src0 + operands.src0, src0_strides.y, clamped_row(first_row, n_rows), REORDERED);
 
     float sums[MAX_COLUMNS];
     dot_slices(sums, slm, row, own_slice(), SLICES, operands.has_expert ? k : 0,
-               (Src1){src1 + operands.src1, n_columns}, OWN_FORMAT, LOADS);
+               src1 + operands.src1, OWN_FORMAT, LOADS);
 
     const Output output = {.dst = dst + operands.dst,
                            .dst_stride = dst_stride,

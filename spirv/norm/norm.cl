@@ -34,7 +34,7 @@ KERNEL norm(INPLACE_SRC(src0), DST(dst),
             Extent rows,    // (1, src0's other three sizes)
             uint n_vectors, // in a row
             float eps,
-            NULLABLE global BlockQ8_1 *dst_q8_1, // gets the result too, for a matmul; only if VECTORIZED
+            Q8_1_OUTPUT, // only if VECTORIZED
             Extent channels,                     // (pixels, channels in a group, 1, 1)
             CHAINS) {
     DECLARE_CHAINS;
@@ -75,7 +75,7 @@ KERNEL norm(INPLACE_SRC(src0), DST(dst),
         const float4 values = run_chain4(chains, 0, &loaded, normalized, 0, VECTORIZED);
         if (vector < n_vectors) store_vector(dst + vector * dst_strides.x, DST_TYPE, VECTORIZED, values);
         if (VECTORIZED && dst_q8_1)
-            store_q8_1(dst_q8_1 + (get_group_id(0) * n_vectors + vector) / 8, values, vector < n_vectors);
+            store_q8_1(DST_Q8_1, (get_group_id(0) * n_vectors + vector) / 8, values, vector < n_vectors);
 
         chunk_start += (uint)get_num_groups(1) * GROUP_SIZE;
         if (chunk_start >= n_vectors) break;

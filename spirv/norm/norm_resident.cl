@@ -66,7 +66,7 @@ INLINE Statistics statistics_of(const float4 *values, uint n_vectors, uint kind,
 KERNEL norm_resident(OPTIONAL_INPLACE_SRC(src),
                      GROUP(OptionalStrided, middle, NULLABLE Bytes middle, Strides middle_strides), // the prologue's
                      DST(dst),
-                     NULLABLE global BlockQ8_1 *dst_q8_1, // gets the result too, for a matmul
+                     Q8_1_OUTPUT,
                      Extent rows,                         // (1, dst's other three sizes)
                      uint n_vectors,                      // in a row
                      GROUP(Src1F16, src1, NULLABLE global uint2 *src1, NULLABLE global float *src1_scales),
@@ -139,7 +139,7 @@ KERNEL norm_resident(OPTIONAL_INPLACE_SRC(src),
         const bool is_inside = own_vector(i) < n_vectors;
         if (is_inside && middle) store_vector(middle + element_offset(at, middle_strides), TYPE_F32, true, values[i]);
         if (is_inside) store_vector(dst + element_offset(at, dst_strides), TYPE_F32, true, results[i]);
-        if (dst_q8_1) store_q8_1(dst_q8_1 + ((ulong)row_index * n_vectors + own_vector(i)) / 8, results[i], is_inside);
+        if (dst_q8_1) store_q8_1(DST_Q8_1, ((ulong)row_index * n_vectors + own_vector(i)) / 8, results[i], is_inside);
         if (MATRIX_LANES && 4 * own_vector(i) < padded_length(4 * n_vectors))
             store_src1(src1, layout, row_index, 4 * own_vector(i), is_inside ? results[i] * gain : 0);
     }

@@ -5,9 +5,8 @@ CONSTANT(Type, SRC_TYPE);
 CONSTANT(Bool, VECTORIZED);
 
 KERNEL quantize_q8_1(SRC(src),
-                     Extent extent,        // of src, with dimension 0 in vectors of four
-                     global BlockQ8_1 *dst // contiguous
-) {
+                     Extent extent, // of src, with dimension 0 in vectors of four
+                     Q8_1_OUTPUT) {
     const uint item = global_id();
     const uint4 at = unravel(item, extent);
     // Items past the end cannot return, since every lane takes part in the shuffles.
@@ -21,5 +20,5 @@ KERNEL quantize_q8_1(SRC(src),
                                   load_element(first + 2 * src_strides.x, SRC_TYPE),
                                   load_element(first + 3 * src_strides.x, SRC_TYPE));
     }
-    store_q8_1(dst + item / (Q8_1_VALUES / 4), values, is_inside);
+    store_q8_1(DST_Q8_1, item / (Q8_1_VALUES / 4), values, is_inside);
 }

@@ -10,10 +10,7 @@
 // q with each other.
 #ifndef CHUNK_COEFFICIENTS_H
 #define CHUNK_COEFFICIENTS_H
-#include "common/vec4.h"
-#include "recurrent/states.h"
-
-CONSTANT(uint, KEY_SIZE);
+#include "recurrent/chunks.h"
 
 EXPORT(CHUNK_TOKENS, 4);
 EXPORT(COEFFICIENT_BYTES, 224);
@@ -38,22 +35,5 @@ typedef struct {
 } Coefficients;
 
 _Static_assert(sizeof(Coefficients) == COEFFICIENT_BYTES, "");
-
-// The first `n_packed_tokens` fill their chunks, except perhaps the last. Each later token has a chunk to itself, since
-// the state before it is a snapshot.
-#define CHUNKS GROUP(Chunks, chunks, uint n_chunks, uint n_packed_tokens)
-
-typedef struct {
-    uint first, last;
-} Tokens;
-
-INLINE Tokens tokens_of(uint chunk, uint n_packed_tokens) {
-    const uint n_packed_chunks = (n_packed_tokens + CHUNK_TOKENS - 1) / CHUNK_TOKENS;
-    const uint first = chunk < n_packed_chunks ? chunk * CHUNK_TOKENS : n_packed_tokens + chunk - n_packed_chunks;
-    return (Tokens){first, max(first, min(first + CHUNK_TOKENS, n_packed_tokens) - 1)};
-}
-
-// A short chunk repeats its last token, with coefficients that leave the state as it is.
-INLINE uint token_in(Tokens tokens, uint index) { return min(tokens.first + index, tokens.last); }
 
 #endif

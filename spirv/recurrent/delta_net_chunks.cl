@@ -8,9 +8,6 @@
 #include "common/intel/inline_visa.h"
 #endif
 
-// Whether k is loaded while q is multiplied, and the next q while k is. That takes 32 more registers.
-CONSTANT(Bool, READ_AHEAD);
-
 EXPORT(TEAM_LANES, 16);
 EXPORT(TEAM_ROWS, 4);
 EXPORT(MAX_LANE_VECTORS, 2);
@@ -39,7 +36,7 @@ typedef struct {
 } Inputs;
 
 INLINE void load_queries(Columns *queries, Inputs inputs, uint index) {
-    const Tokens tokens = tokens_of(index, inputs.n_packed_tokens);
+    const Tokens tokens = tokens_of(index, CHUNK_TOKENS, inputs.n_packed_tokens);
     FOR_EACH(t, CHUNK_TOKENS) load_columns(queries[t], inputs.q + token_in(tokens, t) * inputs.q_stride);
 }
 
@@ -53,7 +50,7 @@ typedef struct {
 } Chunk;
 
 INLINE void load_chunk(Chunk *chunk, Inputs inputs, uint index) {
-    const Tokens tokens = tokens_of(index, inputs.n_packed_tokens);
+    const Tokens tokens = tokens_of(index, CHUNK_TOKENS, inputs.n_packed_tokens);
     FOR_EACH(t, CHUNK_TOKENS) load_columns(chunk->k[t], inputs.k + token_in(tokens, t) * inputs.k_stride);
     chunk->v = *(global const float *)(inputs.v + (token_in(tokens, OWN_TOKEN) * inputs.v_stride + 4 * inputs.own_row));
     chunk->update = inputs.coefficients[index].update;
@@ -146,14 +143,11 @@ KERNEL delta_net_chunks(SRC(q), SRC(k), SRC(v), QK_BROADCAST,
     }
 
     const Prefetch ahead = own_prefetch(inputs);
-    Columns queries[CHUNK_TOKENS];
-    if (READ_AHEAD) load_queries(queries, inputs, 0);
     // The outer loop has a turn for each snapshot, which keeps their addresses out of the inner one's registers.
     for (uint index = 0, age = snapshots_count; age-- > 0;) {
         NO_UNROLL for (; index < n_chunks - age; index++) {
-            Chunk chunk;
-            if (READ_AHEAD) load_chunk(&chunk, inputs, index);
-            else load_queries(queries, inputs, index);
+            Columns queries[CHUNK_TOKENS];
+            load_queries(queries, inputs, index);
             const uint later = (index + PREFETCH_CHUNKS) * CHUNK_TOKENS + LOCAL_ID % CHUNK_TOKENS;
             prefetch_line(ahead.line + min(later, n_packed_tokens - 1) * ahead.stride);
             // Intel's compiler would move each load to its use, and wait there.
@@ -161,13 +155,13 @@ KERNEL delta_net_chunks(SRC(q), SRC(k), SRC(v), QK_BROADCAST,
             const float from_state = dot_of_own_token(state, queries);
 
             keep_order();
-            if (READ_AHEAD) load_queries(queries, inputs, min(index + 1, n_chunks - 1));
-            else load_chunk(&chunk, inputs, index);
+            Chunk chunk;
+            load_chunk(&chunk, inputs, index);
             keep_order();
             const float4 updates = update_state(state, &chunk);
 
             // A repeated token gives the same output again, which spares the store a branch.
-            const uint token = token_in(tokens_of(index, n_packed_tokens), OWN_TOKEN);
+            const uint token = token_in(tokens_of(index, CHUNK_TOKENS, n_packed_tokens), OWN_TOKEN);
             dst[token * (n_heads * KEY_SIZE) + own_row] =
                 add_dot4(chunk.own.output_of_update, updates, chunk.own.output_of_state * from_state);
         }

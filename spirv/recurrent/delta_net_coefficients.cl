@@ -18,7 +18,7 @@ KERNEL delta_net_coefficients(SRC(q), SRC(k), OPTIONAL_SRC(decay), OPTIONAL_SRC(
     const uint4 own = unravel((uint)get_group_id(0) * (GROUP_SIZE / SUB_GROUP) + sub_group_id(), extent);
     if (is_past_end(own, extent)) return;
     const uint head = own.y, chunk = own.z, sequence = own.w;
-    const Tokens tokens = tokens_of(chunk, n_packed_tokens);
+    const Tokens tokens = tokens_of(chunk, CHUNK_TOKENS, n_packed_tokens);
 
     float4 log_decays, rates;
     FOR_EACH(t, CHUNK_TOKENS) {

@@ -19,7 +19,7 @@ mod work;
 
 pub use gpu::Gpu;
 pub use memory::{Allocation, DeviceSpan, ExternalBytes, PinnedMemory};
-pub use profile::{AttentionTiles, DeltaNetChunks, DeviceProfile, Dialect, MatrixUnits};
+pub use profile::{AttentionTiles, DeviceProfile, Dialect, MatrixUnits};
 pub use recording::Recording;
 pub use reservation::Reservation;
 pub use work::Work;

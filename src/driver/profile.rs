@@ -32,7 +32,7 @@ pub struct DeviceProfile {
     pub attention_groups_per_core: u64,
     /// For `flash_attn_tile`. Without it, `flash_attn_vec` takes its work too.
     pub attention_without_matrix_units: Option<AttentionTiles>,
-    /// Without it, a delta net takes even a prompt token by token.
+    /// Without it and the matrix units, a delta net takes even a prompt token by token.
     pub delta_net_chunks: Option<DeltaNetChunks>,
     pub rates: Rates,
     pub matrix_units: Option<MatrixUnits>,
@@ -58,8 +58,8 @@ pub struct ItemLimits {
     /// Whether the formats that take longest to unpack should load half as much in decode. While an item unpacks it has
     /// no load in flight, and with long turns the items of a core leave memory idle.
     pub long_unpacking_stalls: bool,
-    /// Whether Q6_K must load half as much in a narrow batch of 16 columns. Merged, it would spill on Panther Lake.
-    pub narrow_q6_k_spills: bool,
+    /// The format that must load half as much in a narrow batch of 16 columns, since it would spill when fused.
+    pub narrow_spills: Option<&'static str>,
     /// Whether `flash_attn_vec` would spill in groups of two queries.
     pub two_queries_spill: bool,
     /// The sums of `mul_mat_f`: 16 or 32.
@@ -77,8 +77,6 @@ pub struct ItemLimits {
 pub struct DeltaNetChunks {
     /// Whether the kernel asks for twice the registers, at the price of half the threads.
     pub large_registers: bool,
-    /// Whether it loads its next operands while it multiplies, for want of other threads to hide the wait.
-    pub reads_ahead: bool,
 }
 
 /// What gets done in a second, for estimating how long queued work will take. Each is well below the peak, since an
@@ -112,6 +110,8 @@ pub struct MatrixUnits {
     pub max_item_sums: u64,
     /// The columns of a matmul's tile: as many as leave half of the registers to the sums, or on NVIDIA a quarter.
     pub max_columns: u64,
+    /// If tiles of twice as many columns fit the registers without reading ahead, the groups of them that a core runs.
+    pub double_tiles_per_core: Option<u64>,
     /// The rows of a matmul that one sub-group computes, in tiles of fewer than 64 columns.
     pub narrow_tile_rows: u64,
     /// The same in tiles of 64 columns or more.
@@ -120,8 +120,10 @@ pub struct MatrixUnits {
     pub max_default_group_size: u64,
     /// Whether a matmul has the registers to load its next operands while it multiplies.
     pub prefetches: bool,
-    /// Whether narrow batches use the integer mode, for which `mul_mat_vec_xmx` needs 16 lanes and 2D loads.
-    pub takes_q8_1: bool,
+    /// In a narrow batch, the sub-blocks of a long block that an item loads at once, for 8 columns and for 16.
+    pub narrow_loads: [u64; 2],
+    /// The work-items of a narrow batch that a core runs at once.
+    pub narrow_items_per_core: u64,
     pub attention: AttentionTiles,
 }
 
@@ -223,11 +225,13 @@ impl MatrixUnits {
         sub_groups_per_core: 64,
         max_item_sums: 128,
         max_columns: 64,
+        double_tiles_per_core: None,
         narrow_tile_rows: 16,
         wide_tile_rows: 16,
         max_default_group_size: 512,
         prefetches: false,
-        takes_q8_1: false,
+        narrow_loads: [4, 2],
+        narrow_items_per_core: 1024,
         attention: AttentionTiles::XMX_8,
     };
 
@@ -239,7 +243,7 @@ impl MatrixUnits {
         sub_groups_per_core: 32,
         max_columns: 128,
         prefetches: true,
-        takes_q8_1: true,
+        narrow_loads: [4, 4],
         attention: AttentionTiles::XMX_16,
         ..Self::XMX_8
     };
@@ -251,9 +255,11 @@ impl MatrixUnits {
         large_registers: false,
         sub_groups_per_core: 12,
         max_columns: 64,
+        double_tiles_per_core: Some(2),
         wide_tile_rows: 32,
         max_default_group_size: 128,
-        takes_q8_1: false,
+        narrow_loads: [8, 8],
+        narrow_items_per_core: 512,
         attention: AttentionTiles::MMA,
         ..Self::XMX_16
     };
@@ -291,7 +297,7 @@ impl DeviceProfile {
             long_block_loads: 4,
             long_unpacking_spills: true,
             long_unpacking_stalls: false,
-            narrow_q6_k_spills: false,
+            narrow_spills: None,
             two_queries_spill: true,
             mul_mat_f_sums: 16,
             conv_sums: 16,
@@ -310,9 +316,9 @@ impl DeviceProfile {
     pub const XE_LPG: Self = Self {
         architecture: "Xe-LPG",
         cores: 8,
-        item_limits: ItemLimits { two_queries_spill: false, ..Self::XE_LP.item_limits },
+        item_limits: ItemLimits { two_queries_spill: false, narrow_spills: Some("q2_k"), ..Self::XE_LP.item_limits },
         attention_without_matrix_units: Some(AttentionTiles::XE_LPG),
-        delta_net_chunks: Some(DeltaNetChunks { large_registers: true, reads_ahead: false }),
+        delta_net_chunks: Some(DeltaNetChunks { large_registers: true }),
         ..Self::XE_LP
     };
 
@@ -341,7 +347,7 @@ impl DeviceProfile {
             long_block_loads: 32,
             long_unpacking_spills: false,
             long_unpacking_stalls: true,
-            narrow_q6_k_spills: false,
+            narrow_spills: None,
             two_queries_spill: false,
             mul_mat_f_sums: 32,
             conv_sums: 32,
@@ -351,7 +357,7 @@ impl DeviceProfile {
         mul_mat_f_groups_per_core: 8,
         attention_groups_per_core: 2,
         attention_without_matrix_units: Some(AttentionTiles::XE2),
-        delta_net_chunks: Some(DeltaNetChunks { large_registers: false, reads_ahead: false }),
+        delta_net_chunks: Some(DeltaNetChunks { large_registers: false }),
         rates: Rates::SLOWEST,
         matrix_units: Some(MatrixUnits::XMX_16),
     };
@@ -363,7 +369,7 @@ impl DeviceProfile {
     pub const XE3: Self = Self {
         architecture: "Xe3",
         cores: 12,
-        item_limits: ItemLimits { narrow_q6_k_spills: true, ..Self::XE2.item_limits },
+        item_limits: ItemLimits { narrow_spills: Some("q6_k"), ..Self::XE2.item_limits },
         ..Self::XE2
     };
 
@@ -373,8 +379,6 @@ impl DeviceProfile {
         cores: 8,
         compute_units_per_core: 1,
         attention_without_matrix_units: None,
-        // No Intel GPU reads ahead, so this is where the tests reach NVIDIA's choice.
-        delta_net_chunks: Some(DeltaNetChunks { large_registers: false, reads_ahead: true }),
         matrix_units: None,
         ..Self::XE2
     };
@@ -389,7 +393,6 @@ impl DeviceProfile {
         // An item may take twice its usual registers, at the price of fewer work-groups.
         item_limits: ItemLimits { conv_sums: 64, long_unpacking_stalls: false, ..Self::XE2.item_limits },
         attention_without_matrix_units: None,
-        delta_net_chunks: Some(DeltaNetChunks { large_registers: false, reads_ahead: true }),
         matrix_units: Some(MatrixUnits::MMA),
         ..Self::XE2
     };

@@ -1,11 +1,11 @@
 //! From a graph to its calls, and which nodes each of them computes.
 
-use crate::driver::{DeviceProfile, DeviceSpan};
+use crate::driver::DeviceProfile;
 use crate::error::Result;
-use crate::ggml::{Node, Tensor};
+use crate::ggml::Node;
 use crate::kernels::Call;
 use crate::memory::Memory;
-use crate::ops::{self, Binder, Fallback, Step};
+use crate::ops::{self, Binder, Fallback, QuantizedResult, Step};
 use std::ops::Range;
 
 pub struct Binding {
@@ -19,8 +19,8 @@ pub struct BoundStep {
     pub step: Step,
     /// Indices of [`Binding::calls`].
     pub calls: Range<usize>,
-    /// The results that the step also writes in Q8_1, and where.
-    pub quantized: Vec<(Tensor, DeviceSpan)>,
+    /// The results that the step also writes in Q8_1.
+    pub quantized: Vec<QuantizedResult>,
 }
 
 impl Binding {

@@ -46,7 +46,7 @@ pub struct Executor {
     prover: Prover,
     tuning: Tuning,
     precompiler: Precompiler,
-    /// All were made in `epoch`.
+    /// All were right in `epoch`.
     plans: PlanCache,
     epoch: u64,
 }
@@ -62,8 +62,8 @@ impl Executor {
 
     pub fn drop_stale_plans(&mut self, memory: &Memory) {
         if self.epoch != memory.epoch() {
+            self.plans.retain(|plan| plan.survives(self.epoch, memory));
             self.epoch = memory.epoch();
-            self.plans.clear();
         }
     }
 

@@ -1,11 +1,12 @@
-//! The launches that compute one graph, at one epoch of the memory.
+//! The launches that compute one graph, for as long as the memory that they use stays as it is.
 
 use super::profiler::{self, Label};
 use crate::driver::{Gpu, Launch, Recording};
 use crate::error::{Result, if_room};
 use crate::ggml::{Graph, Node};
 use crate::kernels::{Call, Variant};
-use crate::memory::Memory;
+use crate::memory::{Memory, Scratch};
+use std::collections::BTreeSet;
 use std::ops::Range;
 use tracing::debug;
 
@@ -15,6 +16,8 @@ pub struct Plan {
     /// Its variants that still wait for an input that can prove them.
     pub unproven: Vec<Variant>,
     launches: Vec<Launch>,
+    /// The scratch that they use.
+    areas: BTreeSet<Scratch>,
     recording: Option<Recording>,
     has_run: bool,
     /// Present while profiling.
@@ -30,8 +33,16 @@ pub fn log(graph: &[Node], calls: &[Call]) {
 impl Plan {
     pub fn new(graph: Graph, calls: Vec<Call>, memory: &mut Memory) -> Result<Self> {
         let labels = profiler::labels(&graph, &calls);
+        let spans = calls.iter().flat_map(|call| call.read_spans().chain(call.written_spans()));
+        let areas = spans.filter_map(|span| memory.area_of(span)).collect();
         let launches = memory.kernels.launches(calls)?;
-        Ok(Self { graph, unproven: Vec::new(), launches, recording: None, has_run: false, labels })
+        Ok(Self { graph, unproven: Vec::new(), launches, areas, recording: None, has_run: false, labels })
+    }
+
+    /// Says whether the plan, which was right in that epoch, still is. Its recording never is.
+    pub fn survives(&mut self, epoch: u64, memory: &Memory) -> bool {
+        self.recording = None;
+        memory.is_unchanged_since(epoch, &self.areas)
     }
 
     /// Takes an equal graph for its own, to know it by its address from now on.

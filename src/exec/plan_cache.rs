@@ -1,4 +1,7 @@
 //! The plans that are kept for graphs that may come again.
+//!
+//! Whisper's decoder has a graph for each position, and so goes round more plans than fit. If each drove out the oldest,
+//! none would be there when it is needed. So a plan drives out only those that have been idle since its own last use.
 
 use super::plan::Plan;
 use crate::ggml::Graph;
@@ -10,6 +13,7 @@ use std::hash::BuildHasher;
 const MAX_PLANS: usize = 2048;
 /// Plans of whole models are large, so their nodes are limited too.
 const MAX_NODES: usize = 32 << 10;
+const MAX_LAST_USES: usize = 4 * MAX_PLANS;
 
 struct Entry {
     plan: Plan,
@@ -24,6 +28,10 @@ pub struct PlanCache {
     /// Most graphs repeat at their address, and so need no hashing. A plan keeps its graph's address from being reused.
     by_address: FxHashMap<usize, u64>,
     by_hash: FxHashMap<u64, u64>,
+    /// The newest plan that found no room. It stays beyond the limits until the next such, in case its graph repeats.
+    guest: Option<u64>,
+    /// By hash, also of graphs whose plans are gone.
+    last_uses: FxHashMap<u64, u64>,
     nodes: usize,
     clock: u64,
 }
@@ -44,6 +52,13 @@ impl PlanCache {
         *self = Self::default();
     }
 
+    pub fn retain(&mut self, mut keeps: impl FnMut(&mut Plan) -> bool) {
+        let dropped = self.entries.iter_mut().filter_map(|(time, entry)| (!keeps(&mut entry.plan)).then_some(*time));
+        for time in dropped.collect::<Vec<_>>() {
+            self.remove(time);
+        }
+    }
+
     /// Removes the plan for this graph, or for an equal one.
     pub fn take(&mut self, graph: &Graph) -> Found {
         if let Some(&time) = self.by_address.get(&address_of(graph)) {
@@ -57,14 +72,27 @@ impl PlanCache {
         Found { plan, hash }
     }
 
-    /// Makes room by dropping the plans that were used longest ago.
+    fn has_room_for(&self, plan: &Plan) -> bool {
+        let guest_nodes = self.guest.map_or(0, |time| self.entries[&time].plan.graph.len());
+        self.entries.len() < MAX_PLANS && self.nodes - guest_nodes + plan.graph.len() <= MAX_NODES
+    }
+
     pub fn insert(&mut self, plan: Plan, hash: u64) {
-        while let Some((&oldest, _)) = self.entries.first_key_value()
-            && (self.entries.len() >= MAX_PLANS || self.nodes + plan.graph.len() > MAX_NODES)
-        {
-            self.remove(oldest);
+        if self.last_uses.len() >= MAX_LAST_USES {
+            self.last_uses.clear();
         }
         self.clock += 1;
+        let last_use = self.last_uses.insert(hash, self.clock).unwrap_or(0);
+        while !self.has_room_for(&plan)
+            && let Some((&idle, _)) = self.entries.range(..last_use).next()
+        {
+            self.remove(idle);
+        }
+        if !self.has_room_for(&plan)
+            && let Some(earlier) = self.guest.replace(self.clock)
+        {
+            self.remove(earlier);
+        }
         self.nodes += plan.graph.len();
         self.by_address.insert(address_of(&plan.graph), self.clock);
         self.by_hash.insert(hash, self.clock);
@@ -75,6 +103,7 @@ impl PlanCache {
         let entry = self.entries.remove(&time).expect("the maps name only entries");
         self.by_address.remove(&address_of(&entry.plan.graph));
         self.by_hash.remove(&entry.hash);
+        self.guest.take_if(|guest| *guest == time);
         self.nodes -= entry.plan.graph.len();
         entry
     }

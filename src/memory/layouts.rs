@@ -130,7 +130,7 @@ impl Memory {
             if !is_replaced && purpose != Use::Read {
                 self.layouts.tensors.insert(tensor.location, (tensor, State::StaysPlain));
             }
-            self.epoch += 1;
+            self.note_change_of_tensors();
         }
         Ok(span)
     }
@@ -176,7 +176,7 @@ impl Memory {
             }
         };
         self.layouts.tensors.insert(tensor.location, (*tensor, state));
-        self.epoch += 1;
+        self.note_change_of_tensors();
         Ok(())
     }
 

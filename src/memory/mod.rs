@@ -32,7 +32,7 @@ use crate::kernels::Library;
 use layouts::Layouts;
 use pool::{Pool, Source};
 use staging::Staging;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ops::Range;
 use tracing::warn;
 
@@ -92,6 +92,8 @@ pub struct Memory {
     copiers: copiers::Copiers,
     warnings: HashSet<&'static str>,
     epoch: u64,
+    /// The last epoch that began with a change to a buffer or a layout, rather than to scratch.
+    tensors_epoch: u64,
 }
 
 impl Memory {
@@ -109,6 +111,7 @@ impl Memory {
             copiers: copiers::Copiers::default(),
             warnings: HashSet::new(),
             epoch: 0,
+            tensors_epoch: 0,
             gpu,
         }
     }
@@ -116,6 +119,17 @@ impl Memory {
     /// Changes whenever an address or a layout that was handed out may have become wrong.
     pub fn epoch(&self) -> u64 {
         self.epoch
+    }
+
+    fn note_change_of_tensors(&mut self) {
+        self.epoch += 1;
+        self.tensors_epoch = self.epoch;
+    }
+
+    /// Whether launches that were bound in that epoch, and use these areas of scratch, are still right.
+    pub fn is_unchanged_since(&self, epoch: u64, areas: &BTreeSet<Scratch>) -> bool {
+        self.tensors_epoch <= epoch
+            && areas.iter().all(|purpose| self.areas.get(purpose).is_some_and(|area| area.epoch <= epoch))
     }
 
     fn add_buffer(
@@ -163,7 +177,7 @@ impl Memory {
     pub fn free(&mut self, buffer: Range<Location>) {
         self.layouts.forget(&buffer);
         self.buffers.remove(&buffer.start);
-        self.epoch += 1;
+        self.note_change_of_tensors();
     }
 
     /// The one buffer that holds all of the range, and the range's offset in it.
@@ -181,7 +195,7 @@ impl Memory {
         self.buffer(range).map(|(offset, buffer)| buffer.span.part(offset, range.end - range.start))
     }
 
-    fn check_writable(&self, range: &Range<Location>) -> Result<()> {
+    pub fn check_writable(&self, range: &Range<Location>) -> Result<()> {
         let (_, buffer) = self.buffer(range)?;
         if buffer.is_imported {
             return Err(Error::Invalid("mapped weights cannot be changed; unset GGML_SYCL_MAP_WEIGHTS".into()));

@@ -11,16 +11,18 @@ use tracing::{debug, warn};
 /// A block that kernels can use.
 pub(super) struct Area {
     pub span: DeviceSpan,
+    /// In which it was taken.
+    pub epoch: u64,
     _block: Block,
 }
 
 impl Area {
-    fn of(block: Block) -> Option<Self> {
-        Some(Self { span: block.span()?, _block: block })
+    fn of(block: Block, epoch: u64) -> Option<Self> {
+        Some(Self { span: block.span()?, epoch, _block: block })
     }
 }
 
-/// Every growth drops all plans, so sizes rise in steps, of at most a quarter.
+/// Every growth drops the plans that use the area, so sizes rise in steps, of at most a quarter.
 fn with_headroom(size: u64) -> u64 {
     size.max(1).next_multiple_of((size.next_power_of_two() / 8).max(64 << 10))
 }
@@ -69,13 +71,13 @@ impl Memory {
 
     pub(super) fn take_from_device(&mut self, size: u64) -> Result<Option<Area>> {
         // Intel's driver ties a command list even to mappings that it does not use. Growing the pool may unmap some, so
-        // plans are dropped then, even if the pool finds no room in the end.
+        // recordings are dropped then, even if the pool finds no room in the end.
         let held = self.gpu.allocated();
         let block = if_room(self.device_pool.take(size));
         if matches!(block, Ok(Some(_))) || self.gpu.allocated() != held {
             self.epoch += 1;
         }
-        Ok(block?.and_then(Area::of))
+        Ok(block?.and_then(|block| Area::of(block, self.epoch)))
     }
 
     fn take(&mut self, size: u64, host_warning: &'static str) -> Result<Area> {
@@ -88,7 +90,7 @@ impl Memory {
         {
             return Ok(area);
         }
-        let Some(area) = if_room(self.pinned_pool.take(size))?.and_then(Area::of) else {
+        let Some(area) = if_room(self.pinned_pool.take(size))?.and_then(|block| Area::of(block, self.epoch)) else {
             return Err(Error::OutOfMemory { call: "taking scratch from the device, and then from the host," });
         };
         self.warn_once(host_warning);
@@ -110,7 +112,7 @@ impl Memory {
             self.free(ring);
         }
         self.staging.release();
-        self.epoch += 1;
+        self.note_change_of_tensors();
         self.device_pool.trim()?;
         self.pinned_pool.trim()
     }

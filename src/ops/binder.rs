@@ -5,9 +5,9 @@ use super::{is_vectorizable, vector_strides};
 use crate::driver::{DeviceProfile, DeviceSpan};
 use crate::error::{Error, Result};
 use crate::ggml::{Location, Tensor, Type};
-use crate::kernels::kernel::q8_1::{Q8_1_BYTES, Q8_1_VALUES};
+use crate::kernels::kernel::q8_1::{Q8_1_BYTES, Q8_1_TILE_COLUMNS, Q8_1_VALUES};
 use crate::kernels::kernel::src1_f16::STAGE_VALUES;
-use crate::kernels::kernel::{OptionalStrided, Strided};
+use crate::kernels::kernel::{OptionalStrided, QuantizedOutput, Strided};
 use crate::kernels::{Call, Extent, Grid, Launcher, kernel};
 use crate::memory::{Addresses, Scratch};
 use std::{fmt, ops::Range};
@@ -15,6 +15,17 @@ use std::{fmt, ops::Range};
 const MAX_CALLS: usize = 1 << 18;
 /// A tile on the matrix units loads whole cache lines past the last column, and stores nothing that it makes of them.
 const OVERRUN_BYTES: u64 = kernel::mul_mat_xmx::MAX_COLUMNS * 64;
+
+pub(super) const NOT_QUANTIZED: QuantizedOutput = QuantizedOutput { data: None, column_blocks: 0 };
+
+/// A result that is written in Q8_1 too.
+#[derive(Clone, Copy)]
+pub struct QuantizedResult {
+    pub tensor: Tensor,
+    pub blocks: DeviceSpan,
+    /// See [`Form::Q8_1`].
+    pub column_blocks: u64,
+}
 
 #[derive(Clone, Copy)]
 pub(super) struct F16Area {
@@ -40,8 +51,7 @@ pub struct Binder<'a> {
     pub(super) conversions: Conversions,
     /// The area that [`Self::quantized_output`] or [`Self::f16_output`] gave last.
     converted_result: Option<DeviceSpan>,
-    /// The results that are written in Q8_1 too, and where.
-    quantized_results: Vec<(Tensor, DeviceSpan)>,
+    quantized_results: Vec<QuantizedResult>,
     scratch_ranges: Vec<Range<Location>>,
     /// The tensors whose address on the device is not where ggml has them, as in a copy of a mapped file.
     displaced: Vec<(DeviceSpan, Location)>,
@@ -89,7 +99,7 @@ impl<'a> Binder<'a> {
     }
 
     /// The results that were bound to be written in Q8_1 too, and where. Each is given once.
-    pub fn take_quantized_results(&mut self) -> Vec<(Tensor, DeviceSpan)> {
+    pub fn take_quantized_results(&mut self) -> Vec<QuantizedResult> {
         std::mem::take(&mut self.quantized_results)
     }
 
@@ -190,17 +200,18 @@ impl<'a> Binder<'a> {
         Ok((self.scratch(area, bytes)?, is_there))
     }
 
-    fn quantized_area(&mut self, tensor: &Tensor) -> Result<(DeviceSpan, bool)> {
-        self.area_for(q8_1_key(tensor), Form::Q8_1, q8_1_bytes(tensor))
+    fn quantized_area(&mut self, tensor: &Tensor, column_blocks: u64) -> Result<(DeviceSpan, bool)> {
+        self.area_for(q8_1_key(tensor), Form::Q8_1 { column_blocks }, q8_1_bytes(tensor, column_blocks))
     }
 
     /// The src1 of a MUL_MAT or MUL_MAT_ID as blocks of `spirv/quant/q8_1.h`, with their strides. It is quantized now
-    /// unless it has been.
-    pub(super) fn quantized(&mut self, src1: &Tensor) -> Result<Strided> {
-        let (blocks, is_there) = self.quantized_area(src1)?;
+    /// unless it has been. See [`Form::Q8_1`].
+    pub(super) fn quantized(&mut self, src1: &Tensor, column_blocks: u64) -> Result<Strided> {
+        let (blocks, is_there) = self.quantized_area(src1, column_blocks)?;
         if !is_there {
-            let extent = Extent::in_vectors(src1.shape, 4);
-            let arguments = kernel::QuantizeQ8_1 { src: self.strided(src1)?, extent, dst: blocks };
+            let (extent, dst_q8_1) =
+                (Extent::in_vectors(src1.shape, 4), QuantizedOutput { data: Some(blocks), column_blocks });
+            let arguments = kernel::QuantizeQ8_1 { src: self.strided(src1)?, extent, dst_q8_1 };
             let consts = kernel::QuantizeQ8_1Consts { src_type: src1.kind, vectorized: is_vectorizable(src1, 4) };
             self.push(arguments.launch(consts, Grid::of_items(extent.count())))?;
         }
@@ -210,27 +221,28 @@ impl<'a> Binder<'a> {
         Ok(Strided { data: blocks, strides: [Q8_1_BYTES, column_bytes, matrix_bytes, matrix_bytes * inner] })
     }
 
-    pub(super) fn wants_quantized(&self, result: &Tensor) -> bool {
+    /// The `column_blocks` of the first [`Form::Q8_1`] in which a matmul will want the result, if it can be written so.
+    pub(super) fn wanted_q8_1_form(&self, result: &Tensor) -> Option<u64> {
         let are_whole_blocks = result.is_contiguous() && result.shape[0].is_multiple_of(Q8_1_VALUES);
-        let is_wanted =
-            self.wanted.iter().any(|wanted| wanted.form == Form::Q8_1 && wanted.tensor.has_same_elements(result));
-        is_wanted && are_whole_blocks && result.kind == Type::F32
+        let wanted = self.wanted.iter().find_map(|wanted| match wanted.form {
+            Form::Q8_1 { column_blocks } if wanted.tensor.has_same_elements(result) => Some(column_blocks),
+            _ => None,
+        });
+        wanted.filter(|_| are_whole_blocks && result.kind == Type::F32)
     }
 
     /// Where the kernel that computes `result` must also write its quantized form, if that is wanted and its rows
     /// are whole blocks. The launches that get it must be pushed before anything else is converted.
-    pub(super) fn quantized_output(&mut self, result: &Tensor) -> Result<Option<DeviceSpan>> {
-        if !self.wants_quantized(result) {
-            return Ok(None);
-        }
+    pub(super) fn quantized_output(&mut self, result: &Tensor) -> Result<QuantizedOutput> {
+        let Some(column_blocks) = self.wanted_q8_1_form(result) else { return Ok(NOT_QUANTIZED) };
         self.conversions.invalidate(&result.range());
-        let (area, _) = self.quantized_area(result)?;
-        self.converted_result = Some(area);
-        self.quantized_results.push((*result, area));
-        Ok(Some(area))
+        let (blocks, _) = self.quantized_area(result, column_blocks)?;
+        self.converted_result = Some(blocks);
+        self.quantized_results.push(QuantizedResult { tensor: *result, blocks, column_blocks });
+        Ok(QuantizedOutput { data: Some(blocks), column_blocks })
     }
 
-    /// Binds and pushes a launch with a second result. `bind` is given the [`Self::quantized_output`] of that.
+    /// Binds and pushes a launch with a second result. `bind` is given the area for its blocks, if they are wanted.
     pub(super) fn push_with_second_result(
         &mut self,
         result: &Tensor,
@@ -238,13 +250,14 @@ impl<'a> Binder<'a> {
     ) -> Result<()> {
         // The launch must not find its own source in that area.
         self.conversions.set_second_result(None);
-        let is_wanted = self.wants_quantized(result);
-        let area = is_wanted.then(|| self.scratch(Scratch::SharedActivations, q8_1_bytes(result))).transpose()?;
+        let is_wanted = self.wanted_q8_1_form(result) == Some(0);
+        let area = is_wanted.then(|| self.scratch(Scratch::SharedActivations, q8_1_bytes(result, 0))).transpose()?;
         let call = bind(self, area)?;
         self.push(call)?;
         if let Some(area) = area {
-            self.conversions.set_second_result(Some(Converted { tensor: q8_1_key(result), form: Form::Q8_1 }));
-            self.quantized_results.push((*result, area));
+            self.conversions
+                .set_second_result(Some(Converted { tensor: q8_1_key(result), form: Form::Q8_1 { column_blocks: 0 } }));
+            self.quantized_results.push(QuantizedResult { tensor: *result, blocks: area, column_blocks: 0 });
         }
         Ok(())
     }
@@ -306,8 +319,8 @@ fn q8_1_key(tensor: &Tensor) -> Tensor {
     if tensor.is_contiguous() { flat } else { *tensor }
 }
 
-fn q8_1_bytes(tensor: &Tensor) -> u64 {
-    tensor.elements() / Q8_1_VALUES * Q8_1_BYTES
+fn q8_1_bytes(tensor: &Tensor, column_blocks: u64) -> u64 {
+    (tensor.elements() / Q8_1_VALUES).next_multiple_of((Q8_1_TILE_COLUMNS * column_blocks).max(1)) * Q8_1_BYTES
 }
 
 fn contains(addresses: &Range<u64>, span: DeviceSpan) -> bool {

@@ -8,7 +8,10 @@ use std::ops::Range;
 /// What a matmul's `src1` is converted to.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Form {
-    Q8_1,
+    /// In tiles, if the blocks of a column are not 0. `spirv/quant/q8_1.h` describes both layouts.
+    Q8_1 {
+        column_blocks: u64,
+    },
     F16(F16Form),
 }
 

@@ -28,7 +28,8 @@ mod sort;
 mod tests;
 mod train;
 
-pub use binder::Binder;
+use binder::NOT_QUANTIZED;
+pub use binder::{Binder, QuantizedResult};
 pub use fallback::Fallback;
 pub use fusion::{RING_BYTES, Step, schedule};
 pub use settings::Settings;

@@ -33,7 +33,7 @@ fn smollm2_gives_the_cpus_tokens(chip: &str, has_matrix_units: bool) {
     // The self-check alone has a few hundred.
     let dpas = ["mul_mat_xmx", "flash_attn_xmx"].map(|kernel| emulated.total(kernel, "dpas"));
     assert_eq!(dpas.map(|count| count > 5000), [has_matrix_units; 2], "{dpas:?}");
-    assert_eq!(emulated.total("mul_mat_vec_xmx", "dpas") > 5000, chip == "bmg");
+    assert_eq!(emulated.total("mul_mat_vec_xmx", "dpas") > 5000, has_matrix_units);
     assert_eq!(emulated.total("mul_mat_q", "instructions") == 0, has_matrix_units);
     assert_slm_is_small(emulated);
 }

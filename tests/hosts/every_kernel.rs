@@ -14,8 +14,7 @@ struct Module {
     /// Written as by [`Variant::module`].
     name: String,
     spirv_hash: &'static str,
-    /// The narrowest matrix units that it runs on, or 0 if it needs none.
-    min_matrix_lanes: u32,
+    needs_matrix_units: bool,
 }
 
 /// Reads the table that `build/tables.rs` writes, which has a line for each kernel and then one for each of its modules.
@@ -32,15 +31,11 @@ fn modules() -> Vec<Module> {
             kernel = field(line, " name: ");
         } else if line.starts_with("Module {") {
             let format = field(line, " format: ").replace("None", "float");
-            let min_matrix_lanes = match kernel {
-                _ if kernel.starts_with("mul_mat_vec_xmx") => 16,
-                _ if kernel.ends_with("_xmx") || HELPERS_OF_THE_MATRIX_UNITS.contains(&kernel) => 8,
-                _ => 0,
-            };
+            let needs_matrix_units = kernel.contains("_xmx") || HELPERS_OF_THE_MATRIX_UNITS.contains(&kernel);
             modules.push(Module {
                 name: format!("{kernel} {format}"),
                 spirv_hash: field(line, " spirv: Packed { hash: "),
-                min_matrix_lanes,
+                needs_matrix_units,
             });
         }
     }
@@ -48,11 +43,11 @@ fn modules() -> Vec<Module> {
 }
 
 /// Every module that the chip can use must be among those that the runs compiled.
-fn assert_reached_all(outcomes: &[Outcome], chip: &str, matrix_lanes: u32) {
+fn assert_reached_all(outcomes: &[Outcome], chip: &str, has_matrix_units: bool) {
     let compiled: Vec<_> = outcomes.iter().flat_map(|outcome| outcome.log().compiled()).collect();
     let names: HashSet<_> = compiled.iter().map(Variant::module).collect();
 
-    let usable = modules().into_iter().filter(|module| module.min_matrix_lanes <= matrix_lanes);
+    let usable = modules().into_iter().filter(|module| has_matrix_units || !module.needs_matrix_units);
     // Xe-LP lacks the registers for these.
     let usable = usable.filter(|module| chip != "tgllp" || !module.name.starts_with("delta_net_"));
     let (built, others): (Vec<_>, Vec<_>) = usable.partition(|module| names.contains(&module.name));
@@ -69,22 +64,22 @@ fn run(place: &str, cache: &TempDir, setting: &str, program: &str) -> Command {
     on(place, NEWEST).with(["GGML_SYCL_DEBUG=1", &cache, setting, &c_program(program, NEWEST, &[])])
 }
 
-fn builds_every_module(chip: &str, matrix_lanes: u32) {
+fn builds_every_module(chip: &str, has_matrix_units: bool) {
     let cache = TempDir::new().unwrap();
     let run = |setting| run(&format!("driver:{chip}"), &cache, setting, "every_kernel").with(["unchecked"]);
     // No kernel runs here, so the start-up check gets as far as its wrong answer.
     let check = run("GGML_SYCL_SELF_CHECK=1").fails();
     assert!(check.log().says("the start-up check computed"), "{}", check.stderr);
     let outcomes = [check, run("GGML_SYCL_ENABLE_XMX=1").succeeds(), run("GGML_SYCL_ENABLE_XMX=0").succeeds()];
-    assert_reached_all(&outcomes, chip, matrix_lanes);
+    assert_reached_all(&outcomes, chip, has_matrix_units);
 }
 
-fn runs_every_module(chip: &str, matrix_lanes: u32) {
+fn runs_every_module(chip: &str, has_matrix_units: bool) {
     let cache = TempDir::new().unwrap();
     let run = |setting, program| run(&format!("emu:{chip}"), &cache, setting, program).succeeds();
     let mut outcomes = vec![run("GGML_SYCL_ENABLE_XMX=0", "every_kernel"), run("GGML_SYCL_ENABLE_XMX=0", "quantizing")];
-    outcomes.extend((matrix_lanes > 0).then(|| run("GGML_SYCL_ENABLE_XMX=1", "every_kernel")));
-    assert_reached_all(&outcomes, chip, matrix_lanes);
+    outcomes.extend(has_matrix_units.then(|| run("GGML_SYCL_ENABLE_XMX=1", "every_kernel")));
+    assert_reached_all(&outcomes, chip, has_matrix_units);
 
     let launches = outcomes.iter().flat_map(|outcome| outcome.emulated().launches());
     let executed: HashSet<_> = launches.map(|launch| launch.module).collect();
@@ -93,16 +88,16 @@ fn runs_every_module(chip: &str, matrix_lanes: u32) {
 }
 
 macro_rules! chips {
-    ($name:ident, $test:ident, $($chip:ident: $matrix_lanes:literal),*) => {
+    ($name:ident, $test:ident, $($chip:ident: $has_matrix_units:literal),*) => {
         mod $name {
             $(#[test]
             #[ignore = "only with --long"]
             fn $chip() {
-                super::$test(stringify!($chip), $matrix_lanes);
+                super::$test(stringify!($chip), $has_matrix_units);
             })*
         }
     };
 }
 
-chips!(every_module_gives_the_cpus_results_on, runs_every_module, bmg: 16, lnl: 16, dg2: 8, mtl: 0);
-chips!(intels_compiler_builds_every_module_for, builds_every_module, ptl: 16, tgllp: 0);
+chips!(every_module_gives_the_cpus_results_on, runs_every_module, bmg: true, lnl: true, dg2: true, mtl: false);
+chips!(intels_compiler_builds_every_module_for, builds_every_module, ptl: true, tgllp: false);

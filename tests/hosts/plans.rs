@@ -42,6 +42,25 @@ fn a_repeated_graph_is_read_again_when_a_leaf_a_flag_a_use_count_or_a_buffer_cha
     assert!(outcome.log().says("is outside its tensor's buffer") && outcome.sim().launches_of("norm") > 0);
 }
 
+/// How often a graph with each of these numbers of nodes was planned.
+fn plans_in<const N: usize>(order: &str, sizes: [u64; N]) -> [usize; N] {
+    let program = c_program("kept_plans", NEWEST, &[]);
+    let outcome =
+        on("sim:bmg", NEWEST).with(["GGML_SYCL_DEBUG=1", "GGML_SYCL_SELF_CHECK=0", &program, order]).succeeds();
+    sizes.map(|nodes| outcome.log().plans().iter().filter(|plan| plan.nodes == nodes).count())
+}
+
+#[test]
+fn going_round_more_graphs_than_fit_keeps_most_plans_and_later_graphs_still_get_room() {
+    // Of the 100 graphs, 81 fit.
+    assert_eq!(plans_in("rounds", [400, 401]), [100 + 2 * 19, 3]);
+}
+
+#[test]
+fn scratch_that_grows_drops_only_the_plans_that_use_it() {
+    assert_eq!(plans_in("scratch", [3, 1]), [1, 3]);
+}
+
 #[test]
 fn layers_match_the_cpu_with_fusion_off_and_with_replay_off() {
     let unfused = random_layers(DEBIAN, &["GGML_SYCL_ENABLE_FUSION=off"], 6);
@@ -111,7 +130,7 @@ fn no_decode_kernel_spills_on_intels_compiler() {
     let types: &[&str] = if is_long() { &[] } else { &["q4_0", "q4_k", "q6_k", "f16"] };
     for chip in chips {
         for columns in batches {
-            let name = match (["bmg", "lnl", "ptl"].contains(chip), columns) {
+            let name = match (["bmg", "lnl", "ptl", "dg2"].contains(chip), columns) {
                 (true, 3..) => "mul_mat_vec_xmx",
                 (_, ..=8) => "mul_mat_vec_q",
                 _ => continue,

@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::xxh3_64;
 /// The cases of `test-backend-ops`, in an order that is random and never changes. These tests assert which kernel takes
 /// each case, and their filters only approximate the library's choice.
 static CASES: LazyLock<Vec<String>> = LazyLock::new(|| {
-    let mut cases = cases_of_the_cpu(NEWEST, &["MUL_MAT", "MUL_MAT_ID", "FLASH_ATTN_EXT"]);
+    let mut cases = cases_of_the_cpu(NEWEST, &["MUL_MAT", "MUL_MAT_ID", "FLASH_ATTN_EXT", "GATED_DELTA_NET"]);
     cases.sort_by_key(|case| xxh3_64(case.as_bytes()));
     cases.dedup();
     cases
@@ -102,9 +102,26 @@ fn ops_pass_on_xmx_at_sixteen_lanes() {
 fn narrow_batches_pass_in_the_integer_mode() {
     let is_one_matrix = |case: &str| case.contains("bs=[1,1],nr=[1,1]") && number(case, ",m") > 0.0;
     let is_quantized = |case: &str| case.contains("type_a=q") || case.contains("type_a=iq");
-    let is_narrow = |case: &str| (3.0..=16.0).contains(&number(case, ",n")) && number(case, ",k") >= 64.0;
-    let sample = Sample::run("bmg", "MUL_MAT", 8, |case| is_one_matrix(case) && is_quantized(case) && is_narrow(case));
-    sample.assert_ran("mul_mat_vec_xmx", "mul_mat_vec_q");
+    let is_narrow = |case: &str| (3.0..=16.0).contains(&number(case, ",n"));
+    for chip in ["bmg", "dg2"] {
+        let sample =
+            Sample::run(chip, "MUL_MAT", 8, |case| is_one_matrix(case) && is_quantized(case) && is_narrow(case));
+        sample.assert_ran("mul_mat_vec_xmx", "mul_mat_vec_q");
+    }
+}
+
+/// With few heads, a group has further sub-groups that only stage.
+#[test]
+fn delta_nets_pass_on_the_matrix_units_with_few_heads_and_with_many() {
+    for chip in ["bmg", "dg2"] {
+        for (heads, head_size) in [(4.0, 64.0), (4.0, 128.0), (64.0, 128.0), (128.0, 64.0)] {
+            let is_wanted = |case: &str| {
+                let sizes = ["head_count", "head_size", "kda"].map(|name| number(case, name));
+                sizes == [heads, head_size, 0.0] && (32.0..=65.0).contains(&number(case, "n_seq_tokens"))
+            };
+            Sample::run(chip, "GATED_DELTA_NET", 1, is_wanted).assert_ran("delta_net_xmx", "delta_net_chunks");
+        }
+    }
 }
 
 #[test]

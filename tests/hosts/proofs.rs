@@ -59,15 +59,35 @@ fn zeros_prove_nothing_and_are_tried_ever_more_rarely() {
 }
 
 #[test]
-fn the_first_retries_give_up_early_on_zeros_but_not_on_values() {
-    let run = |zero_runs: &str| {
-        let arguments = [&c_program("proofs", NEWEST, &[]), zero_runs, "1", "32"];
-        let outcome = with_cache("sim:bmg", NEWEST, &TempDir::new().unwrap(), &[]).with(arguments).succeeds();
-        (outcome.log().messages_with("a proof is given up").len(), count(&outcome, "passed", "mul_mat_xmx"))
+fn a_step_that_converts_its_own_input_is_proved_on_random_values_in_the_place_of_zeros() {
+    let run = |settings: &[&str]| {
+        let arguments = [&c_program("proofs", NEWEST, &[]), "3", "0", "32"];
+        with_cache("sim:bmg", NEWEST, &TempDir::new().unwrap(), settings).with(arguments).succeeds()
     };
-    assert_eq!(run("1"), (0, 1));
-    // Runs 0 and 4 take the whole sample.
-    assert_eq!(run("8"), (3, 1));
+    let right = run(&[]);
+    assert_eq!(["inconclusive", "passed"].map(|verdict| count(&right, verdict, "mul_mat_xmx")), [0, 1]);
+    // A fault that zeros do not show.
+    let wrong = run(&["ZE_SIM_MATRIX=wrong"]);
+    assert!(count(&wrong, "failed", "mul_mat_xmx") > 0);
+    assert!(right.stdout == "00000000\n" && wrong.stdout == right.stdout);
+}
+
+#[test]
+fn a_wrong_delta_net_on_the_matrix_units_gives_way_to_the_vector_engines() {
+    let program = c_program("differential", DEBIAN, &["-O2"]);
+    let run = |settings: &[&str]| {
+        let cache = TempDir::new().unwrap();
+        let arguments = [&program, "each", "delta_net_of_wide_heads"];
+        let outcome = with_cache("sim:bmg", DEBIAN, &cache, settings).with(arguments).succeeds();
+        assert!(outcome.stdout.contains(" graphs passed and 0 failed;"));
+        outcome
+    };
+    let right = run(&[]);
+    assert!(count(&right, "passed", "delta_net_xmx") > 0 && right.sim().launches_of("delta_net_chunks") == 0);
+    for fault in ["ZE_SIM_WRONG_KERNEL=delta_net_xmx_coefficients", "ZE_SIM_MATRIX=wrong"] {
+        let wrong = run(&[fault]);
+        assert!(count(&wrong, "failed", "delta_net_xmx") > 0 && wrong.sim().launches_of("delta_net_chunks") > 0);
+    }
 }
 
 #[test]

@@ -15,9 +15,6 @@ fn differential(place: &str, arguments: &[&str], pieces: &[&str]) -> Outcome {
 /// conditions after `+`: `CONSTANT=VALUE`, or a part of a step or an operand. `!` before it says that none may be so.
 type Expectation = (&'static str, &'static str);
 
-const IN_CHUNKS: &str =
-    "copy_displaced_states delta_net_coefficients+NORMALIZES_QK=1+SOFTPLUS delta_net_chunks !recurrence";
-
 const WITH_MATRIX_UNITS: &[Expectation] = &[
     ("long_chain 1x1", "map_chain+step6"),
     ("diamond 12x1", "map_chain+SIGMOID !elementwise"),
@@ -100,7 +97,10 @@ const WITH_MATRIX_UNITS: &[Expectation] = &[
     ),
     ("delta_net_with_snapshots 4x3", "ssm_conv_state copy_displaced_states !set_rows !cpy+DST_TYPE=f32"),
     ("delta_net_read_twice 1x1", "recurrence cpy+DST_TYPE=f32"),
-    ("delta_net_of_wide_heads 20x2", IN_CHUNKS),
+    (
+        "delta_net_of_wide_heads 20x2",
+        "copy_displaced_states delta_net_xmx_coefficients+NORMALIZES_QK=1+SOFTPLUS delta_net_xmx !recurrence",
+    ),
     ("mamba 1x1", "ssm_conv_state+SILU recurrence+ADD !get_rows !cpy"),
     ("mamba2 4x3", "ssm_conv_state copy_displaced_states recurrence+ADD !cpy"),
     ("mamba2_with_snapshots 12x1", "ssm_conv_state recurrence !get_rows !set_rows !cpy+DST_TYPE=f32"),
@@ -114,7 +114,10 @@ const WITHOUT_MATRIX_UNITS: &[Expectation] = &[
     ("attention_of_few_keys 1x1", "flash_attn_vec+0:"),
     ("attention_of_few_keys 12x1", "flash_attn_tile !flash_attn_vec"),
     ("experts_with_biases 12x1", "mul_mat_q+SORTED_BY_EXPERT=1+[id]"),
-    ("delta_net_of_wide_heads 20x2", IN_CHUNKS),
+    (
+        "delta_net_of_wide_heads 20x2",
+        "copy_displaced_states delta_net_coefficients+NORMALIZES_QK=1+SOFTPLUS delta_net_chunks !recurrence",
+    ),
 ];
 
 fn is_like(variant: &Variant, description: &str) -> bool {
@@ -155,13 +158,6 @@ fn each_piece_fuses_and_matches_the_cpu_without_matrix_units() {
     let mut named: Vec<_> = WITHOUT_MATRIX_UNITS.iter().map(|(piece, _)| piece.split(' ').next().unwrap()).collect();
     named.dedup();
     assert_launches(&differential("emu:mtl", &["each"], if is_long() { &[] } else { &named }), WITHOUT_MATRIX_UNITS);
-}
-
-/// No Intel GPU has this form, which is NVIDIA's.
-#[test]
-fn the_delta_nets_chunks_match_the_cpu_when_they_read_ahead() {
-    let outcome = differential("cpu", &["each"], &["delta_net_of_wide_heads"]);
-    assert_launches(&outcome, &[("delta_net_of_wide_heads 20x2", "delta_net_chunks+READ_AHEAD=1")]);
 }
 
 /// Each piece needs some dozens of kernels, so without `--long` a place has only a few pieces. Each place starts at

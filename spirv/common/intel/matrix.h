@@ -17,6 +17,9 @@ INLINE bool has_swapped_halves(uint column) { return false; }
 INLINE uint low_halves(uint a, uint b) { return as_uint((ushort2)(as_ushort2(a).x, as_ushort2(b).x)); }
 INLINE uint high_halves(uint a, uint b) { return as_uint((ushort2)(as_ushort2(a).y, as_ushort2(b).y)); }
 
+// From the bits of two floats.
+INLINE uint truncate_to_bf16s(uint2 floats) { return bitselect(floats.x >> 16, floats.y, 0xffff0000); }
+
 // Four signed bytes, each times `scale` plus `offset`, as half floats. Intel's compiler takes seven instructions a
 // value for the plain spelling, and a dot product picks a byte in one.
 INLINE uint2 scale_bytes(uint bytes, float scale, float offset) {

@@ -41,6 +41,8 @@ INLINE void multiply_add_two_tiles_transposed(Fragment rows, local const uint4 *
     FOR_EACH(i, 2) sums[i] = multiply_add(rows, (Tile)(words[2 * i], words[2 * i + 1]), sums[i], false);
 }
 
+INLINE uint truncate_to_bf16s(uint2 floats) { return permute_bytes(floats.x, floats.y, 0x7632); }
+
 INLINE Sums read_sums(local const float *from) { return ((local const Sums *)from)[LANE]; }
 INLINE void write_sums(local float *to, Sums sums) { ((local Sums *)to)[LANE] = sums; }
 

@@ -7,13 +7,14 @@
 
 mod backup;
 mod failures;
+mod made_up;
 mod sample;
 mod subjects;
 
 pub use backup::Backup;
 pub use subjects::Subject;
 
-use super::binding::Binding;
+use super::binding::{Binding, BoundStep};
 use super::plan::Plan;
 use crate::driver::Gpu;
 use crate::error::{Error, Result};
@@ -21,6 +22,7 @@ use crate::kernels::{Library, Variant, Verdict};
 use crate::memory::Memory;
 use crate::ops::Fallback;
 use failures::Failures;
+use made_up::ZeroInputs;
 use rustc_hash::FxHashMap;
 use sample::{Finding, Sample};
 use subjects::is_product;
@@ -142,14 +144,7 @@ impl Prover {
             plan.submit_part(&self.gpu, submitted..step.calls.start)?;
             submitted = step.calls.end;
 
-            // A benchmark such as whisper-bench times these runs, and gives each the same zeros.
-            let is_brief = unproven.iter().all(|variant| (1..EAGER_RUNS).contains(&self.runs_of(variant)));
-            let sample = unless_unprovable(Sample::before(step, binding, is_brief, memory))?;
-            plan.submit_part(&self.gpu, step.calls.clone())?;
-            let finding = match sample {
-                Some(sample) => unless_unprovable(sample.compare(memory))?.unwrap_or(Finding::Inconclusive),
-                None => Finding::Inconclusive,
-            };
+            let finding = self.run_step(step, binding, plan, memory)?;
             match finding {
                 Finding::Right => {
                     for variant in &unproven {
@@ -170,6 +165,33 @@ impl Prover {
         }
         plan.submit_part(&self.gpu, submitted..binding.calls.len())?;
         Ok(Outcome::Finished)
+    }
+
+    fn run_step(&self, step: &BoundStep, binding: &Binding, plan: &mut Plan, memory: &mut Memory) -> Result<Finding> {
+        let mut run_and_compare = |sample: Option<Sample>, memory: &mut Memory| {
+            plan.submit_part(&self.gpu, step.calls.clone())?;
+            let finding = sample.map(|sample| unless_unprovable(sample.compare(memory))).transpose()?;
+            Ok(finding.flatten().unwrap_or(Finding::Inconclusive))
+        };
+        let sample = unless_unprovable(Sample::before(step, binding, memory))?;
+        let zeros = match &sample {
+            Some(sample) if !sample.can_prove() => {
+                unless_unprovable(ZeroInputs::of(&sample.sources, step, binding, memory))?.flatten()
+            }
+            _ => None,
+        };
+        let Some(zeros) = zeros else { return run_and_compare(sample, memory) };
+
+        debug!("a proof takes random inputs for zeros");
+        let finding = (zeros.randomize(memory))
+            .and_then(|()| Sample::before(step, binding, memory))
+            .and_then(|sample| run_and_compare(Some(sample), memory));
+        zeros.restore(memory)?;
+        let finding = unless_unprovable(finding)?;
+        match run_and_compare(sample, memory)? {
+            wrong @ Finding::Wrong(_) => Ok(wrong),
+            _ => Ok(finding.unwrap_or(Finding::Inconclusive)),
+        }
     }
 }
 

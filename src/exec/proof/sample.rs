@@ -1,19 +1,21 @@
 //! Some elements of a step's results as the CPU computes them, and their comparison with the device's.
 
-use crate::driver::DeviceSpan;
 use crate::error::Result;
 use crate::exec::binding::{Binding, BoundStep};
-use crate::exec::reference::{Arithmetic, Coordinates, Estimate, Inputs, Reference, coordinates_of};
+use crate::exec::reference::{
+    Arithmetic, Coordinates, Estimate, Inputs, Reference, coordinates_of, outputs_of_delta_net,
+};
 use crate::ggml::{Node, Tensor};
 use crate::kernels::Kernel;
-use crate::kernels::kernel::q8_1::{Q8_1_BYTES, Q8_1_VALUES};
+use crate::kernels::kernel::q8_1::{Q8_1_BYTES, Q8_1_TILE_COLUMNS, Q8_1_VALUES};
 use crate::memory::Memory;
-use tracing::debug;
+use crate::ops::QuantizedResult;
 
 /// Of each result. A smaller one is compared whole.
 const MAX_ELEMENTS: usize = 2048;
 const MIN_ELEMENTS_IN_A_COLUMN: usize = 16;
-/// In the units of [`Inputs::cost`], for all of a step's results. Beyond it no further column is begun.
+/// In the units of [`Inputs::cost`], for all of a step's results. Beyond it no further column is begun. The first
+/// of each, which brings in the inputs, does not count.
 const BUDGET: u64 = 32 << 20;
 /// The rows of a long column that are candidates: those of the first tile, of the last, and some strips between.
 const FIRST_ROWS: u64 = 128;
@@ -27,8 +29,6 @@ const POISON: u8 = 0xfe;
 const NEGLIGIBLE: f64 = 1e-6;
 /// An input proves a step if at least one in so many elements of a result would show a wrong product.
 const TELLING_ONE_IN: usize = 8;
-/// A brief sample ends after this many columns if none of their elements would.
-const BRIEF_COLUMNS: usize = 8;
 
 pub enum Finding {
     Right,
@@ -41,13 +41,15 @@ pub enum Finding {
 
 pub struct Sample {
     results: Vec<Expected>,
+    /// Those that the step reads from memory.
+    pub sources: Vec<Tensor>,
 }
 
 struct Expected {
     op: &'static str,
     tensor: Tensor,
     /// Where the step also writes it in Q8_1.
-    quantized: Option<DeviceSpan>,
+    quantized: Option<QuantizedResult>,
     elements: Vec<(Coordinates, Estimate)>,
 }
 
@@ -92,9 +94,14 @@ fn columns_to_compare(shape: [u64; 4]) -> Vec<Vec<Coordinates>> {
 
 impl Sample {
     /// All steps before this one must be queued, and this one not yet, since it may overwrite its sources.
-    pub fn before(step: &BoundStep, binding: &Binding, is_brief: bool, memory: &mut Memory) -> Result<Self> {
+    pub fn before(step: &BoundStep, binding: &Binding, memory: &mut Memory) -> Result<Self> {
         let nodes: Vec<&Node> = step.step.nodes().iter().map(|node| &binding.nodes[*node]).collect();
-        let stored: Vec<_> = (0..nodes.len()).filter(|index| step.step.stores(&nodes[*index].result)).collect();
+        let stored_part = |node: &Node| match node.result {
+            whole if step.step.stores(&whole) => Some(whole),
+            // Its snapshots go straight to a cache.
+            _ => (node.op == "GATED_DELTA_NET").then(|| outputs_of_delta_net(node)),
+        };
+        let stored = Vec::from_iter((0..nodes.len()).filter_map(|index| Some((index, stored_part(nodes[index])?))));
         let calls = binding.calls_of(step);
         let kernels = || calls.iter().map(|call| call.variant.kernel);
         let arithmetic = Arithmetic {
@@ -106,22 +113,18 @@ impl Sample {
         let mut read = |range| memory.peek(range);
         let mut reference = Reference::new(&nodes, arithmetic, Inputs::new(&mut read));
         let mut results = Vec::new();
-        for &index in &stored {
-            let Node { op, result: tensor, .. } = *nodes[index];
-            let (limit, mut elements) = (reference.inputs.cost + BUDGET / stored.len() as u64, Vec::new());
-            for (count, column) in (1..).zip(columns_to_compare(tensor.shape)) {
+        for &(index, tensor) in &stored {
+            let (op, mut limit, mut elements) = (nodes[index].op, None, Vec::new());
+            for column in columns_to_compare(tensor.shape) {
                 for at in column {
                     elements.push((at, reference.result(index, at)?));
                 }
-                if reference.inputs.cost > limit {
-                    break;
-                }
-                if is_brief && count == BRIEF_COLUMNS && !elements.iter().any(|(_, estimate)| is_telling(estimate)) {
-                    debug!("a proof is given up after {count} columns");
+                let cost = reference.inputs.cost;
+                if cost > *limit.get_or_insert(cost + BUDGET / stored.len() as u64) {
                     break;
                 }
             }
-            let quantized = step.quantized.iter().find(|(own, _)| own.has_same_elements(&tensor)).map(|own| own.1);
+            let quantized = step.quantized.iter().find(|own| own.tensor.has_same_elements(&tensor)).copied();
             results.push(Expected { op, tensor, quantized, elements });
         }
 
@@ -132,7 +135,15 @@ impl Sample {
                 memory.fill(tensor.range(), POISON)?;
             }
         }
-        Ok(Self { results })
+        Ok(Self { results, sources })
+    }
+
+    /// Whether right results would prove the step.
+    pub fn can_prove(&self) -> bool {
+        self.results.iter().any(|expected| {
+            let right = Vec::from_iter(expected.elements.iter().map(|(_, estimate)| estimate.value));
+            matches!(expected.compare(&right), Finding::Right)
+        })
     }
 
     /// The step must be queued, and no later one.
@@ -157,6 +168,17 @@ impl Sample {
     }
 }
 
+/// In the order of a block that is in no tile. Nothing if it lies beyond the bytes.
+fn q8_1_block(bytes: &[u8], block: u64, column_blocks: u64) -> Option<Vec<u8>> {
+    let part = |start: u64, size: u64| bytes.get(start as usize..(start + size) as usize);
+    let Some(column) = block.checked_div(column_blocks) else {
+        return Some(part(block * Q8_1_BYTES, Q8_1_BYTES)?.to_vec());
+    };
+    let tile = (column / Q8_1_TILE_COLUMNS * column_blocks + block % column_blocks) * Q8_1_TILE_COLUMNS * Q8_1_BYTES;
+    let field = |offset, size| part(tile + offset * Q8_1_TILE_COLUMNS + column % Q8_1_TILE_COLUMNS * size, size);
+    Some([field(0, Q8_1_VALUES)?, field(Q8_1_VALUES, 8)?, field(Q8_1_VALUES + 8, 8)?].concat())
+}
+
 impl Expected {
     fn compare(&self, computed: &[f64]) -> Finding {
         let known = self.elements.iter().map(|(_, estimate)| estimate).filter(|estimate| estimate.is_known());
@@ -177,13 +199,11 @@ impl Expected {
     /// `spirv/quant/q8_1.h` has the layout.
     fn find_wrong_q8_1(&self, computed: &[f64], memory: &mut Memory) -> Result<Option<String>> {
         const MAX_BYTES: u64 = 4 << 20;
-        let Some(area) = self.quantized else { return Ok(None) };
+        let Some(QuantizedResult { blocks: area, column_blocks, .. }) = self.quantized else { return Ok(None) };
         let blocks = memory.download(area.part(0, area.size().min(MAX_BYTES)))?;
         for ((at, _), value) in self.elements.iter().zip(computed) {
             let index = (0..4).map(|d| at[d] * self.tensor.strides[d]).sum::<u64>() / 4;
-            let Some(block) = blocks.chunks_exact(Q8_1_BYTES as usize).nth((index / Q8_1_VALUES) as usize) else {
-                continue;
-            };
+            let Some(block) = q8_1_block(&blocks, index / Q8_1_VALUES, column_blocks) else { continue };
             let (quants, factors) = block.split_at(Q8_1_VALUES as usize);
             let [scale, sum, low_sum, high_sum] = bytemuck::pod_read_unaligned::<[f32; 4]>(factors).map(f64::from);
             let dequantized = |quants: &[u8]| scale * quants.iter().map(|quant| f64::from(*quant as i8)).sum::<f64>();

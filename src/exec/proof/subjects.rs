@@ -32,14 +32,18 @@ pub fn is_main(variant: &Variant) -> bool {
     variant.kernel.name().starts_with("mul_mat_")
         || matches!(
             variant.kernel,
-            Kernel::FlashAttnVec | Kernel::FlashAttnTile | Kernel::FlashAttnXmx | Kernel::Hadamard
+            Kernel::FlashAttnVec
+                | Kernel::FlashAttnTile
+                | Kernel::FlashAttnXmx
+                | Kernel::Hadamard
+                | Kernel::DeltaNetXmx
         )
         || NormResidentConsts::of(variant).is_some_and(|consts| consts.has_routers)
 }
 
-/// A convolution counts where the matrix units compute it.
+/// A convolution or a delta net counts where the matrix units compute it.
 pub fn is_product(node: &Node) -> bool {
-    matches!(node.op, "MUL_MAT" | "MUL_MAT_ID" | "FLASH_ATTN_EXT" | "CONV_2D" | "CONV_3D")
+    matches!(node.op, "MUL_MAT" | "MUL_MAT_ID" | "FLASH_ATTN_EXT" | "CONV_2D" | "CONV_3D" | "GATED_DELTA_NET")
 }
 
 /// In the order of the steps.

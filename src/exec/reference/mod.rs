@@ -5,6 +5,7 @@
 //! cancellation, or a function such as STEP, widens the bound where it must and nowhere else.
 
 mod attention;
+mod delta_net;
 mod estimate;
 mod functions;
 mod inputs;
@@ -12,6 +13,7 @@ mod products;
 #[cfg(test)]
 mod tests;
 
+pub use delta_net::outputs_of_delta_net;
 pub use estimate::Estimate;
 pub use inputs::Inputs;
 
@@ -73,6 +75,8 @@ pub struct Reference<'a> {
     columns: FxHashMap<(Tensor, [u64; 3], Rounding), Rc<Column>>,
     /// For ops that compute a whole row at once, by their node and the row's first element.
     result_rows: FxHashMap<(usize, Coordinates), Vec<Estimate>>,
+    /// By their node, and their row, head and sequence.
+    histories: FxHashMap<(usize, Coordinates), Rc<delta_net::History>>,
     /// The last element that each node has computed. Without it, nodes that read one value twice would double the work.
     recent: Vec<Option<(Coordinates, Estimate)>>,
 }
@@ -117,8 +121,8 @@ fn stored_as(kind: Type, estimate: Estimate) -> Estimate {
 
 impl<'a> Reference<'a> {
     pub fn new(nodes: &'a [&'a Node], arithmetic: Arithmetic, inputs: Inputs<'a>) -> Self {
-        let (rows, columns, result_rows) = Default::default();
-        Self { nodes, arithmetic, inputs, rows, kept_values: 0, columns, result_rows, recent: vec![None; nodes.len()] }
+        let ((rows, columns, result_rows, histories), recent) = (Default::default(), vec![None; nodes.len()]);
+        Self { nodes, arithmetic, inputs, rows, kept_values: 0, columns, result_rows, histories, recent }
     }
 
     /// The node of this step whose result the tensor is, or is a view of.
@@ -144,6 +148,7 @@ impl<'a> Reference<'a> {
             "CONV_2D" | "CONV_3D" => self.convolution(node, at)?,
             "IM2COL" | "IM2COL_3D" => self.im2col(node, at)?,
             "FLASH_ATTN_EXT" => self.in_result_row(index, at, Self::attention)?,
+            "GATED_DELTA_NET" => self.delta_net(index, at)?,
             "RMS_NORM" | "NORM" | "L2_NORM" => self.in_result_row(index, at, Self::norm)?,
             "CPY" | "DUP" | "CONT" => {
                 self.element(&src0, coordinates_of(index_of(at, node.result.shape), src0.shape))?

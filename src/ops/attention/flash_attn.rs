@@ -200,7 +200,7 @@ impl FlashAttn {
         // Only the kernel that finishes the result can quantize it, and the tiled ones never do.
         let dst_q8_1 = match (&tiling.kernel, splits) {
             (FlashAttnKernel::Vec(_), None) => binder.quantized_output(&self.epilogue.dst)?,
-            _ => None,
+            _ => NOT_QUANTIZED,
         };
 
         for first_batch in (0..n_batches).step_by(launch.batches as usize) {

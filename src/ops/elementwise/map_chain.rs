@@ -22,7 +22,7 @@ impl Binder<'_> {
         let arguments = kernel::MapChain {
             dst: kernel::Strided { data: self.result_of(&chains, 0, dst)?, strides: dst.strides },
             extent,
-            dst_q8_1: if vectorized { self.quantized_output(dst)? } else { None },
+            dst_q8_1: if vectorized { self.quantized_output(dst)? } else { NOT_QUANTIZED },
             chains,
         };
         let consts = kernel::MapChainConsts { dst_type: dst.kind, vectorized };

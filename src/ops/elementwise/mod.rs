@@ -104,7 +104,7 @@ impl Elementwise {
     pub fn bind(&self, binder: &mut Binder) -> Result<()> {
         let Self { src0, dst, .. } = self;
         // Only the kernel of chains can quantize its result.
-        if binder.wants_quantized(dst)
+        if binder.wanted_q8_1_form(dst).is_some()
             && let Some(Ok(call)) = self.as_chain().map(|chain| binder.map_chain(&chain))
         {
             return binder.push(call);

@@ -94,7 +94,7 @@ impl MergedMulMat {
     fn bind_q(&self, members: Members, binder: &mut Binder) -> Result<()> {
         let (first, [weights_0, weights_1, weights_2, weights_3]) = (&self.members[0], members.weights);
         let problem = with_mixed_formats(self.problem(&members, binder.device), &members.types)?;
-        let ([type_0, type_1, type_2, type_3], src1) = (members.types, binder.quantized(&first.src1)?.data);
+        let ([type_0, type_1, type_2, type_3], src1) = (members.types, first.quantized_src1(binder)?.data);
         let call = vec_q_call! {
             binder, problem, first.is_narrow_on(&binder.device), tiles::mul_mat_vec_q(&problem);
             MulMatVecQMerged | MulMatVecXmxMerged {

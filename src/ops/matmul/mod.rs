@@ -44,8 +44,6 @@ const PRECISION_Q8: u32 = 30;
 
 /// With fewer columns, `dp4a` keeps up with memory.
 const NARROW_COLUMNS: RangeInclusive<u64> = 3..=kernel::mul_mat_vec_q::MAX_XMX_COLUMNS;
-/// A column in Q8_1 is then a row that 2D loads can read.
-const NARROW_K: RangeInclusive<u64> = 64..=1 << 23;
 
 /// For MUL_MAT_ID, the dimensions of `src1` and `dst` are reordered so that each (slot, token) pair is a matrix of one
 /// column, whose weights `ids` names. In prefill the pairs are sorted by expert, and become the columns of one matrix.
@@ -157,12 +155,20 @@ impl MulMat {
 
     /// Whether the `mul_mat_vec_xmx` kernels take it.
     fn is_narrow_on(&self, device: &DeviceProfile) -> bool {
-        device.matrix_units.is_some_and(|units| units.takes_q8_1)
+        device.matrix_units.is_some()
             && NARROW_COLUMNS.contains(&self.columns())
-            && NARROW_K.contains(&self.k())
             && self.ids.is_none()
             && self.matrices() == 1
             && self.can_quantize_src1()
+    }
+
+    /// See [`Form::Q8_1`](super::conversions::Form::Q8_1).
+    fn q8_1_column_blocks(&self, device: &DeviceProfile) -> u64 {
+        if self.is_narrow_on(device) { self.k() / kernel::q8_1::Q8_1_VALUES } else { 0 }
+    }
+
+    fn quantized_src1(&self, binder: &mut Binder) -> Result<kernel::Strided> {
+        binder.quantized(&self.src1, self.q8_1_column_blocks(&binder.device))
     }
 
     /// Whether it is bound by reading its weights, and so fuses as in decode.

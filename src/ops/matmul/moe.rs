@@ -45,7 +45,7 @@ impl SharedGlu {
         let arguments = kernel::MulMatVecQSharedGlu {
             gate: parts[0].argument(),
             up: parts[1].argument(),
-            src1: binder.quantized(&routed.src1)?,
+            src1: routed.quantized_src1(binder)?,
             dst: binder.result_of(&chains, 0, &routed.epilogue.dst)?,
             dst_q8_1: binder.quantized_output(&routed.epilogue.dst)?,
             shape: routed.shape_argument(routed.rows()),
@@ -107,7 +107,7 @@ impl MoeDown {
         epilogue.require_contiguous_f32()?;
 
         let chains = binder.chains(&[terms, &epilogue.chain])?;
-        let (src0, src1) = (parts[0].argument(), binder.quantized(&down.src1)?);
+        let (src0, src1) = (parts[0].argument(), down.quantized_src1(binder)?);
         let dst = binder.result_of(&chains, 1, &epilogue.dst)?;
         let (shape, batch) = (down.shape_argument(down.rows()), down.batch_argument(binder)?);
         let problem = Problem { matrices: slots * tokens, ..down.problem(parts[0], None, binder.device) };
@@ -141,7 +141,7 @@ impl MoeDown {
         };
         let choices = Vec::from_iter(tiles::mul_mat_vec_q_moe_down(&problem, slots).into_iter().map(choice));
         let (shared_src0, shared_k) = (parts[1].argument(), shared.k());
-        let shared_src1 = binder.quantized(&shared.src1)?.data;
+        let shared_src1 = shared.quantized_src1(binder)?.data;
         let arguments =
             kernel::MulMatVecQSharedDown { src0, src1, dst, shape, batch, shared_src0, shared_src1, shared_k, chains };
         let work = together(work, shared.vec_q_work(shared.rows()));

@@ -7,7 +7,7 @@ impl MulMat {
     pub(super) fn bind_q(&self, weights: Weights, binder: &mut Binder) -> Result<()> {
         let tile_columns = tiles::expert_columns(self.batch(), self.experts()).min(kernel::mul_mat_q::MAX_COLUMNS);
         let sorted = self.sort_by_expert(tile_columns, binder)?;
-        let src1 = binder.quantized(&self.src1)?;
+        let src1 = self.quantized_src1(binder)?;
         let row_work = self.row_work(Arithmetic::Dp4a, tile_columns, sorted);
         let output = Output::of(&self.epilogue, binder)?;
         for (part, work) in launches(weights, row_work, binder.device) {

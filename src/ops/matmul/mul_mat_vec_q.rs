@@ -38,7 +38,7 @@ pub(super) use vec_q_call;
 
 impl MulMat {
     pub(super) fn bind_vec_q(&self, weights: Weights, binder: &mut Binder) -> Result<()> {
-        let src1 = binder.quantized(&self.src1)?;
+        let src1 = self.quantized_src1(binder)?;
         let output = Output::of(&self.epilogue, binder)?;
         for (part, work) in launches(weights, self.vec_q_work(1), binder.device) {
             let Output { chains, dst } = output.starting_at(part.first_row);
@@ -60,7 +60,7 @@ impl MulMat {
         let parts = whole_weights([gate, up], binder)?;
         let problem = with_mixed_formats(self.problem(parts[0], None, binder.device), &types)?;
         let (chains, dst) = binder.epilogue(&self.epilogue)?;
-        let (src1, dst_q8_1) = (binder.quantized(&self.src1)?, binder.quantized_output(&self.epilogue.dst)?);
+        let (src1, dst_q8_1) = (self.quantized_src1(binder)?, binder.quantized_output(&self.epilogue.dst)?);
         let (shape, batch) = (self.shape_argument(self.rows()), self.batch_argument(binder)?);
         let call = vec_q_call! {
             binder, problem, self.is_narrow_on(&binder.device), tiles::mul_mat_vec_q_glu(&problem);

@@ -28,7 +28,7 @@ impl MulMat {
     /// The form of `src1` that the kernel which computes that could write too.
     pub(in crate::ops) fn converted_src1(&self, device: &DeviceProfile) -> Option<Converted> {
         let form = if self.matrix_units_on(device).is_none() {
-            self.can_quantize_src1().then_some(Form::Q8_1)
+            self.can_quantize_src1().then_some(Form::Q8_1 { column_blocks: self.q8_1_column_blocks(device) })
         } else {
             let is_one_matrix = self.ids.is_none() && self.matrices() == 1 && self.halves().is_none();
             (is_one_matrix && self.prologue.is_none() && self.image.is_none()).then(|| Form::F16(self.f16_form()))

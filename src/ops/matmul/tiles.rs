@@ -52,7 +52,11 @@ impl Problem {
 
     /// The work-items that the device runs at once.
     fn device_items(&self) -> u64 {
-        self.device.cores * self.device.items_per_core
+        self.device.cores * self.narrow_units().map_or(self.device.items_per_core, |units| units.narrow_items_per_core)
+    }
+
+    fn narrow_units(&self) -> Option<MatrixUnits> {
+        self.device.matrix_units.filter(|_| self.is_narrow)
     }
 }
 
@@ -97,7 +101,6 @@ pub struct VecTile {
     sub_group_override: Option<u64>,
 }
 
-const MAX_VEC_ROWS: u64 = 2 * STRIP_ROWS;
 /// With fewer values, a slice would spend longer on the reduction than on its weights.
 const MIN_SLICE_VALUES: u64 = 128;
 /// However short a row is, it may have this many slices.
@@ -109,8 +112,8 @@ const MAX_REORDERED_SLICES: u64 = 32;
 const MAX_PLAIN_SLICES: u64 = 16;
 /// In floats, more would spill.
 const MAX_FLOAT_DOT_LOADS: u64 = 2;
-/// With XMX, each sub-block that is loaded also takes up to 12 registers of `src1`.
-const NARROW_LOADS: u64 = 4;
+/// With XMX, more short blocks than this gain nothing.
+const NARROW_SHORT_BLOCK_LOADS: u64 = 4;
 const MIN_VEC_GROUP_SIZE: u64 = 64;
 /// The sub-group size that the profile's limits on loads are for.
 const USUAL_SUB_GROUP: u64 = 16;
@@ -141,7 +144,9 @@ impl VecTile {
 }
 
 pub fn mul_mat_vec_q(problem: &Problem) -> Vec<VecTile> {
-    with_other_vec_tiles(problem, default_vec_tile(problem, STRIP_ROWS, 1), &[STRIP_ROWS, MAX_VEC_ROWS])
+    // On the matrix units, all the lanes of a sub-group share their blocks of `src1`.
+    let rows = if problem.is_narrow { problem.device.sub_group } else { STRIP_ROWS };
+    with_other_vec_tiles(problem, default_vec_tile(problem, rows, 1), &[rows, 2 * rows])
 }
 
 /// A work-group's rows are fixed: those of one Q8_1 block of `dst`, in both gate and up.
@@ -197,10 +202,15 @@ fn sub_blocks_in_slice(problem: &Problem, slices: u64) -> u64 {
 /// with long blocks get more, since they decode a block's scales only once if it is loaded whole.
 fn loads_in_registers(problem: &Problem) -> u64 {
     let limits = problem.device.item_limits;
-    if problem.is_narrow {
-        let is_short = problem.format.block_values() == SUB_BLOCK_VALUES;
-        let would_spill = limits.narrow_q6_k_spills && problem.format.name() == "q6_k";
-        if (is_short || would_spill) && problem.columns > MAX_VEC_COLUMNS { NARROW_LOADS / 2 } else { NARROW_LOADS }
+    if let Some(units) = problem.narrow_units() {
+        let (has_two_tiles, is_short) =
+            (problem.columns > MAX_VEC_COLUMNS, problem.format.block_values() == SUB_BLOCK_VALUES);
+        let loads = units.narrow_loads[usize::from(has_two_tiles)];
+        match limits.narrow_spills {
+            Some(format) if has_two_tiles && format == problem.format.name() => loads / 2,
+            _ if is_short => loads.min(NARROW_SHORT_BLOCK_LOADS),
+            _ => loads,
+        }
     } else if problem.format.block_values() == SUB_BLOCK_VALUES {
         limits.short_block_loads / problem.columns
     } else if limits.long_unpacking_spills && ["q3_k", "nvfp4"].contains(&problem.format.name()) {
@@ -391,6 +401,18 @@ fn default_xmx_tile(problem: &Problem, units: MatrixUnits, columns: u64, src0_2d
     [512, 256].map(|group_size| XmxTile { group_size, ..smallest }).into_iter().find(suits).unwrap_or(smallest)
 }
 
+/// Tiles of twice the usual columns unpack and read the weights half as often. But so few of them run at once that a
+/// last wave which is partly empty takes that gain back.
+fn double_xmx_tile(problem: &Problem, units: MatrixUnits, usual: XmxTile) -> Option<XmxTile> {
+    let tile = XmxTile { columns: 2 * usual.columns, reads_ahead: false, ..usual };
+    let (groups, wave) =
+        (tile.grid(problem, units, 1).group_count(), units.double_tiles_per_core? * problem.device.cores);
+    let are_columns_used =
+        problem.columns.next_multiple_of(tile.columns) == problem.columns.next_multiple_of(usual.columns);
+    let fills_waves = 6 * groups >= 5 * groups.next_multiple_of(wave);
+    (usual.columns == units.max_columns && problem.sorted.is_none() && are_columns_used && fills_waves).then_some(tile)
+}
+
 /// `src0_2d_loads` says whether the weights and the chip allow them.
 pub fn mul_mat_xmx(problem: &Problem, units: MatrixUnits, default_columns: u64, src0_2d_loads: bool) -> Vec<XmxTile> {
     let default = default_xmx_tile(problem, units, default_columns, src0_2d_loads);
@@ -416,7 +438,7 @@ pub fn mul_mat_xmx(problem: &Problem, units: MatrixUnits, default_columns: u64, 
             }
         }
     }
-    default_first(default, tiles)
+    default_first(double_xmx_tile(problem, units, default).unwrap_or(default), tiles)
 }
 
 /// Into how many parts K is split, so that a matmul with few tiles still fills the device. All tiles share the number.

@@ -72,7 +72,7 @@ impl Norm {
             rows: Extent::of_rows(src0.shape),
             n_vectors,
             eps: self.eps,
-            dst_q8_1: if vectorized { binder.quantized_output(&dst)? } else { None },
+            dst_q8_1: if vectorized { binder.quantized_output(&dst)? } else { NOT_QUANTIZED },
             channels: Extent([result.shape[0], result.shape[1], 1, 1]),
             chains,
         };

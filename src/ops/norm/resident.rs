@@ -135,7 +135,7 @@ impl ResidentNorm {
             src: binder.optional_strided(&self.source())?,
             middle: binder.optional_strided(&self.middle())?,
             dst: binder.strided(dst)?,
-            dst_q8_1: if src1.is_none() { binder.quantized_output(dst)? } else { None },
+            dst_q8_1: if src1.is_none() { binder.quantized_output(dst)? } else { NOT_QUANTIZED },
             rows: Extent::of_rows(dst.shape),
             n_vectors,
             earlier_eps: earlier.map_or(0.0, |earlier| earlier.eps),

@@ -41,18 +41,18 @@ fn half_floats_take_over_from_decodes_kernels_unless_precision_forbids() {
 }
 
 #[test]
-fn narrow_batches_take_the_integer_mode_where_there_are_2d_loads() {
+fn narrow_batches_take_the_integer_mode() {
     use Kernel::{MulMatVecQ, MulMatVecXmx, MulMatXmx};
-    for (device, expected) in [
-        (XMX, [MulMatVecQ, MulMatVecXmx, MulMatVecXmx, MulMatVecXmx]),
-        (DeviceProfile::XE_HPG, [MulMatVecQ, MulMatVecQ, MulMatVecQ, MulMatXmx]),
-        (DeviceProfile::NVIDIA, [MulMatVecQ, MulMatVecQ, MulMatVecQ, MulMatXmx]),
-    ] {
+    for device in [XMX, DeviceProfile::XE_HPG, DeviceProfile::NVIDIA] {
         let last = |columns| calls_on(device, &[dense(Q4_0, 256, 4096, columns)]).last().unwrap().variant.kernel;
-        assert_eq!([2, 3, 8, 16].map(last), expected);
+        assert_eq!([2, 3, 8, 16, 17].map(last), [MulMatVecQ, MulMatVecXmx, MulMatVecXmx, MulMatVecXmx, MulMatXmx]);
     }
-    // One block is too short a row for a 2D load.
-    assert_eq!(kernels(dense(Q4_0, 32, 4096, 8)), [Kernel::QuantizeQ8_1, MulMatVecQ]);
+}
+
+#[test]
+fn tiles_have_twice_the_columns_only_where_they_fill_their_waves() {
+    let column_tiles = |rows| calls_on(DeviceProfile::NVIDIA, &[dense(Q4_0, 256, rows, 512)]).last().unwrap().groups[1];
+    assert_eq!([4096, 8192, 8960, 28672].map(column_tiles), [8, 4, 8, 4]);
 }
 
 #[test]

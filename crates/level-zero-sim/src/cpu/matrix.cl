@@ -47,6 +47,18 @@ int8 BUILTIN intel_sub_group_i8_i8_matrix_mad_k32(short8 a, int8 b, int8 sums) {
     return sums;
 }
 
+// Eight lanes have four bytes each.
+int8 BUILTIN intel_sub_group_i8_i8_matrix_mad_k32(int8 a, int8 b, int8 sums) {
+    if (MATRIX_FAULT == 2) return sums;
+#pragma unroll
+    for (uint j = 0; j < 8; j++) {
+        const int8 four = sub_group_broadcast(a, j);
+        const int4 own = convert_int4(as_char4(b[MATRIX_FAULT == 1 ? j ^ 1 : j]));
+        sums += (four << 24 >> 24) * own.x + (four << 16 >> 24) * own.y + (four << 8 >> 24) * own.z + (four >> 24) * own.w;
+    }
+    return sums;
+}
+
 #define BLOCK_2D global void *base, int width, int height, int pitch, int2 at
 
 // A kernel cannot reach the report, so a misaligned read is printed, and gives NaN.
@@ -71,8 +83,6 @@ INLINE void read_blocks(BLOCK_2D, int rows, int blocks, private ushort *to) {
         read_blocks(base, width, height, pitch, at, rows, blocks, to);                                                 \
     }
 
-DEFINE_2D_READ(8, 1)
-DEFINE_2D_READ(16, 1)
 DEFINE_2D_READ(8, 2)
 DEFINE_2D_READ(16, 2)
 
