@@ -6,7 +6,7 @@
 #include "recurrent/xmx_chunks.h"
 
 // SLM has the squares of k, of q and of k transposed, then the two of the coefficients, and then so many `Sums` for
-// each sub-group.
+// each sub-group with rows. No constant offset in it may reach 32 KiB; docs/architecture.md says why.
 EXPORT(TRADED_SUMS, 3);
 
 // For a device with cores to spare. The group then has half as many rows, and further sub-groups for them, which leave

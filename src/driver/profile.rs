@@ -53,6 +53,8 @@ pub struct ItemLimits {
     pub short_block_loads: u64,
     /// The same for formats with longer blocks, such as Q4_K.
     pub long_block_loads: u64,
+    /// The most that it loads at once by default. With more, fused matmuls would spill on Tiger Lake.
+    pub default_loads: u64,
     /// Whether Q3_K and NVFP4 must load less than that for two columns or more. They would spill on Tiger Lake.
     pub long_unpacking_spills: bool,
     /// Whether the formats that take longest to unpack should load half as much in decode. While an item unpacks it has
@@ -295,6 +297,7 @@ impl DeviceProfile {
         item_limits: ItemLimits {
             short_block_loads: 2,
             long_block_loads: 4,
+            default_loads: 2,
             long_unpacking_spills: true,
             long_unpacking_stalls: false,
             narrow_spills: None,
@@ -316,7 +319,12 @@ impl DeviceProfile {
     pub const XE_LPG: Self = Self {
         architecture: "Xe-LPG",
         cores: 8,
-        item_limits: ItemLimits { two_queries_spill: false, narrow_spills: Some("q2_k"), ..Self::XE_LP.item_limits },
+        item_limits: ItemLimits {
+            default_loads: 4,
+            two_queries_spill: false,
+            narrow_spills: Some("q2_k"),
+            ..Self::XE_LP.item_limits
+        },
         attention_without_matrix_units: Some(AttentionTiles::XE_LPG),
         delta_net_chunks: Some(DeltaNetChunks { large_registers: true }),
         ..Self::XE_LP
@@ -345,9 +353,10 @@ impl DeviceProfile {
         item_limits: ItemLimits {
             short_block_loads: 4,
             long_block_loads: 32,
+            default_loads: 8,
             long_unpacking_spills: false,
             long_unpacking_stalls: true,
-            narrow_spills: None,
+            narrow_spills: Some("q6_k"),
             two_queries_spill: false,
             mul_mat_f_sums: 32,
             conv_sums: 32,
@@ -366,12 +375,7 @@ impl DeviceProfile {
     pub const XE_HPC: Self = Self { architecture: "Xe-HPC", cores: 56, ..Self::XE2 };
 
     /// Panther Lake and Wildcat Lake.
-    pub const XE3: Self = Self {
-        architecture: "Xe3",
-        cores: 12,
-        item_limits: ItemLimits { narrow_spills: Some("q6_k"), ..Self::XE2.item_limits },
-        ..Self::XE2
-    };
+    pub const XE3: Self = Self { architecture: "Xe3", cores: 12, ..Self::XE2 };
 
     /// Intel's OpenCL runtime for CPUs, and any other vendor's device that has Intel's sub-groups.
     pub const CPU: Self = Self {
@@ -391,7 +395,12 @@ impl DeviceProfile {
         sub_group: 32,
         other_sub_groups: &[],
         // An item may take twice its usual registers, at the price of fewer work-groups.
-        item_limits: ItemLimits { conv_sums: 64, long_unpacking_stalls: false, ..Self::XE2.item_limits },
+        item_limits: ItemLimits {
+            conv_sums: 64,
+            long_unpacking_stalls: false,
+            narrow_spills: None,
+            ..Self::XE2.item_limits
+        },
         attention_without_matrix_units: None,
         matrix_units: Some(MatrixUnits::MMA),
         ..Self::XE2

@@ -1,7 +1,6 @@
-//! What attention reads and multiplies on Intel's machine code, and that it neither spills nor errs at depth.
+//! What attention reads and multiplies on Intel's machine code, and that it does not err at depth.
 
-use crate::small_models::synthetic;
-use harness::{KernelReport, NEWEST, Run, any_machine_code, c_program, is_long, kernel_report, on};
+use harness::{KernelReport, NEWEST, Run, c_program, is_long, kernel_report, on};
 
 /// The sizes of the heads of gpt-oss, Llama, Qwen3.5 and GLM, with the values that each has for a key.
 const HEADS: [(&str, f64); 4] = [
@@ -85,45 +84,3 @@ fn attention_over_65536_keys_is_right_in_tiles() {
         assert_eq!(outcome.emulated().total("flash_attn_vec", "instructions"), 0);
     }
 }
-
-/// In the plans that llama.cpp's own graphs get, from the start of a context and at depth.
-fn spilling_attention(chip: &str, model: &str, batches: &str, caches: &str) -> Vec<String> {
-    // A hybrid model attends in its fourth layer.
-    let file = synthetic(model, "q4_0", if model.starts_with("qwen3.5") { 4 } else { 1 });
-    let path = file.path().to_str().unwrap();
-    let mut kernels = any_machine_code(&[chip, batches, path, "depth=0,2048", &format!("cache={caches}")]);
-    kernels.retain(|code| code.variant.kernel().starts_with("flash_attn_"));
-    for cache in caches.split(',') {
-        let is_tiled = |kernel: &str| ["flash_attn_xmx", "flash_attn_tile"].contains(&kernel);
-        let has_cache = kernels.iter().any(|code| is_tiled(code.variant.kernel()) && code.variant.has("K_TYPE", cache));
-        assert!(has_cache, "{model} on {chip} has no tiled kernel for {cache}: {kernels:#?}");
-    }
-    println!("{model} on {chip}: {} variants", kernels.len());
-    kernels.iter().filter(|code| code.spills).map(|code| format!("{model}: {:?}", code.variant)).collect()
-}
-
-#[test]
-fn llamas_attention_does_not_spill() {
-    for chip in ["bmg", "dg2", "tgllp"] {
-        assert_eq!(spilling_attention(chip, "llama-8b", "1", "q4_0"), [""; 0], "{chip}");
-    }
-    assert_eq!(spilling_attention("mtl", "llama-8b", "512", "f16"), [""; 0]);
-}
-
-macro_rules! no_attention_spills_on {
-    ($($chip:ident),*) => {
-        mod no_attention_of_a_benchmark_model_spills_on {
-            $(#[test]
-            #[ignore = "only with --long"]
-            fn $chip() {
-                let spilling = |model| super::spilling_attention(stringify!($chip), model, "1,4,512", "f16,q8_0,q4_0");
-                assert_eq!(super::MODELS.split(' ').flat_map(spilling).collect::<Vec<_>>(), [""; 0]);
-            })*
-        }
-    };
-}
-
-const MODELS: &str =
-    "llama-8b llama-70b qwen2.5-1.5b gemma3-12b gemma2-2b qwen3.5-9b qwen3.5-35b gpt-oss-20b glm-4.7-flash";
-
-no_attention_spills_on!(bmg, lnl, ptl, dg2, mtl, tgllp);

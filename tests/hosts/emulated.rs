@@ -6,7 +6,8 @@ use harness::{Emulated, NEWEST, Run, assert_has, is_long, model, on, op_suite};
 /// have more, in parameters whose offsets their lowering bounds.
 pub fn assert_slm_is_small(emulated: &Emulated) {
     for launch in emulated.launches() {
-        let has_local_parameters = ["flash_attn_xmx", "flash_attn_tile"].contains(&launch.kernel.as_str());
+        let has_local_parameters =
+            ["flash_attn_xmx", "flash_attn_tile", "delta_net_xmx"].contains(&launch.kernel.as_str());
         assert!(has_local_parameters || launch.slm_per_group <= 32 << 10, "{launch:?}");
     }
 }

@@ -32,5 +32,6 @@ mod results;
 mod server;
 mod servers;
 mod small_models;
+mod spills;
 mod start_up;
 mod stored_tuning;

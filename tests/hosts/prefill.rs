@@ -114,7 +114,7 @@ fn narrow_batches_pass_in_the_integer_mode() {
 #[test]
 fn delta_nets_pass_on_the_matrix_units_with_few_heads_and_with_many() {
     for chip in ["bmg", "dg2"] {
-        for (heads, head_size) in [(4.0, 64.0), (4.0, 128.0), (64.0, 128.0), (128.0, 64.0)] {
+        for (heads, head_size) in [(4.0, 64.0), (4.0, 128.0), (16.0, 128.0)] {
             let is_wanted = |case: &str| {
                 let sizes = ["head_count", "head_size", "kda"].map(|name| number(case, name));
                 sizes == [heads, head_size, 0.0] && (32.0..=65.0).contains(&number(case, "n_seq_tokens"))

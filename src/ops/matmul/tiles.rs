@@ -167,7 +167,7 @@ pub fn mul_mat_vec_q_moe_down(problem: &Problem, used_experts: u64) -> Vec<VecTi
         // The default has as many slices as the device runs at once, but no more than the unfused kernel.
         let items = problem.rows.next_multiple_of(STRIP_ROWS) * problem.matrices * expert_slices;
         if default.is_none() || (items <= problem.device_items() && expert_slices <= unfused.slices) {
-            default = Some(tile);
+            default = Some(VecTile { loads: tile.loads.min(problem.device.item_limits.default_loads), ..tile });
         }
         tiles.push(tile);
     }
@@ -256,7 +256,7 @@ fn best_loads(problem: &Problem, in_registers: u64) -> u64 {
         ("iq4_xs", MAX_VEC_COLUMNS) => 1,
         ("q2_k" | "q3_k" | "iq1_s" | "iq1_m" | "iq4_nl", 1 | 2) if stalls => in_registers.div_ceil(2),
         ("iq3_s", 1) if stalls => in_registers.div_ceil(2),
-        _ => in_registers,
+        _ => in_registers.min(problem.device.item_limits.default_loads),
     }
 }
 
