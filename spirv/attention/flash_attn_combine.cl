@@ -12,10 +12,9 @@ CONSTANT(uint, HEAD_PARTS);
 #define SLICES (GROUP_SIZE / PART_VECTORS)
 
 KERNEL flash_attn_combine(global const float4 *restrict split_means, global const float *restrict split_log_weights,
-                          global float *dst,
-                          Q8_1_OUTPUT,
-                          uint n_splits,                       // at most GROUP_SIZE
-                          Extent rows,                         // (1, dst's other three sizes)
+                          global float *dst, Q8_1_OUTPUT,
+                          uint n_splits, // at most GROUP_SIZE
+                          Extent rows,   // (1, dst's other three sizes)
                           CHAINS) {
     DECLARE_CHAINS;
     local float weights[MAX_GROUP_SIZE], max_slots[REDUCTION_SLOTS], total_slots[REDUCTION_SLOTS];

@@ -119,9 +119,8 @@ INLINE void add_weighted_values(private float8 *sums, local const float *weights
     }
 }
 
-KERNEL flash_attn_vec(FLASH_ATTN_PARAMETERS, ALIBI,
-                      Q8_1_OUTPUT,
-                      CHAINS                               // the epilogue, unless the keys are split
+KERNEL flash_attn_vec(FLASH_ATTN_PARAMETERS, ALIBI, Q8_1_OUTPUT,
+                      CHAINS // the epilogue, unless the keys are split
 ) {
     DECLARE_CHAINS;
     local float4 scaled_q[MAX_Q_VALUES / 4];

@@ -7,8 +7,8 @@ CONSTANT(Type, DST_TYPE);
 CONSTANT(Bool, VECTORIZED);
 
 KERNEL map_chain(DST(dst),
-                 Extent extent,                       // of dst, in vectors
-                 Q8_1_OUTPUT, // only if VECTORIZED
+                 Extent extent, // of dst, in vectors
+                 Q8_1_OUTPUT,   // only if VECTORIZED
                  CHAINS) {
     DECLARE_CHAINS;
     // Items past the end cannot return, since every lane takes part in quantizing.

@@ -18,9 +18,9 @@ INLINE float4 butterfly(float4 own, float4 partner, bool is_second) {
 }
 
 KERNEL hadamard(INPLACE_SRC(src),
-                global float *dst,                   // contiguous
+                global float *dst, // contiguous
                 Q8_1_OUTPUT,
-                Extent extent,                       // of both, in vectors
+                Extent extent, // of both, in vectors
                 float scale, CHAINS) {
     DECLARE_CHAINS;
     local float4 exchanged[MAX_GROUP_SIZE];

@@ -67,12 +67,10 @@ INLINE uint own_slice(void) {
 }
 
 // Sets `sums` to the dot products of slice number `slice` of `n_slices` with each column of src1.
-INLINE void dot_slice(float *sums, Block row, uint slice, uint n_slices, uint k, ConstBytes src1, Type type, uint loads) {
-    const Slicing slicing = {.type = type,
-                             .n_columns = COLUMNS,
-                             .n_slices = n_slices,
-                             .unroll = loads,
-                             .float_dot = FLOAT_DOT};
+INLINE void dot_slice(float *sums, Block row, uint slice, uint n_slices, uint k, ConstBytes src1, Type type,
+                      uint loads) {
+    const Slicing slicing = {
+        .type = type, .n_columns = COLUMNS, .n_slices = n_slices, .unroll = loads, .float_dot = FLOAT_DOT};
     if (USES_XMX && GROUP_SIZE <= MAX_GROUP_SIZE) keep_room_for_two_groups();
     FOR_EACH(column, COLUMNS) sums[column] = 0;
     row.is_streamed = true;
@@ -125,7 +123,8 @@ INLINE void reduce_and_store(local float4 *slm, const float *sums, Output output
         Loaded loaded;
         if (finishes) load_operands(&loaded, chains, output.chain, at, false);
 
-        local const float *slice_sums = (local const float *)slm + COLUMN_IN_PASS(column) * GROUP_SIZE + LOCAL_ID % ROWS;
+        local const float *slice_sums =
+            (local const float *)slm + COLUMN_IN_PASS(column) * GROUP_SIZE + LOCAL_ID % ROWS;
         float sum = 0;
         FOR_EACH(pass, PASSES) {
             if (pass * PASS_COLUMNS / SLICES != round) continue;
@@ -133,7 +132,8 @@ INLINE void reduce_and_store(local float4 *slm, const float *sums, Output output
             if (!finishes || !IS_IN_PASS(column, pass)) continue;
             FOR_EACH(slice, SHARED_SLICES) sum += slice_sums[slice * ROWS];
         }
-        if (finishes) output.dst[(ulong)at.y * output.dst_stride + at.x] = run_chain(chains, output.chain, &loaded, sum);
+        if (finishes)
+            output.dst[(ulong)at.y * output.dst_stride + at.x] = run_chain(chains, output.chain, &loaded, sum);
     }
 }
 

@@ -12,8 +12,7 @@ KERNEL KERNEL_NAME(MEMBERS, ConstBytes restrict src1, uint k, uint n_columns, CH
     const Block row = first_block(WEIGHTS_OF(member), ROW_BYTES_OF(member), row_index, REORDERED);
 
     float sums[MAX_COLUMNS];
-#define DOT_SLICE(type) \
-    dot_slices(sums, slm, row, own_slice(), SLICES, k, src1, type, loads_of(type))
+#define DOT_SLICE(type) dot_slices(sums, slm, row, own_slice(), SLICES, k, src1, type, loads_of(type))
     WITH_TYPE_OF(member, DOT_SLICE);
 
     const Output output = {.dst = DST_OF(member),

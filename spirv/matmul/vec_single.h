@@ -13,8 +13,8 @@ KERNEL KERNEL_NAME(WEIGHTS(src0), SRC(src1), global float *dst, MUL_MAT_SHAPE, M
     const Block row = first_block(src0 + operands.src0, src0_strides.y, clamped_row(first_row, n_rows), REORDERED);
 
     float sums[MAX_COLUMNS];
-    dot_slices(sums, slm, row, own_slice(), SLICES, operands.has_expert ? k : 0,
-               src1 + operands.src1, OWN_FORMAT, LOADS);
+    dot_slices(sums, slm, row, own_slice(), SLICES, operands.has_expert ? k : 0, src1 + operands.src1, OWN_FORMAT,
+               LOADS);
 
     const Output output = {.dst = dst + operands.dst,
                            .dst_stride = dst_stride,

@@ -34,8 +34,8 @@ KERNEL norm(INPLACE_SRC(src0), DST(dst),
             Extent rows,    // (1, src0's other three sizes)
             uint n_vectors, // in a row
             float eps,
-            Q8_1_OUTPUT, // only if VECTORIZED
-            Extent channels,                     // (pixels, channels in a group, 1, 1)
+            Q8_1_OUTPUT,     // only if VECTORIZED
+            Extent channels, // (pixels, channels in a group, 1, 1)
             CHAINS) {
     DECLARE_CHAINS;
     local float mean_slots[REDUCTION_SLOTS], square_slots[REDUCTION_SLOTS];

@@ -65,10 +65,9 @@ INLINE Statistics statistics_of(const float4 *values, uint n_vectors, uint kind,
 
 KERNEL norm_resident(OPTIONAL_INPLACE_SRC(src),
                      GROUP(OptionalStrided, middle, NULLABLE Bytes middle, Strides middle_strides), // the prologue's
-                     DST(dst),
-                     Q8_1_OUTPUT,
-                     Extent rows,                         // (1, dst's other three sizes)
-                     uint n_vectors,                      // in a row
+                     DST(dst), Q8_1_OUTPUT,
+                     Extent rows,    // (1, dst's other three sizes)
+                     uint n_vectors, // in a row
                      GROUP(Src1F16, src1, NULLABLE global uint2 *src1, NULLABLE global float *src1_scales),
                      float earlier_eps, float eps, ROUTER(first_router), ROUTER(second_router), CHAINS) {
     DECLARE_CHAINS;

@@ -74,8 +74,8 @@ INLINE void store_q8_1(OutputQ8_1 output, uint block, float4 values, bool wanted
     tile->half_sums[in_tile] = factors.hi;
 }
 
-// Stores vector `index` of a contiguous result, and also its quantized form if there is an output for that. Neighbouring
-// lanes have neighbouring vectors, and every lane must take part.
+// Stores vector `index` of a contiguous result, and also its quantized form if there is an output for that.
+// Neighbouring lanes have neighbouring vectors, and every lane must take part.
 INLINE void store4_and_quantize(global float *dst, OutputQ8_1 output, ulong index, float4 values, bool wanted) {
     if (wanted) vstore4(values, index, dst);
     if (output.blocks) store_q8_1(output, index / 8, values, wanted);

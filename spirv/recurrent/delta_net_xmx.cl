@@ -135,7 +135,8 @@ KERNEL delta_net_xmx(SRC(q), SRC(k), SRC(v), QK_BROADCAST,
     local uint4 *staged_coefficients = slm + 3 * input_vectors;
     local const uint4 *own_squares = slm + side * input_vectors / 2;
     // For a tile of rows: each side's part of both tiles of `r`, and then the other side's part of each one's outputs.
-    local float *traded = (local float *)(staged_coefficients + 2 * SQUARE_VECTORS) + row_tile * 2 * TRADED_SUMS * SUMS_FLOATS;
+    local float *traded =
+        (local float *)(staged_coefficients + 2 * SQUARE_VECTORS) + row_tile * 2 * TRADED_SUMS * SUMS_FLOATS;
 
     Share share;
     load_share(&share, inputs, 0);
