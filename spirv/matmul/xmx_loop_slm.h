@@ -3,8 +3,12 @@
 #define STAGE_VECTORS (COLUMNS * STAGE_VALUES / 8)
 #define COPIES ((STAGE_VECTORS + GROUP_SIZE - 1) / GROUP_SIZE)
 #define MAX_COPIES 16
+// A format's grid takes the end of the array. On Intel's chips a kernel may have no more SLM than the widest stage.
+#ifdef NVIDIA
+#define SLM_VECTORS (MAX_COLUMNS * STAGE_VALUES / 8 + GRID_VECTORS)
+#else
 #define SLM_VECTORS (MAX_COLUMNS * STAGE_VALUES / 8)
-// A format's grid takes the end of the array, since a kernel may have no more SLM than this.
+#endif
 #define STAGES_GRID (GRID_VECTORS > 0 && STAGE_VECTORS + GRID_VECTORS <= SLM_VECTORS)
 #define HAS_TWO_STAGES (2 * STAGE_VECTORS + GRID_VECTORS <= SLM_VECTORS)
 

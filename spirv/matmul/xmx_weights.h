@@ -16,8 +16,9 @@ TUNED_CONSTANT(Bool, SRC0_2D_LOADS);
 
 // In a step, a lane takes 32 values of each of its rows: one `StepWeights`.
 #define STAGE_STEPS (STAGE_VALUES / 32 / ROW_LANES)
-// How far ahead the weights are prefetched to L2.
-#define STAGES_AHEAD 3
+// How far ahead the weights are prefetched to L2. Arc A runs so many rows at once that three stages of them would not
+// fit there. Experts, whose rows are short, still gain by three.
+#define STAGES_AHEAD (SUB_GROUP == 8 && !SORTED_BY_EXPERT ? 1 : 3)
 
 // TILE_ROWS rows of weights. Those past the matrix's last are that one again, or zeros.
 typedef struct {
