@@ -23,21 +23,21 @@ const MAX_COEFFICIENT_BYTES: u64 = 256 << 20;
 #[derive(Clone, Copy)]
 pub(super) enum ChunkForm {
     VectorEngines,
-    MatrixUnits(MatrixUnits),
+    MatrixUnits { lanes: u64, tile_rows: u64 },
 }
 
 impl ChunkForm {
     fn tokens(self) -> u64 {
         match self {
             Self::VectorEngines => CHUNK_TOKENS,
-            Self::MatrixUnits(_) => XMX_CHUNK_TOKENS,
+            Self::MatrixUnits { .. } => XMX_CHUNK_TOKENS,
         }
     }
 
     fn coefficient_bytes(self) -> u64 {
         match self {
             Self::VectorEngines => COEFFICIENT_BYTES,
-            Self::MatrixUnits(_) => XMX_COEFFICIENT_BYTES,
+            Self::MatrixUnits { .. } => XMX_COEFFICIENT_BYTES,
         }
     }
 }
@@ -66,8 +66,10 @@ impl Recurrence {
             && self.v.has_contiguous_rows()
             && 4 * self.v.elements() <= MAX_ITEMS;
         let on_matrix_units = device.matrix_units.filter(|_| self.are_states_vectorizable(snapshots));
-        let forms =
-            [on_matrix_units.map(ChunkForm::MatrixUnits), device.delta_net_chunks.and(Some(ChunkForm::VectorEngines))];
+        let forms = [
+            on_matrix_units.map(|MatrixUnits { lanes, tile_rows, .. }| ChunkForm::MatrixUnits { lanes, tile_rows }),
+            device.delta_net_chunks.and(Some(ChunkForm::VectorEngines)),
+        ];
         forms.into_iter().flatten().find(|form| {
             let chunks = self.chunks(*form, snapshots.shape[2]);
             suits
@@ -100,7 +102,7 @@ impl Recurrence {
                 let groups = extent.count().div_ceil(GROUP_SIZE / binder.device.sub_group);
                 first_step!(DeltaNetCoefficients, DeltaNetCoefficientsConsts, Grid::linear(groups, GROUP_SIZE))
             }
-            ChunkForm::MatrixUnits(_) => {
+            ChunkForm::MatrixUnits { .. } => {
                 first_step!(
                     DeltaNetXmxCoefficients,
                     DeltaNetXmxCoefficientsConsts,
@@ -136,8 +138,8 @@ impl Recurrence {
                 let consts = kernel::DeltaNetChunksConsts { key_size };
                 second_step!(DeltaNetChunks, consts, |groups| Grid::linear(groups, GROUP_SIZE), GROUP_ROWS)
             }
-            ChunkForm::MatrixUnits(units) => {
-                let most_rows = key_size / units.lanes * units.tile_rows;
+            ChunkForm::MatrixUnits { lanes, tile_rows } => {
+                let most_rows = key_size / lanes * tile_rows;
                 let stages_apart = 2 * n_rows / most_rows * n_heads * n_sequences <= binder.device.cores;
                 let (group_rows, group_size) =
                     if stages_apart { (most_rows / 2, 3 * key_size) } else { (most_rows, 2 * key_size) };
