@@ -129,7 +129,7 @@ fn without_a_host_the_kernels_are_tried_and_the_device_is_measured() {
     // A case that stopped fusing would still pass, on kernels that no model uses.
     let hot = "quantize_q8_1 mul_mat_vec_q mul_mat_vec_q_glu mul_mat_vec_q_merged mul_mat_vec_q_moe_down \
                mul_mat_vec_xmx mul_mat_xmx split_k_reduce flash_attn_vec flash_attn_xmx flash_attn_combine norm \
-               norm_resident qkv_norm_rope topk_moe expert_sort recurrence delta_net_chunks";
+               norm_resident qkv_norm_rope topk_moe expert_sort recurrence delta_net_xmx";
     hot.split(' ').for_each(|kernel| assert!(kernels_tried().contains(&kernel), "no trial launches {kernel}"));
 
     let rates = reports.rows("Rates of SYCL0", "passed");
