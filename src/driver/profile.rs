@@ -60,8 +60,8 @@ pub struct ItemLimits {
     /// Whether the formats that take longest to unpack should load half as much in decode. While an item unpacks it has
     /// no load in flight, and with long turns the items of a core leave memory idle.
     pub long_unpacking_stalls: bool,
-    /// The format that must load half as much in a narrow batch of 16 columns, since it would spill when fused.
-    pub narrow_spills: Option<&'static str>,
+    /// The formats that must load half as much in a narrow batch of 16 columns, since they would spill.
+    pub narrow_spills: &'static [&'static str],
     /// Whether `flash_attn_vec` would spill in groups of two queries.
     pub two_queries_spill: bool,
     /// The sums of `mul_mat_f`: 16 or 32.
@@ -300,7 +300,7 @@ impl DeviceProfile {
             default_loads: 2,
             long_unpacking_spills: true,
             long_unpacking_stalls: false,
-            narrow_spills: None,
+            narrow_spills: &[],
             two_queries_spill: true,
             mul_mat_f_sums: 16,
             conv_sums: 16,
@@ -322,7 +322,7 @@ impl DeviceProfile {
         item_limits: ItemLimits {
             default_loads: 4,
             two_queries_spill: false,
-            narrow_spills: Some("q2_k"),
+            narrow_spills: &["q2_k"],
             ..Self::XE_LP.item_limits
         },
         attention_without_matrix_units: Some(AttentionTiles::XE_LPG),
@@ -356,7 +356,7 @@ impl DeviceProfile {
             default_loads: 8,
             long_unpacking_spills: false,
             long_unpacking_stalls: true,
-            narrow_spills: Some("q6_k"),
+            narrow_spills: &["q2_k", "q3_k", "q6_k", "tq2_0"],
             two_queries_spill: false,
             mul_mat_f_sums: 32,
             conv_sums: 32,
@@ -398,7 +398,7 @@ impl DeviceProfile {
         item_limits: ItemLimits {
             conv_sums: 64,
             long_unpacking_stalls: false,
-            narrow_spills: None,
+            narrow_spills: &[],
             ..Self::XE2.item_limits
         },
         attention_without_matrix_units: None,

@@ -206,10 +206,12 @@ fn loads_in_registers(problem: &Problem) -> u64 {
         let (has_two_tiles, is_short) =
             (problem.columns > MAX_VEC_COLUMNS, problem.format.block_values() == SUB_BLOCK_VALUES);
         let loads = units.narrow_loads[usize::from(has_two_tiles)];
-        match limits.narrow_spills {
-            Some(format) if has_two_tiles && format == problem.format.name() => loads / 2,
-            _ if is_short => loads.min(NARROW_SHORT_BLOCK_LOADS),
-            _ => loads,
+        if has_two_tiles && limits.narrow_spills.contains(&problem.format.name()) {
+            loads / 2
+        } else if is_short {
+            loads.min(NARROW_SHORT_BLOCK_LOADS)
+        } else {
+            loads
         }
     } else if problem.format.block_values() == SUB_BLOCK_VALUES {
         limits.short_block_loads / problem.columns
