@@ -39,11 +39,22 @@ static Tensor attended(enum ggml_type type, int tokens, int keys) {
 }
 
 // The down matmul of one token's two experts, and their weighted sum, which fuse.
-static Tensor moe_down(enum ggml_type type) {
-    Tensor down = ggml_mul_mat_id(c, of(type, 1024, 256, 4), floats(1024, 2, 1), ids(2, 1));
+static Tensor moe_down(enum ggml_type type, Tensor hidden, Tensor experts) {
+    Tensor down = ggml_mul_mat_id(c, of(type, hidden->ne[0], 256, 4), hidden, experts);
     Tensor weighted = ggml_mul(c, down, floats(1, 2, 1));
     Tensor first = ggml_view_2d(c, weighted, 256, 1, weighted->nb[2], 0);
     return ggml_add(c, first, ggml_view_2d(c, weighted, 256, 1, weighted->nb[2], weighted->nb[1]));
+}
+
+// For one token, a shared expert runs in the launches of the others.
+static Tensor with_shared_expert(enum ggml_type type) {
+    Tensor x = floats(256, 1, 1), experts = ids(2, 1), routed[2], shared[2];
+    for (int i = 0; i < 2; i++) {
+        routed[i] = ggml_mul_mat_id(c, of(type, 256, 256, 4), x, experts);
+        shared[i] = ggml_mul_mat(c, of(type, 256, 256, 1), x);
+    }
+    Tensor sum = moe_down(type, ggml_swiglu_split(c, routed[0], routed[1]), experts);
+    return ggml_add(c, sum, ggml_mul_mat(c, of(type, 256, 256, 1), ggml_swiglu_split(c, shared[0], shared[1])));
 }
 
 static void add(Tensor node, double tolerance) {
@@ -77,7 +88,8 @@ static void add_kernels_of(enum ggml_type type) {
     }
     add(ggml_mul_mat(c, weights, floats(1024, 11, 1)), LOOSE);
     if (takes_cache(type, true)) add(attended(type, 1, 256), LOOSE);
-    add(moe_down(type), LOOSE);
+    add(moe_down(type, floats(1024, 2, 1), ids(2, 1)), LOOSE);
+    if (type == GGML_TYPE_Q4_K) add(with_shared_expert(type), LOOSE);
     add(ggml_get_rows(c, weights, ids(4, 1)), TIGHT);
     Tensor written = ggml_set_rows(c, of(type, 256, 8, 1), floats(256, 2, 1), ids(2, 1));
     if (ggml_is_quantized(type))
