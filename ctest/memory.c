@@ -5,6 +5,7 @@
 //        memory full KIB     computes a matmul with only that much of the device's memory left
 //        memory huge 0       works on a tensor of more than 4 GiB
 //        memory move MIB     uploads, copies, downloads and fills a tensor of that size, each in one call
+//        memory set MIB      uploads that much pinned memory in a blocking call, and at once overwrites it
 //        memory churn TIMES  fills and copies 128 MiB that often, without waiting
 #include "check.h"
 
@@ -122,12 +123,16 @@ static void huge(struct ggml_context *context) {
     ggml_backend_buffer_free(buffer);
 }
 
+static ggml_backend_buffer_t allocate_pinned(size_t bytes) {
+    return ggml_backend_buft_alloc_buffer(ggml_backend_dev_host_buffer_type(ggml_backend_get_device(backend)), bytes);
+}
+
 static void move(struct ggml_context *context, size_t bytes) {
     const size_t count = bytes / sizeof(int32_t);
     struct ggml_tensor *first = ggml_new_tensor_1d(context, GGML_TYPE_I32, count), *second = ggml_dup_tensor(context, first);
     ggml_backend_buffer_t buffer = ggml_backend_alloc_ctx_tensors(context, backend);
     // The memory is pinned, since pageable memory would be staged in small pieces.
-    ggml_backend_buffer_t pinned = ggml_backend_buft_alloc_buffer(ggml_backend_dev_host_buffer_type(ggml_backend_get_device(backend)), bytes);
+    ggml_backend_buffer_t pinned = allocate_pinned(bytes);
     CHECK(buffer && pinned);
     uint32_t *words = ggml_backend_buffer_get_base(pinned);
 
@@ -144,6 +149,20 @@ static void move(struct ggml_context *context, size_t bytes) {
     ggml_backend_tensor_get_async(backend, second, words, 0, bytes);
     ggml_backend_synchronize(backend);
     for (size_t i = 0; i < count; i++) CHECK(words[i] == 0x5a5a5a5a);
+    puts("passed");
+    ggml_backend_buffer_free(pinned);
+    ggml_backend_buffer_free(buffer);
+}
+
+static void set(struct ggml_context *context, size_t bytes) {
+    struct ggml_tensor *tensor = ggml_new_tensor_1d(context, GGML_TYPE_I8, bytes);
+    ggml_backend_buffer_t buffer = ggml_backend_alloc_ctx_tensors(context, backend), pinned = allocate_pinned(bytes);
+    CHECK(buffer && pinned);
+    uint8_t *data = ggml_backend_buffer_get_base(pinned);
+
+    ggml_backend_tensor_set(tensor, memset(data, 0x5a, bytes), 0, bytes);
+    ggml_backend_tensor_get(tensor, memset(data, 0, bytes), 0, bytes);
+    for (size_t i = 0; i < bytes; i++) CHECK(data[i] == 0x5a);
     puts("passed");
     ggml_backend_buffer_free(pinned);
     ggml_backend_buffer_free(buffer);
@@ -174,6 +193,7 @@ int main(int argc, char **argv) {
     if (strcmp(argv[1], "full") == 0) full(context, (size_t)atoi(argv[2]) << 10);
     if (strcmp(argv[1], "huge") == 0) huge(context);
     if (strcmp(argv[1], "move") == 0) move(context, (size_t)atoi(argv[2]) << 20);
+    if (strcmp(argv[1], "set") == 0) set(context, (size_t)atoi(argv[2]) << 20);
     if (strcmp(argv[1], "churn") == 0) churn(context, atoi(argv[2]));
     ggml_free(context);
     ggml_backend_free(backend);

@@ -14,6 +14,9 @@ use parking_lot::Mutex;
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 
+/// A smaller write is staged sooner than a wait for the device would end.
+const MIN_DIRECT_WRITE_BYTES: u64 = 1 << 20;
+
 pub struct OpenDevice {
     pub(super) index: usize,
     pub(super) is_discrete: bool,
@@ -132,8 +135,18 @@ impl OpenDevice {
         Some((memory, offset))
     }
 
+    /// Returns once `data` has been read. An idle device reads a prompt's embeddings and mask from pinned memory itself,
+    /// which spares the CPU a copy. A busy one would keep the caller from feeding the next device of a pipeline.
     pub fn write(&self, rows: Rows, data: &[u8]) -> Result<()> {
+        if rows.size >= MIN_DIRECT_WRITE_BYTES && self.find_pinned(rows, data).is_some() && self.is_idle()? {
+            self.write_async(rows, data)?;
+            return self.synchronize();
+        }
         self.transfer(|memory| memory.write(rows, data))
+    }
+
+    fn is_idle(&self) -> Result<bool> {
+        self.latch.unreported(|| self.gpu.is_done(*self.last_visible_work.lock()))
     }
 
     pub fn read(&self, rows: Rows, data: &mut [u8]) -> Result<()> {

@@ -59,6 +59,15 @@ fn long_copies_and_fills_go_in_pieces_far_below_2_gib() {
 }
 
 #[test]
+fn a_blocking_write_of_pinned_memory_is_not_staged_and_has_read_it_when_it_returns() {
+    for (settings, largest_mebibytes) in [("", 20), ("GGML_SYCL_ENABLE_HOST_PINNED_MEM=0", 8)] {
+        let outcome = memory("sim:bmg", settings, ["set", "20"]);
+        assert_eq!(outcome.stdout, "passed\n");
+        assert_eq!(outcome.sim().get("bytes.largest_transfer"), largest_mebibytes << 20);
+    }
+}
+
+#[test]
 fn what_a_driver_would_spill_is_refused_however_free_memory_is_told() {
     let (refused, spilled) = ("256 refused\n", "256 0\n");
     for (settings, mebibytes, expected) in [
