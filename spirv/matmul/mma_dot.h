@@ -38,15 +38,15 @@ INLINE float2 of_quad_lane(float2 values, uint lane) {
     return (float2)(x, y);
 }
 
-// Of two rows and two columns. Added to the bits of 1.5 * 2^23, the sums need no conversion.
+// Of two rows and two columns.
 INLINE float4 dots_with(uint2 quants, uint2 first_words, uint2 second_words) {
     uint dots[4];
     __asm__("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
             "{%10, %10, %10, %10};"
             : "=r"(dots[0]), "=r"(dots[1]), "=r"(dots[2]), "=r"(dots[3])
             : "r"(first_words.x), "r"(first_words.y), "r"(second_words.x), "r"(second_words.y), "r"(quants.x),
-              "r"(quants.y), "r"(0x4b400000));
-    return as_float4((uint4)(dots[0], dots[1], dots[2], dots[3])) - 0x1.8p23f;
+              "r"(quants.y), "r"(as_uint(DOT_BIAS)));
+    return as_float4((uint4)(dots[0], dots[1], dots[2], dots[3]));
 }
 
 INLINE void add_xmx_dots(Format format, SubBlock weights, const LoadedTile *tiles, float *sums, uint n_tiles) {
@@ -70,7 +70,7 @@ INLINE void add_xmx_dots(Format format, SubBlock weights, const LoadedTile *tile
                                          : (float4)(tile.scales_and_sums.lo, tile.half_sums.lo);
                 const Q8_1Factors factors = {own.x, own.y, own.z, own.w};
                 float *sum = sums + 8 * t + 4 * pair + i;
-                *sum = add_scaled_dot(format, rows[i / 2], factors, (float2)(low[i], high[i]), *sum);
+                *sum = add_biased_dot(format, rows[i / 2], factors, (float2)(low[i], high[i]), *sum);
             }
         }
     }

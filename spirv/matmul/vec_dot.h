@@ -28,6 +28,20 @@ INLINE float add_scaled_dot(Format format, SubBlock weights, Q8_1Factors factors
     return format.has_offset ? fma(weights.offset.x, factors.sum, sum) : sum;
 }
 
+// The matrix units can add their integers to the bits of this float, which makes them floats without a conversion.
+#define DOT_BIAS 0x1.8p23f
+
+// A long block's scales are small and have few bits, so their products with the bias are exact, and one FMA both scales
+// a dot and removes the bias. Among the short blocks, MXFP4's could overflow.
+INLINE bool scales_remove_bias(Format format) { return format.block_values > SUB_BLOCK_VALUES; }
+
+INLINE float add_biased_dot(Format format, SubBlock weights, Q8_1Factors factors, float2 dots, float sum) {
+    if (!scales_remove_bias(format)) return add_scaled_dot(format, weights, factors, dots - DOT_BIAS, sum);
+    const float2 scaled = fma(weights.scale, dots, -DOT_BIAS * weights.scale);
+    weights.scale = 1;
+    return add_scaled_dot(format, weights, factors, scaled, sum);
+}
+
 // With `float_dot`, the quants are multiplied as floats rather than by dp4a. The result is the same.
 INLINE float add_vec_dot(Format format, SubBlock weights, BlockQ8_1 src1, float sum, bool float_dot) {
     float2 dots = 0;

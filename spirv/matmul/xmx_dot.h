@@ -1,5 +1,5 @@
 // What vec_dot.h does for one column, for eight in one `dpas` of XMX. Each lane brings a sub-block of its own row, and
-// the whole sub-group the same tile of src1. The integers are exact, so the sums have the same bits.
+// the whole sub-group the same tile of src1. The integers are exact.
 #ifndef XMX_DOT_H
 #define XMX_DOT_H
 #include "matmul/vec_dot.h"
@@ -25,19 +25,27 @@ INLINE LoadedTile load_q8_1_tile(global const TileQ8_1 *tile) {
                         *(global const float16 *)tile->half_sums};
 }
 
-INLINE float8 dots_with(Quants quants, uint4 low, uint4 high) {
-    return convert_float8(intel_sub_group_i8_i8_matrix_mad_k32(quants, as_int8((uint8)(low, high)), 0));
+INLINE float8 dots_with(Quants quants, uint4 low, uint4 high, bool is_biased) {
+    // The id is always zero. The compiler would copy a constant to eight registers before each `dpas`.
+    const int8 start = is_biased ? as_int(DOT_BIAS) + (int)get_local_id(1) : 0;
+    const int8 dots = intel_sub_group_i8_i8_matrix_mad_k32(quants, as_int8((uint8)(low, high)), start);
+    return is_biased ? as_float8(dots) : convert_float8(dots);
 }
 
 INLINE void add_xmx_dots(Format format, SubBlock weights, const LoadedTile *tiles, float *sums, uint n_tiles) {
+    // Formats with a scale for each half lack the registers for the bias.
+    const bool is_biased = scales_remove_bias(format) && !format.scale_per_half;
     FOR_EACH(t, n_tiles) {
         const LoadedTile tile = tiles[t];
-        const float8 low = dots_with(tile.quants, weights.low, format.scale_per_half ? 0 : weights.high);
-        const float8 high = format.scale_per_half ? dots_with(tile.quants, 0, weights.high) : 0;
+        const float8 low = dots_with(tile.quants, weights.low, format.scale_per_half ? 0 : weights.high, is_biased);
+        const float8 high = format.scale_per_half ? dots_with(tile.quants, 0, weights.high, is_biased) : 0;
         FOR_EACH(i, 8) {
             const Q8_1Factors factors = {tile.scales_and_sums[2 * i], tile.scales_and_sums[2 * i + 1],
                                          tile.half_sums[2 * i], tile.half_sums[2 * i + 1]};
-            sums[8 * t + i] = add_scaled_dot(format, weights, factors, (float2)(low[i], high[i]), sums[8 * t + i]);
+            const float2 dots = (float2)(low[i], high[i]);
+            float *sum = sums + 8 * t + i;
+            *sum = is_biased ? add_biased_dot(format, weights, factors, dots, *sum)
+                             : add_scaled_dot(format, weights, factors, dots, *sum);
         }
     }
 }

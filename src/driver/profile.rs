@@ -356,7 +356,7 @@ impl DeviceProfile {
             default_loads: 8,
             long_unpacking_spills: false,
             long_unpacking_stalls: true,
-            narrow_spills: &["q2_k", "q3_k", "q6_k", "tq2_0"],
+            narrow_spills: &["q2_k", "q3_k", "q6_k"],
             two_queries_spill: false,
             mul_mat_f_sums: 32,
             conv_sums: 32,
