@@ -87,6 +87,10 @@ static void add_kernels_of(enum ggml_type type) {
         if (takes_cache(type, true)) add(attended(type, batches[i], 1024), LOOSE);
     }
     add(ggml_mul_mat(c, weights, floats(1024, 11, 1)), LOOSE);
+    // These merge, and the first ends within a tile.
+    Tensor shared = floats(1024, 40, 1);
+    add(ggml_mul_mat(c, of(type, 1024, 208, 1), shared), LOOSE);
+    add(ggml_mul_mat(c, weights, shared), LOOSE);
     if (takes_cache(type, true)) add(attended(type, 1, 256), LOOSE);
     add(moe_down(type, floats(1024, 2, 1), ids(2, 1)), LOOSE);
     if (type == GGML_TYPE_Q4_K) add(with_shared_expert(type), LOOSE);

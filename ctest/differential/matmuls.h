@@ -54,8 +54,8 @@ static void matmul_by_head(Graph *g) {
 }
 
 // Five are more than one launch takes.
-static void merged_matmuls_in(Graph *g, enum ggml_type first, enum ggml_type second) {
-    Tensor x = take(g, NARROW);
+static void merged_matmuls_in(Graph *g, int width, enum ggml_type first, enum ggml_type second) {
+    Tensor x = take(g, width);
     const int count = PICK(g, 2, 3, 5);
     for (int i = 0; i < count; i++) {
         Tensor result = product(g, i % 2 ? second : first, x, i == 1 ? other_width(g, x) : NARROW);
@@ -65,10 +65,16 @@ static void merged_matmuls_in(Graph *g, enum ggml_type first, enum ggml_type sec
 
 static void merged_matmuls(Graph *g) {
     const enum ggml_type first = quantized_type(g);
-    merged_matmuls_in(g, first, rare_type(g));
+    merged_matmuls_in(g, NARROW, first, rare_type(g));
 }
 
-static void merged_float_matmuls(Graph *g) { merged_matmuls_in(g, float_type(g), GGML_TYPE_F32); }
+static void merged_float_matmuls(Graph *g) { merged_matmuls_in(g, NARROW, float_type(g), GGML_TYPE_F32); }
+
+// The matrix units split these rows among groups.
+static void merged_long_matmuls(Graph *g) {
+    const enum ggml_type type = float_type(g);
+    merged_matmuls_in(g, WIDE, type, type);
+}
 
 static void set_hadamard(Tensor matrix, float scale) {
     const int length = matrix->ne[0];

@@ -6,9 +6,9 @@ KERNEL mul_mat_vec_f_merged(MEMBERS, SRC(src1), uint k, CHAINS) {
     DECLARE_CHAINS;
     local float slots[MAX_VEC_COLUMNS][REDUCTION_SLOTS];
 
-    const Member member = member_of_group(ROWS, member_rows, member_types);
+    const Member member = member_of_tile(get_group_id(0), ROWS, member_rows);
     const uint row_index = member.first_row + LOCAL_ID / ROW_ITEMS;
-    const Strides strides = (Strides)(type_size(member.type), ROW_BYTES_OF(member), 0, 0);
+    const Strides strides = (Strides)(type_size(TYPE_OF(member)), STRIDE_OF(member, y), 0, 0);
     const Row row = matrix_row(WEIGHTS_OF(member), strides, min(row_index, member.n_rows - 1), REORDERED);
 
     float sums[1][MAX_VEC_COLUMNS] = {{0}};

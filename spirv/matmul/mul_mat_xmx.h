@@ -1,13 +1,13 @@
-// The body of the kernels that multiply in half floats on the matrix units. A sub-group brings its own rows of src0 to
+// What the kernels share that multiply in half floats on the matrix units. A sub-group brings its own rows of src0 to
 // its registers as F16, and uses each value for all of the group's columns. Those come from `src1_to_f16`: by 2D block
-// loads where the chip has them, and else through SLM.
+// loads where the chip has them, and else through SLM. A function's `type` is that of src0, and must be a constant.
+#ifndef MUL_MAT_XMX_H
+#define MUL_MAT_XMX_H
 #include "matmul/columns.h"
 #ifdef SRC0_IS_PATCHES
 #include "matmul/xmx_patches.h"
-#define SRC0_PARAMETERS SRC(src0), PATCH_LAYOUT, uint first_patch
 #else
 #include "matmul/xmx_weights.h"
-#define SRC0_PARAMETERS WEIGHTS(src0)
 #endif
 
 USES_MATRIX_UNITS;
@@ -33,6 +33,15 @@ typedef struct {
     uint n_stages, n_columns, first_column;
 } Src1Lines;
 
+// The vectors of SLM for a format's grid, and the most that any constants can make them.
+#ifdef USES_FORMAT
+#define MAX_GRID_ROOM (MAX_GRID_WORDS / 4)
+#define GRID_ROOM (USES_ANY_GRID ? MAX_GRID_ROOM : 0)
+#else
+#define MAX_GRID_ROOM GRID_VECTORS
+#define GRID_ROOM GRID_VECTORS
+#endif
+
 #if HAS_2D_LOADS
 #include "matmul/xmx_loop_2d.h"
 #else
@@ -45,6 +54,7 @@ INLINE uint own_column(uint eight, uint index) { return 8 * eight + LANE_PART * 
 typedef struct {
     global float *dst;
     uint dst_stride, first_row, n_rows, matrix, ne2;
+    uint chain; // the epilogue's number
     // The inverse gain of each of the group's columns. It may be read past the last.
     global const float *scales;
     Columns columns;
@@ -64,7 +74,7 @@ INLINE void finish_sums(RowTileSums *sums, uint eight, const RowTile *rows, Outp
                 const uint row = min(output.first_row + t * TILE_ROWS + lane_row(r), output.n_rows - 1);
                 const uint4 at = coordinates_in_column(row, dst_columns[i], output.matrix, output.ne2);
                 const float sum = sums[t][eight][r * PART + i] * (scale * inverse_power(rows[t].gains[r]));
-                sums[t][eight][r * PART + i] = chain_at(chains, 0, at, sum);
+                sums[t][eight][r * PART + i] = chain_at(chains, output.chain, at, sum);
             }
     }
 }
@@ -100,73 +110,38 @@ INLINE void finish_and_store(RowTileSums *sums, const RowTile *rows, Output outp
     }
 }
 
-KERNEL KERNEL_NAME(SRC0_PARAMETERS, SRC(src1), global float *dst, MUL_MAT_SHAPE, MUL_MAT_BATCH, SORTED_PAIRS,
-                   global const float *restrict src1_scales,
-                   OPTIONAL_SRC(row_gains), // of quantized weights: the exponent of each row's gain, in a byte
-                   NULLABLE global const float *restrict src0_abs_max, // if F16 weights have the gain for this already
-                   uint k_splits, // above 1, the grid's third dimension splits K, and each split has a matrix of dst
-                   CHAINS) {
-    DECLARE_CHAINS;
-    const uint split = k_splits > 1 ? get_group_id(2) : 0, matrix = get_group_id(2) - split;
-    const Columns columns = LOCATE_COLUMNS(matrix, COLUMNS, src0_strides);
-    if (SORTED_BY_EXPERT && !columns.count) return;
-    const uint first_row = (tile_of_group().x * (GROUP_SIZE / SUB_GROUP) + sub_group_id()) * SUB_GROUP_ROWS;
-    const uint stages = (k + STAGE_VALUES - 1) / STAGE_VALUES;
-    const uint begin = split * stages / k_splits;
-    const uint end = columns.operands.has_expert ? (split + 1) * stages / k_splits : 0;
+// Above 1, the grid's third dimension splits K, and each split has a matrix of dst.
+#define K_SPLITS uint k_splits
 
-#ifdef FORMAT
-    // The gains are indexed as the weights are.
-    row_gains += LOCATE_COLUMNS(matrix, COLUMNS, row_gains_strides).operands.src0;
-#define GAIN_OF(row) as_float((uint)row_gains[row] << 23)
-#else
-#define GAIN_OF(row) (src0_abs_max ? f16_gain(*src0_abs_max) : 1)
-#endif
+INLINE uint own_split(uint k_splits) { return k_splits > 1 ? get_group_id(2) : 0; }
 
-    local uint4 slm[SLM_VECTORS];
-    local uint4 *grid = slm + SLM_VECTORS - GRID_VECTORS;
-    if (STAGES_GRID) stage_grid(grid, GRID_TABLE);
+INLINE uint stages_of(uint k) { return (k + STAGE_VALUES - 1) / STAGE_VALUES; }
 
-    RowTile rows[MAX_ROW_TILES];
+// The first stage of the group's split, and the one after its last.
+INLINE uint2 own_stages(uint k, uint k_splits) {
+    return (own_split(k_splits) + (uint2)(0, 1)) * stages_of(k) / k_splits;
+}
+
+#define GROUP_ROWS (GROUP_SIZE / SUB_GROUP * SUB_GROUP_ROWS)
+
+INLINE void multiply_and_store(Type type, const RowTile *rows, Src1Lines src1, uint2 stages, Output output,
+                               const Chains *chains, local uint4 *slm) {
     RowTileSums sums[MAX_ROW_TILES];
-    FOR_EACH(t, ROW_TILES) {
-#ifdef SRC0_IS_PATCHES
-        rows[t] = patch_tile(src0, first_patch + first_row + t * TILE_ROWS, first_patch + n_rows - 1, GAIN_OF(0),
-                             positions, position_strides, runs, run_strides);
-#else
-        // With a compound literal NVIDIA's compiler keeps the rows in memory, and tests their flags in the loop.
-        rows[t].matrix = src0 + columns.operands.src0;
-        rows[t].row_stride = src0_strides.y;
-        rows[t].first = first_row + t * TILE_ROWS;
-        rows[t].n_rows = n_rows;
-        rows[t].k = k;
-        FOR_EACH(r, LANE_ROWS) {
-            const uint row = min(rows[t].first + lane_row(r), n_rows - 1);
-            rows[t].own[r] = matrix_row(rows[t].matrix, src0_strides, row, REORDERED);
-#ifdef FORMAT
-            if (STAGES_GRID) rows[t].own[r] = with_staged_grid(rows[t].own[r], grid);
-#endif
-            rows[t].gains[r] = GAIN_OF(row);
-        }
-#endif
+    FOR_EACH(t, ROW_TILES)
         FOR_EACH(c, COLUMNS / 8) sums[t][c] = 0;
-    }
-
-    const Src1Lines lines = {src1 + columns.operands.src1, stages, n_columns, columns.first};
-#if HAS_2D_LOADS
-    multiply_stages(sums, rows, lines, begin, end);
-#else
-    multiply_stages(sums, rows, lines, begin, end, slm);
-#endif
-
-    const Output output = {.dst = dst + columns.operands.dst + (ulong)split * n_columns * dst_stride,
-                           .dst_stride = dst_stride,
-                           .first_row = first_row,
-                           .n_rows = n_rows,
-                           .matrix = matrix,
-                           .ne2 = ne2,
-                           // src1 has a scale for each column of each of its matrices.
-                           .scales = src1_scales + columns.operands.src1 / (2 * STAGE_VALUES * stages) + columns.first,
-                           .columns = columns};
+    multiply_stages(type, sums, rows, src1, stages.x, stages.y, slm);
     finish_and_store(sums, rows, output, chains);
 }
+
+#ifndef SRC0_IS_PATCHES
+INLINE void multiply_weights(Type type, Src0 src0, Src1Lines src1, uint2 stages, Output output, const Chains *chains,
+                             local uint4 *slm) {
+    local uint4 *grid = slm + SLM_VECTORS - GRID_ROOM;
+    if (STAGES_GRID) stage_grid(grid, grid_of(type));
+    RowTile rows[MAX_ROW_TILES];
+    FOR_EACH(t, ROW_TILES) set_row_tile(rows + t, src0, output.first_row + t * TILE_ROWS, STAGES_GRID, grid);
+    multiply_and_store(type, rows, src1, stages, output, chains, slm);
+}
+#endif
+
+#endif

@@ -2,6 +2,7 @@
 #ifndef ROW_SLICE_H
 #define ROW_SLICE_H
 #include "matmul/vec_dot.h"
+#include "quant/format_by_type.h"
 
 #ifdef IN_INTEGER_XMX
 #define USES_XMX 1
@@ -13,21 +14,6 @@ BUILT_PER_MATRIX_WIDTH;
 #endif
 #else
 #define USES_XMX 0
-#endif
-
-#ifdef USES_FORMAT
-#include "quant/any_format.h"
-#else
-// A module that is built for one format needs no type.
-#define OWN_FORMAT 0
-
-INLINE Format format_of(Type type) { return FORMAT_OF(FORMAT); }
-
-INLINE GridTable grid_of(Type type) { return GRID_TABLE; }
-
-INLINE SubBlock unpack_in_row(Type type, Block row, uint block, uint sub_block) {
-    return unpack(nth_block(row, block), sub_block);
-}
 #endif
 
 EXPORT(MAX_LOADS, 8);

@@ -1,5 +1,5 @@
 // The body of the kernels that merge MUL_MATs of quantized weights.
-#define USES_FORMAT(number) (TYPE_0 == number || TYPE_1 == number || TYPE_2 == number || TYPE_3 == number)
+#define USES_FORMAT(number) IS_MEMBER_TYPE(number)
 #include "matmul/merged.h"
 #include "matmul/mul_mat_vec_q.h"
 
@@ -7,9 +7,9 @@ KERNEL KERNEL_NAME(MEMBERS, ConstBytes restrict src1, uint k, uint n_columns, CH
     DECLARE_CHAINS;
     local float4 slm[SLM_VECTORS];
 
-    const Member member = member_of_group(ROWS, member_rows, member_types);
+    const Member member = member_of_tile(get_group_id(0), ROWS, member_rows);
     const uint row_index = clamped_row(member.first_row, member.n_rows);
-    const Block row = first_block(WEIGHTS_OF(member), ROW_BYTES_OF(member), row_index, REORDERED);
+    const Block row = first_block(WEIGHTS_OF(member), STRIDE_OF(member, y), row_index, REORDERED);
 
     float sums[MAX_COLUMNS];
 #define DOT_SLICE(type) dot_slices(sums, slm, row, own_slice(), SLICES, k, src1, type, loads_of(type))

@@ -5,19 +5,12 @@
 #define MAX_COPIES 16
 // A format's grid takes the end of the array. On Intel's chips a kernel may have no more SLM than the widest stage.
 #ifdef NVIDIA
-#define SLM_VECTORS (MAX_COLUMNS * STAGE_VALUES / 8 + GRID_VECTORS)
+#define SLM_VECTORS (MAX_COLUMNS * STAGE_VALUES / 8 + GRID_ROOM)
 #else
 #define SLM_VECTORS (MAX_COLUMNS * STAGE_VALUES / 8)
 #endif
-#define STAGES_GRID (GRID_VECTORS > 0 && STAGE_VECTORS + GRID_VECTORS <= SLM_VECTORS)
-#define HAS_TWO_STAGES (2 * STAGE_VECTORS + GRID_VECTORS <= SLM_VECTORS)
-
-// Unrolled steps share the loads of a long block, and Arc A has no registers to keep those of the largest.
-#if SUB_GROUP == 8 && BLOCK_BYTES > 160
-#define FOR_EACH_STEP(step) NO_UNROLL for (uint step = 0; step < STAGE_STEPS; step++)
-#else
-#define FOR_EACH_STEP(step) FOR_EACH(step, STAGE_STEPS)
-#endif
+#define STAGES_GRID (GRID_ROOM > 0 && STAGE_VECTORS + GRID_ROOM <= SLM_VECTORS)
+#define HAS_TWO_STAGES (2 * STAGE_VECTORS + GRID_ROOM <= SLM_VECTORS)
 
 INLINE void load_src1_stage(uint4 *copies, Src1Lines src1, uint stage) {
     global const uint4 *lines = (global const uint4 *)src1.lines + 2 * src1.first_column;
@@ -28,30 +21,43 @@ INLINE void load_src1_stage(uint4 *copies, Src1Lines src1, uint stage) {
     }
 }
 
-INLINE void multiply_step(RowTileSums *sums, const RowTile *rows, StepWeights (*weights)[LANE_ROWS],
+INLINE void multiply_step(Type type, RowTileSums *sums, const RowTile *rows, StepWeights (*weights)[LANE_ROWS],
                           local const uint4 *tiles) {
     FOR_EACH(tile, 2 * ROW_LANES) {
         Fragment fragments[MAX_ROW_TILES];
-        FOR_EACH(t, ROW_TILES) fragments[t] = fragment_of(weights[t], rows[t].gains, tile);
+        FOR_EACH(t, ROW_TILES) fragments[t] = fragment_of(type, weights[t], rows[t].gains, tile);
         FOR_EACH(c, COLUMNS / 8) {
             const Tile loaded = load_tile(tiles + (tile * (COLUMNS / 8) + c) * TILE_VECTORS);
-            FOR_EACH(t, ROW_TILES) sums[t][c] = multiply_add(fragments[t], loaded, sums[t][c], IS_BF16);
+            FOR_EACH(t, ROW_TILES) sums[t][c] = multiply_add(fragments[t], loaded, sums[t][c], IS_BF16(type));
         }
     }
 }
 
-INLINE void multiply_stages(RowTileSums *sums, const RowTile *rows, Src1Lines src1, uint begin, uint end,
+// With READ_AHEAD, `next` has the step's weights, and gets those of the one after.
+INLINE void take_step(Type type, RowTileSums *sums, const RowTile *rows, StepWeights (*next)[LANE_ROWS], uint stage,
+                      uint step, local const uint4 *staged) {
+    const uint own_step = stage * STAGE_STEPS + step;
+    StepWeights weights[MAX_ROW_TILES][LANE_ROWS];
+    FOR_EACH(t, ROW_TILES)
+        FOR_EACH(r, LANE_ROWS) {
+            weights[t][r] = READ_AHEAD ? next[t][r] : load_step(type, rows + t, r, own_step, false);
+            if (READ_AHEAD) next[t][r] = load_step(type, rows + t, r, own_step + 1, true);
+        }
+    multiply_step(type, sums, rows, weights, staged + step * STAGE_VECTORS / STAGE_STEPS);
+}
+
+INLINE void multiply_stages(Type type, RowTileSums *sums, const RowTile *rows, Src1Lines src1, uint begin, uint end,
                             local uint4 *staged) {
     StepWeights next[MAX_ROW_TILES][LANE_ROWS];
     uint4 copies[MAX_COPIES];
     if (READ_AHEAD) {
         FOR_EACH(t, ROW_TILES)
-            FOR_EACH(r, LANE_ROWS) next[t][r] = load_step(rows + t, r, begin * STAGE_STEPS, true);
+            FOR_EACH(r, LANE_ROWS) next[t][r] = load_step(type, rows + t, r, begin * STAGE_STEPS, true);
         load_src1_stage(copies, src1, begin);
     }
 
     NO_UNROLL for (uint stage = begin; stage < end; stage++) {
-        FOR_EACH(t, ROW_TILES) prefetch_weights(rows + t, stage, 0);
+        FOR_EACH(t, ROW_TILES) prefetch_weights(type, rows + t, stage, 0);
         local uint4 *own = staged + (HAS_TWO_STAGES ? stage % 2 * STAGE_VECTORS : 0);
         if (!READ_AHEAD) load_src1_stage(copies, src1, stage);
         if (!HAS_TWO_STAGES) barrier(CLK_LOCAL_MEM_FENCE);
@@ -62,15 +68,12 @@ INLINE void multiply_stages(RowTileSums *sums, const RowTile *rows, Src1Lines sr
         barrier(CLK_LOCAL_MEM_FENCE);
         if (READ_AHEAD) load_src1_stage(copies, src1, min(stage + 1, end - 1));
 
-        FOR_EACH_STEP(step) {
-            const uint own_step = stage * STAGE_STEPS + step;
-            StepWeights weights[MAX_ROW_TILES][LANE_ROWS];
-            FOR_EACH(t, ROW_TILES)
-                FOR_EACH(r, LANE_ROWS) {
-                    weights[t][r] = READ_AHEAD ? next[t][r] : load_step(rows + t, r, own_step, false);
-                    if (READ_AHEAD) next[t][r] = load_step(rows + t, r, own_step + 1, true);
-                }
-            multiply_step(sums, rows, weights, own + step * STAGE_VECTORS / STAGE_STEPS);
+        // Unrolled steps share the loads of a long block, and Arc A has no registers to keep those of the largest.
+        if (SUB_GROUP == 8 && HAS_LARGE_BLOCKS(type)) {
+            NO_UNROLL for (uint step = 0; step < STAGE_STEPS; step++)
+                take_step(type, sums, rows, next, stage, step, own);
+        } else {
+            FOR_EACH(step, STAGE_STEPS) take_step(type, sums, rows, next, stage, step, own);
         }
     }
 }

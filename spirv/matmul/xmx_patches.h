@@ -23,7 +23,7 @@ EXPORT(RUN_CHANNELS, 32);
 #define PATCH_LAYOUT \
     GROUP(PatchLayout, layout, Extent positions, uint4 position_strides, Extent runs, uint4 run_strides)
 
-#define IS_BF16 false
+#define IS_QUANTIZED 0
 #define STAGE_STEPS (STAGE_VALUES / RUN_CHANNELS / ROW_LANES)
 
 // TILE_ROWS patches. Those past the last are that one again, or zeros.
@@ -65,7 +65,7 @@ INLINE uint run_offset(const RowTile *rows, uint run) {
 }
 
 // Runs beyond the last are zeros, since src1's zeros would turn an infinite pixel into NaN.
-INLINE StepWeights load_step(const RowTile *rows, uint r, uint step, bool is_ahead) {
+INLINE StepWeights load_step(Type type, const RowTile *rows, uint r, uint step, bool is_ahead) {
 #if HAS_2D_LOADS
     if (SRC0_2D_LOADS) {
         const ConstBytes run = rows->first + run_offset(rows, step);
@@ -94,11 +94,11 @@ INLINE void prefetch_step(const RowTile *rows, uint step) {
 #endif
 }
 
-INLINE void prefetch_first_weights(const RowTile *rows, uint stage) {
+INLINE void prefetch_first_weights(Type type, const RowTile *rows, uint stage) {
     FOR_EACH(step, STEPS_AHEAD) prefetch_step(rows, stage * STAGE_STEPS + step);
 }
 
-INLINE void prefetch_weights(const RowTile *rows, uint stage, uint step) {
+INLINE void prefetch_weights(Type type, const RowTile *rows, uint stage, uint step) {
     prefetch_step(rows, stage * STAGE_STEPS + step + STEPS_AHEAD);
 }
 

@@ -39,6 +39,9 @@
     F(iq2_xxs, 16) F(iq2_xs, 17) F(iq3_xxs, 18) F(iq1_s, 19) F(iq3_s, 21) F(iq2_s, 22) F(iq1_m, 29)
 // clang-format on
 
+#define OR_USES_FORMAT(format, number) || USES_FORMAT(number)
+#define USES_ANY_GRID (0 GRID_FORMATS(OR_USES_FORMAT))
+
 // Rust asks this enum which types it may pass.
 #define MIXABLE_ENUMERATOR(format, number) MIXABLE_##format = number,
 typedef enum { ALL_FORMATS(MIXABLE_ENUMERATOR) } MixableFormat;

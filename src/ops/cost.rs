@@ -31,6 +31,10 @@ pub fn together(first: Work, second: Work) -> Work {
     }
 }
 
+pub fn fits_a_launch(work: Work, device: &DeviceProfile) -> bool {
+    work.time_on(device) <= LONGEST_LAUNCH
+}
+
 /// How many of `count` equal pieces of work one launch may take. That is at least one.
 pub fn max_in_a_launch(count: u64, each: Work, device: &DeviceProfile) -> u64 {
     let share = LONGEST_LAUNCH.div_duration_f64(repeated(each, count).time_on(device));

@@ -48,8 +48,12 @@ fn every_line_of_a_tuning_file_of_version_1_gives_its_tile() {
         fs::write(&copy, &text).unwrap();
 
         let folder = format!("SYCL_CACHE_DIR={}", cache.path().display());
-        let outcome = on(&format!("sim:{chip}"), NEWEST).with(["GGML_SYCL_DEBUG=1", &folder, &program]).succeeds();
-        let used: BTreeSet<_> = outcome.log().tuned_tiles().into_iter().collect();
+        let mut used = BTreeSet::new();
+        // Version 1 did not merge matmuls in prefill. Its tiles for those are used where they still run alone.
+        for fusion in ["GGML_SYCL_ENABLE_FUSION=1", "GGML_SYCL_ENABLE_FUSION=0"] {
+            let run = on(&format!("sim:{chip}"), NEWEST).with(["GGML_SYCL_DEBUG=1", fusion, &folder, &program]);
+            used.extend(run.succeeds().log().tuned_tiles());
+        }
         let lines: Vec<_> = text.lines().filter(|line| line.contains(": items=")).collect();
         for line in &lines {
             assert!(used.iter().any(|entry| is_same_entry(line, entry)), "`{line}` is not among {used:#?}");

@@ -1,4 +1,4 @@
-//! Several MUL_MATs of one `src1` in decode, such as Q, K and V, in one launch. Their formats may differ.
+//! Several MUL_MATs of one `src1`, such as Q, K and V, in one launch. Their formats may differ.
 
 use super::mul_mat_vec_q::{vec_q_call, whole_weights, with_mixed_formats};
 use super::*;
@@ -6,33 +6,34 @@ use crate::driver::Work;
 use crate::kernels::Chains;
 use crate::ops::cost::repeated;
 
-const MAX_MEMBERS: usize = kernel::merged::MAX_MEMBERS as usize;
+pub(super) const MAX_MEMBERS: usize = kernel::members::MAX_MEMBERS as usize;
 
 #[derive(Clone)]
 pub struct MergedMulMat {
     pub(in crate::ops) members: Vec<MulMat>,
 }
 
-/// What both kernels take.
-struct Members {
-    weights: [crate::kernels::Weights; MAX_MEMBERS],
-    results: kernel::MergedResults,
-    chains: Chains,
+/// What all the kernels take.
+pub(super) struct Members {
+    pub weights: [crate::kernels::Weights; MAX_MEMBERS],
+    pub results: kernel::MergedResults,
+    pub member_types: [u64; MAX_MEMBERS],
+    pub chains: Chains,
     /// Each that occurs, in ggml's order, and then the last again.
-    types: [Type; MAX_MEMBERS],
-    /// Of the first member.
-    part: WeightPart,
+    pub types: [Type; MAX_MEMBERS],
+    pub parts: Vec<WeightPart>,
 }
 
 impl MulMat {
     /// Whether it may be a member at all.
     pub(in crate::ops) fn is_mergeable_on(&self, device: &DeviceProfile) -> bool {
-        let has_kernel = self.can_quantize_src1() || (self.src0.kind.is_float() && self.src0.has_contiguous_rows());
-        has_kernel
-            && self.takes_vec_kernel_on(device)
-            && self.ids.is_none()
-            && self.up.is_none()
-            && self.matrices() == 1
+        let has_kernel = if self.takes_vec_kernel_on(device) {
+            self.can_quantize_src1() || (self.src0.kind.is_float() && self.src0.has_contiguous_rows())
+        } else {
+            self.matrix_units_on(device).is_some_and(|units| self.is_faster_merged(units, device))
+                && self.has_plain_operands()
+        };
+        has_kernel && self.ids.is_none() && self.up.is_none() && self.matrices() == 1
     }
 }
 
@@ -42,14 +43,22 @@ impl MergedMulMat {
     pub fn bind(&self, binder: &mut Binder) -> Result<()> {
         let first = &self.members[0];
         let is_quantized = first.src0.kind.is_quantized();
-        let is_alike = |member: &MulMat| member.src1 == first.src1 && member.src0.kind.is_quantized() == is_quantized;
+        let is_alike = |member: &MulMat| {
+            member.converted_src1(&binder.device) == first.converted_src1(&binder.device)
+                && member.src1 == first.src1
+                && member.src0.kind.is_quantized() == is_quantized
+        };
         fits(
             self.members.iter().all(|member| member.is_mergeable_on(&binder.device) && is_alike(member)),
             "the matmuls differ",
         )?;
         fits(self.members.len() <= MAX_MEMBERS, "there are too many matmuls")?;
         let members = self.arguments(binder)?;
-        if is_quantized { self.bind_q(members, binder) } else { self.bind_f(members, binder) }
+        match first.matrix_units_on(&binder.device) {
+            Some(units) => self.bind_xmx(units, members, binder),
+            None if is_quantized => self.bind_q(members, binder),
+            None => self.bind_f(members, binder),
+        }
     }
 
     fn arguments(&self, binder: &mut Binder) -> Result<Members> {
@@ -65,29 +74,27 @@ impl MergedMulMat {
             member_types[index] = member.src0.kind.0.into();
         }
         let [dst_0, dst_1, dst_2, dst_3] = dsts;
-        let results = kernel::MergedResults { dst_0, dst_1, dst_2, dst_3, member_rows, member_types };
+        let results = kernel::MergedResults { dst_0, dst_1, dst_2, dst_3, member_rows };
 
         let mut kinds: Vec<_> = self.members.iter().map(|member| member.src0.kind).collect();
         kinds.sort_by_key(|kind| kind.0);
         kinds.dedup();
         let types = std::array::from_fn(|index| kinds[index.min(kinds.len() - 1)]);
-        Ok(Members { weights, results, chains, types, part: parts[0] })
+        Ok(Members { weights, results, member_types, chains, types, parts })
     }
 
     /// As if it were one matmul with all the rows.
-    fn problem(&self, members: &Members, device: DeviceProfile) -> Problem {
+    pub(super) fn problem(&self, members: &Members, device: DeviceProfile) -> Problem {
+        let member_rows = members.results.member_rows;
         Problem {
-            rows: members.results.member_rows.iter().sum(),
-            ..self.members[0].problem(members.part, None, device)
+            rows: member_rows.iter().sum(),
+            member_rows,
+            ..self.members[0].problem(members.parts[0], None, device)
         }
     }
 
-    fn groups(&self, tile_rows: u64) -> [u64; 3] {
-        [self.members.iter().map(|member| member.rows().div_ceil(tile_rows)).sum(), 1, 1]
-    }
-
-    fn work(&self, arithmetic: cost::Arithmetic) -> Work {
-        let each = |member: &MulMat| repeated(member.row_work(arithmetic, member.columns(), None), member.rows());
+    pub(super) fn work(&self, arithmetic: cost::Arithmetic, tile_columns: u64) -> Work {
+        let each = |member: &MulMat| repeated(member.row_work(arithmetic, tile_columns, None), member.rows());
         self.members.iter().map(each).fold(Work::default(), crate::ops::cost::together)
     }
 
@@ -103,6 +110,7 @@ impl MergedMulMat {
                 weights_2,
                 weights_3,
                 results: members.results,
+                member_types: members.member_types,
                 src1,
                 k: first.k(),
                 n_columns: first.columns(),
@@ -114,9 +122,9 @@ impl MergedMulMat {
                 type_2,
                 type_3,
                 short_block_loads: tile.short_block_loads(&problem, &members.types)
-            }, self.groups(tile.rows)
+            }, problem.groups(tile.rows, problem.columns)
         };
-        binder.push(call.costing(self.work(cost::Arithmetic::Dp4a)))
+        binder.push(call.costing(self.work(cost::Arithmetic::Dp4a, first.columns())))
     }
 
     fn bind_f(&self, members: Members, binder: &mut Binder) -> Result<()> {
@@ -127,11 +135,13 @@ impl MergedMulMat {
             weights_2,
             weights_3,
             results: members.results,
+            member_types: members.member_types,
             src1: binder.strided(&first.src1)?,
             k: first.k(),
             chains: members.chains,
         };
-        let tile = tiles::mul_mat_vec_f(&self.problem(&members, binder.device));
+        let problem = self.problem(&members, binder.device);
+        let tile = tiles::mul_mat_vec_f(&problem);
         let [type_0, type_1, type_2, type_3] = members.types;
         let consts = kernel::MulMatVecFMergedConsts {
             type_0,
@@ -144,7 +154,7 @@ impl MergedMulMat {
             rows: tile.rows,
             columns: first.columns(),
         };
-        let grid = Grid::new(self.groups(tile.rows), tile.group_size);
-        binder.push(arguments.launch(consts, grid).costing(self.work(cost::Arithmetic::Floats)))
+        let grid = Grid::new(problem.groups(tile.rows, problem.columns), tile.group_size);
+        binder.push(arguments.launch(consts, grid).costing(self.work(cost::Arithmetic::Floats, first.columns())))
     }
 }

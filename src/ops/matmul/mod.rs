@@ -6,6 +6,7 @@ mod cost;
 mod hadamard;
 mod halving;
 mod merged;
+mod merged_xmx;
 mod moe;
 mod mul_mat_f;
 mod mul_mat_q;
@@ -176,6 +177,11 @@ impl MulMat {
         self.has_few_columns() || self.is_narrow_on(device)
     }
 
+    /// Whether both operands are in memory, and `src1` is converted in one piece.
+    fn has_plain_operands(&self) -> bool {
+        self.prologue.is_none() && self.image.is_none() && self.halves().is_none()
+    }
+
     /// Whether one launch could take the same `src1`, in the same form, to both.
     pub(super) fn shares_src1_with(&self, other: &Self) -> bool {
         self.src1 == other.src1 && self.ids == other.ids && self.can_quantize_src1() == other.can_quantize_src1()
@@ -264,6 +270,7 @@ impl MulMat {
             is_narrow: false,
             k: self.k(),
             rows: part.rows,
+            member_rows: [part.rows, 0, 0, 0],
             columns: self.columns(),
             matrices: self.matrices(),
             sorted,

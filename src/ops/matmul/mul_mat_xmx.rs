@@ -5,7 +5,7 @@ use super::*;
 use crate::memory::Scratch;
 
 impl MulMat {
-    fn xmx_tile_columns(&self, units: MatrixUnits) -> u64 {
+    pub(super) fn xmx_tile_columns(&self, units: MatrixUnits) -> u64 {
         let wanted = if self.sorts_by_expert() {
             tiles::expert_columns(self.batch(), self.experts())
         } else {
@@ -26,7 +26,7 @@ impl MulMat {
         let tile_columns = self.xmx_tile_columns(units);
         let sorted = self.sort_by_expert(tile_columns, binder)?;
         let src1 = self.src1_to_f16(units, sorted, binder)?;
-        let gains = if self.src0.kind.is_quantized() { Some(self.row_gains(weights, binder)?) } else { None };
+        let gains = self.row_gains(weights, 0, self.src0.rows(), binder)?;
 
         let row_work = self.row_work(Arithmetic::MatrixUnits, tile_columns, sorted);
         for (part, work) in launches(weights, row_work, binder.device) {
@@ -96,13 +96,23 @@ impl MulMat {
         Ok(())
     }
 
-    fn row_gains(&self, weights: Weights, binder: &mut Binder) -> Result<RowGains> {
-        if let Some(kept) = binder.memory.kept_gains(&self.src0)? {
-            return Ok(kept);
+    /// Floats have none. Those that are not kept go to scratch, from `first_row` on among the launch's `all_rows`.
+    pub(super) fn row_gains(
+        &self,
+        weights: Weights,
+        first_row: u64,
+        all_rows: u64,
+        binder: &mut Binder,
+    ) -> Result<Option<RowGains>> {
+        if !self.src0.kind.is_quantized() {
+            return Ok(None);
         }
-        let span = binder.scratch(Scratch::Gains, self.src0.rows())?;
+        if let Some(kept) = binder.memory.kept_gains(&self.src0)? {
+            return Ok(Some(kept));
+        }
+        let span = binder.scratch(Scratch::Gains, all_rows)?.part(first_row, self.src0.rows());
         let (call, gains) = RowGains::measure(&self.src0, weights, span);
         binder.push(call)?;
-        Ok(gains)
+        Ok(Some(gains))
     }
 }

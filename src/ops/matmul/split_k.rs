@@ -1,5 +1,6 @@
 //! The launch that adds up the parts of a matmul whose K is split among work-groups.
 
+use super::merged::Members;
 use super::*;
 use crate::memory::Scratch;
 
@@ -24,6 +25,36 @@ impl SplitK {
             output: Output { chains: Chains::default(), dst: partial_sums },
             shape: kernel::MulMatShape { dst_stride: shape.n_rows, ..shape },
             reduction: Some(arguments.launch(kernel::SplitKReduceConsts {}, Grid::of_items(dst_shape.count()))),
+        })
+    }
+}
+
+/// The same for merged matmuls.
+pub struct MergedSplitK {
+    pub results: kernel::MergedResults,
+    pub chains: Chains,
+    pub reduction: Option<Call>,
+}
+
+impl MergedSplitK {
+    pub fn bind(k_splits: u64, members: &Members, problem: &Problem, binder: &mut Binder) -> Result<Self> {
+        let Members { results, chains, .. } = *members;
+        if k_splits == 1 {
+            return Ok(Self { results, chains, reduction: None });
+        }
+        let (member_rows, row_bytes) = (results.member_rows, 4 * k_splits * problem.columns);
+        let partial_sums = binder.scratch(Scratch::Partials, row_bytes * problem.rows)?;
+        let [dst_0, dst_1, dst_2, dst_3] = std::array::from_fn(|index| {
+            let earlier_rows: u64 = member_rows[..index].iter().sum();
+            (member_rows[index] > 0)
+                .then(|| partial_sums.part(row_bytes * earlier_rows, row_bytes * member_rows[index]))
+        });
+        let arguments = kernel::SplitKReduceMerged { partial_sums, k_splits, results, chains };
+        let grid = Grid::new(problem.groups(MAX_GROUP_SIZE, 1), MAX_GROUP_SIZE);
+        Ok(Self {
+            results: kernel::MergedResults { dst_0, dst_1, dst_2, dst_3, member_rows },
+            chains: Chains::default(),
+            reduction: Some(arguments.launch(kernel::SplitKReduceMergedConsts {}, grid)),
         })
     }
 }

@@ -30,8 +30,8 @@ impl MulMat {
         let form = if self.matrix_units_on(device).is_none() {
             self.can_quantize_src1().then_some(Form::Q8_1 { column_blocks: self.q8_1_column_blocks(device) })
         } else {
-            let is_one_matrix = self.ids.is_none() && self.matrices() == 1 && self.halves().is_none();
-            (is_one_matrix && self.prologue.is_none() && self.image.is_none()).then(|| Form::F16(self.f16_form()))
+            let is_one_matrix = self.ids.is_none() && self.matrices() == 1;
+            (is_one_matrix && self.has_plain_operands()).then(|| Form::F16(self.f16_form()))
         };
         Some(Converted { tensor: self.src1, form: form? })
     }

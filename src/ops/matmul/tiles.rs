@@ -6,6 +6,7 @@
 //! A tile's numbers decide the order of a sum, so changing them changes results in the last bits.
 
 use super::ExpertSort;
+use super::merged::MAX_MEMBERS;
 use crate::driver::{DeviceProfile, MatrixUnits};
 use crate::ggml::Type;
 use crate::kernels::Grid;
@@ -28,6 +29,8 @@ pub struct Problem {
     pub is_narrow: bool,
     pub k: u64,
     pub rows: u64,
+    /// How those rows are divided among merged matmuls. Each starts a new tile.
+    pub member_rows: [u64; MAX_MEMBERS],
     pub columns: u64,
     pub matrices: u64,
     /// Sorting by expert has fixed the columns of a tile.
@@ -39,7 +42,11 @@ impl Problem {
     /// The grid of work-groups that each compute this many rows and columns of `dst`.
     pub fn groups(&self, rows: u64, columns: u64) -> [u64; 3] {
         let column_tiles = self.sorted.map_or(self.columns.div_ceil(columns), |sorted| sorted.tiles);
-        [self.rows.div_ceil(rows), column_tiles, self.matrices]
+        [self.row_tiles(rows), column_tiles, self.matrices]
+    }
+
+    fn row_tiles(&self, tile_rows: u64) -> u64 {
+        self.member_rows.iter().map(|rows| rows.div_ceil(tile_rows)).sum()
     }
 
     fn lanes_are_rows(&self) -> bool {
@@ -256,7 +263,7 @@ fn best_loads(problem: &Problem, in_registers: u64) -> u64 {
     match (problem.format.name(), problem.columns) {
         // Beside many columns, its look-up takes so many registers that Intel's compiler would wait for each load.
         ("iq4_xs", MAX_VEC_COLUMNS) => 1,
-        ("q2_k" | "q3_k" | "iq1_s" | "iq1_m" | "iq4_nl", 1 | 2) if stalls => in_registers.div_ceil(2),
+        ("q2_k" | "q3_k" | "iq1_s" | "iq1_m" | "iq4_nl" | "mxfp4", 1 | 2) if stalls => in_registers.div_ceil(2),
         ("iq3_s", 1) if stalls => in_registers.div_ceil(2),
         _ => in_registers.min(problem.device.item_limits.default_loads),
     }
@@ -395,7 +402,8 @@ fn default_xmx_tile(problem: &Problem, units: MatrixUnits, columns: u64, src0_2d
     let sub_group_rows = if columns >= WIDE_TILE_COLUMNS { units.wide_tile_rows } else { units.narrow_tile_rows };
     let smallest = XmxTile { group_size: 128, sub_group_rows, columns, reads_ahead: units.prefetches, src0_2d_loads };
     let suits = |tile: &XmxTile| {
-        let padded_rows = problem.rows.next_multiple_of(tile.sub_groups(units) * sub_group_rows);
+        let tile_rows = tile.sub_groups(units) * sub_group_rows;
+        let padded_rows = problem.row_tiles(tile_rows) * tile_rows;
         tile.group_size <= units.max_default_group_size.min(4 * columns)
             && padded_rows <= problem.rows * 9 / 8
             && tile.grid(problem, units, problem.max_k_splits(MIN_SPLIT_VALUES)).group_count() >= problem.device.cores
