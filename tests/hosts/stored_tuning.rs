@@ -51,8 +51,9 @@ fn every_line_of_a_tuning_file_of_version_1_gives_its_tile() {
         let mut used = BTreeSet::new();
         // Version 1 did not merge matmuls in prefill. Its tiles for those are used where they still run alone.
         for fusion in ["GGML_SYCL_ENABLE_FUSION=1", "GGML_SYCL_ENABLE_FUSION=0"] {
-            let run = on(&format!("sim:{chip}"), NEWEST).with(["GGML_SYCL_DEBUG=1", fusion, &folder, &program]);
-            used.extend(run.succeeds().log().tuned_tiles());
+            let arguments = ["GGML_SYCL_DEBUG=1", fusion, &folder, &program];
+            let outcome = on(&format!("sim:{chip}"), NEWEST).with(arguments).succeeds();
+            used.extend(outcome.log().tuned_tiles().into_iter().map(str::to_owned));
         }
         let lines: Vec<_> = text.lines().filter(|line| line.contains(": items=")).collect();
         for line in &lines {
