@@ -70,7 +70,7 @@ fn in_prefill_a_norm_or_a_chain_before_a_matmul_takes_no_launch_to_convert() {
     let [gate, up] = [(); 2].map(|()| graph.matmul(Type::F16, 64, norm));
     let glu = graph.map("SWIGLU", &[gate, up]);
     graph.matmul(Type::F16, 64, glu);
-    let expected = ["norm_resident", "mul_mat_xmx", "mul_mat_xmx", "src1_to_f16 SWIGLU", "mul_mat_xmx"];
+    let expected = ["norm_resident", "mul_mat_xmx_f_merged", "src1_to_f16 SWIGLU", "mul_mat_xmx"];
     assert_eq!(launches_on(DeviceProfile::XE2, &graph), expected);
 }
 
