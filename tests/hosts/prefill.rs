@@ -184,9 +184,12 @@ fn a_real_prefill_has_dpas_just_where_the_chip_has_it() {
         let (matmul, attention) =
             if has_dpas { ("mul_mat_xmx", "flash_attn_xmx") } else { ("mul_mat_q", "flash_attn_tile") };
         let mut variants = variants_of(&kernels, attention, None);
-        for format in ["q5_0", "q8_0", "q4_k", "q6_k"] {
+        for format in ["q5_0", "q4_k", "q6_k"] {
             variants.extend(variants_of(&kernels, matmul, Some(format)));
         }
+        // Only V is in Q8_0, and on the matrix units it merges with Q and K.
+        let (values, format) = if has_dpas { ("mul_mat_xmx_q_merged", None) } else { (matmul, Some("q8_0")) };
+        variants.extend(variants_of(&kernels, values, format));
         assert!(variants.iter().all(|code| code.has_dpas == has_dpas), "{chip}: {variants:#?}");
         assert!(has_dpas || kernels.iter().all(|code| !code.has_dpas));
     }

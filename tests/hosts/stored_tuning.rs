@@ -59,7 +59,10 @@ fn every_line_of_a_tuning_file_of_version_1_gives_its_tile() {
         for line in &lines {
             assert!(used.iter().any(|entry| is_same_entry(line, entry)), "`{line}` is not among {used:#?}");
         }
-        assert_eq!(used.len(), lines.len(), "{used:#?}");
+        // A line can give two entries: version 1 had one key for merged matmuls and for a single one of their size.
+        for entry in &used {
+            assert!(lines.iter().any(|line| is_same_entry(line, entry)), "`{entry}` is not among {lines:#?}");
+        }
         assert_eq!(fs::read_to_string(copy).unwrap(), text, "only tuning again may change the file");
         kernels.extend(used.iter().map(|entry| entry.split(' ').next().unwrap().to_owned()));
     }
