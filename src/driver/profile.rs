@@ -322,7 +322,7 @@ impl DeviceProfile {
         item_limits: ItemLimits {
             default_loads: 4,
             two_queries_spill: false,
-            narrow_spills: &["q2_k"],
+            narrow_spills: &["q2_k", "q3_k"],
             ..Self::XE_LP.item_limits
         },
         attention_without_matrix_units: Some(AttentionTiles::XE_LPG),
