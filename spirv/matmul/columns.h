@@ -31,21 +31,17 @@ INLINE uint2 tile_of_group(void) {
     return (uint2)(row_tile, first + in_band - row_tile * width);
 }
 
-// Of a launch with one matrix, which is not sorted.
-INLINE Columns own_columns(uint tile_columns, uint n_columns) {
-    const uint first = tile_of_group().y * tile_columns;
-    return (Columns){.first = first, .count = min(n_columns - first, tile_columns), .last = n_columns - 1};
-}
-
 INLINE Columns locate_columns(uint matrix, uint tile_columns, uint n_columns, uint dst_stride, Batch batch,
                               Strides src0_strides, Strides src1_strides, global const uint4 *sorted_tiles,
                               global const uint *sorted_order) {
     if (!SORTED_BY_EXPERT) {
         // A MUL_MAT_ID that is not sorted has one column, and so never comes here. Saying so spares the code for it.
         batch.ids = 0;
-        Columns columns = own_columns(tile_columns, n_columns);
-        columns.operands = locate_operands(matrix, batch, src0_strides, src1_strides, n_columns, dst_stride);
-        return columns;
+        const uint first = tile_of_group().y * tile_columns;
+        return (Columns){.operands = locate_operands(matrix, batch, src0_strides, src1_strides, n_columns, dst_stride),
+                         .first = first,
+                         .count = min(n_columns - first, tile_columns),
+                         .last = n_columns - 1};
     }
     // The tuner replays a matmul with whatever table was left behind, so no number in it is trusted.
     const ExpertTile tile = unpack_expert_tile(sorted_tiles[get_group_id(1)]);

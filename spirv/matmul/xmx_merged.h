@@ -14,7 +14,8 @@ KERNEL KERNEL_NAME(MEMBERS, MEMBER_GAINS, ConstBytes restrict src1, global const
     local uint4 slm[SLM_VECTORS];
 
     const Member member = member_of_tile(tile_of_group().x, GROUP_ROWS, member_rows);
-    const Columns columns = own_columns(COLUMNS, n_columns);
+    const uint first = tile_of_group().y * COLUMNS;
+    const Columns columns = {.first = first, .count = min(n_columns - first, (uint)COLUMNS), .last = n_columns - 1};
     const Src0 weights = {.matrix = WEIGHTS_OF(member),
                           .value_stride = STRIDE_OF(member, x),
                           .row_stride = STRIDE_OF(member, y),
