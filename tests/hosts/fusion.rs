@@ -46,6 +46,16 @@ fn a_batch_of_16_fuses_as_decode_does() {
     assert_launches_a_layer("llama-8b", "q4_k_m", 2, &["-p", "16", "-n", "0", "-r", "3"], 9);
 }
 
+/// For 9 to 11 tokens, ggml puts the convolution's result over a part of its source.
+#[test]
+fn a_narrow_batch_keeps_its_convolution_fused_wherever_ggml_puts_the_result() {
+    let model = synthetic("qwen3.5-35b", "q4_k_m", 4);
+    let run =
+        on("driver:bmg", NEWEST).with("GGML_SYCL_DEBUG=1 llama-bench -v -p 9,11,12 -n 0 -r 1 -ngl 999 -m".split(' '));
+    let outcome = run.with([model.path()]).succeeds();
+    assert!(outcome.log().has_launched("ssm_conv_state") && !outcome.log().has_launched("ssm_conv"));
+}
+
 #[test]
 fn the_blocks_of_a_diffusion_model_match_the_cpu_in_half_the_launches() {
     let program = c_program("diffusion", NEWEST, &[]);

@@ -5,8 +5,11 @@ use smallvec::SmallVec;
 use std::ops::Range;
 
 /// A result moves to the ring only if it is no larger than this.
-const MAX_MOVED_BYTES: u64 = 256 << 10;
-pub const RING_BYTES: u64 = 42 * MAX_MOVED_BYTES;
+const MAX_SMALL_BYTES: u64 = 256 << 10;
+/// Or than this, if it has so few rows. A launch more would still cost such a batch much of its time.
+const MAX_MOVED_BYTES: u64 = 1 << 20;
+const FEW_ROWS: u64 = 16;
+pub const RING_BYTES: u64 = 42 * MAX_SMALL_BYTES;
 const RING_ALIGNMENT: u64 = 128;
 
 /// A source of a node, which reads an earlier node's result.
@@ -109,7 +112,8 @@ impl Flow {
         // A source that reaches beyond the result would lose the rest of its bytes.
         let can_follow =
             |reader: &Reader| graph[reader.node].source(reader.source).is_some_and(|read| result.contains(&read));
-        let can_move = self.is_private[index] && *is_movable && !result.kind.is_quantized() && bytes <= MAX_MOVED_BYTES;
+        let max_bytes = if result.rows() <= FEW_ROWS { MAX_MOVED_BYTES } else { MAX_SMALL_BYTES };
+        let can_move = self.is_private[index] && *is_movable && !result.kind.is_quantized() && bytes <= max_bytes;
         (can_move && self.readers[index].iter().all(can_follow)).then(|| bytes.next_multiple_of(RING_ALIGNMENT))
     }
 }
