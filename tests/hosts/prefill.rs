@@ -190,6 +190,8 @@ fn a_real_prefill_has_dpas_just_where_the_chip_has_it() {
         // Only V is in Q8_0, and on the matrix units it merges with Q and K.
         let (values, format) = if has_dpas { ("mul_mat_xmx_q_merged", None) } else { (matmul, Some("q8_0")) };
         variants.extend(variants_of(&kernels, values, format));
+        let merges_q8_0 = |code: &&MachineCode| code.variant.is(values) && code.variant.has("TYPE_1", "q8_0");
+        assert!(!has_dpas || variants.iter().any(merges_q8_0), "{chip}: {variants:#?}");
         assert!(variants.iter().all(|code| code.has_dpas == has_dpas), "{chip}: {variants:#?}");
         assert!(has_dpas || kernels.iter().all(|code| !code.has_dpas));
     }
