@@ -14,6 +14,7 @@ KERNEL KERNEL_NAME(MEMBERS, MEMBER_GAINS, ConstBytes restrict src1, global const
     local uint4 slm[SLM_VECTORS];
 
     const Member member = member_of_tile(tile_of_group().x, GROUP_ROWS, member_rows);
+    // As in `locate_columns`. With a function for both, Q6_K's `mul_mat_q` would spill on Tiger Lake.
     const uint first = tile_of_group().y * COLUMNS;
     const Columns columns = {.first = first, .count = min(n_columns - first, (uint)COLUMNS), .last = n_columns - 1};
     const Src0 weights = {.matrix = WEIGHTS_OF(member),
